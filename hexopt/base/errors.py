@@ -1,0 +1,17 @@
+"""The errors that hexopt raises. A message names the thing at fault, the cause and what to do next."""
+
+
+class HexoptError(Exception):
+    """Base class of every error that is not a bug in hexopt."""
+
+
+class ModelError(HexoptError):
+    """A model or a file cannot be read, written or run as it is."""
+
+
+class UsageError(HexoptError):
+    """An option or an argument has a value that hexopt cannot use."""
+
+
+class DeviceError(HexoptError):
+    """The GPU, the simulator or something that they need is missing or has failed."""

@@ -1,0 +1,1 @@
+"""ONNX Runtime's side: partitions, programs, devices and the C bridge."""

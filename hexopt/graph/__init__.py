@@ -1,0 +1,1 @@
+"""Models on disk and in memory: loading, saving, shape analysis and the fused-node format."""

@@ -1,0 +1,1 @@
+"""Graph-to-graph transforms. `pipelines` lists them in order."""
