@@ -1,0 +1,61 @@
+"""The C bridge in `native/`, as Python sees it: where it is, what it exports, and how it reports failure."""
+
+import ctypes
+from ctypes import POINTER, c_bool, c_char, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from functools import cache
+from importlib.util import find_spec
+from typing import TypeVar
+
+from hexopt.base.errors import DeviceError
+
+Result = TypeVar("Result")
+
+
+class DeviceProperties(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char * 256),
+        ("major", c_int),
+        ("minor", c_int),
+        ("multiprocessors", c_int),
+        ("shared_bytes", c_int),
+    )
+
+
+# The result type of each export, then its parameters.
+EXPORTS = {
+    "hexopt_failure": (c_char_p, []),
+    "hexopt_set_failure": (None, [c_char_p]),
+    "hexopt_open_device": (c_void_p, [c_char_p, c_int, POINTER(DeviceProperties)]),
+    "hexopt_enter": (c_bool, [c_void_p]),
+    "hexopt_leave": (c_bool, [c_void_p, c_bool]),
+    "hexopt_upload": (c_uint64, [c_void_p, c_void_p, c_size_t]),
+    "hexopt_free": (None, [c_void_p, c_uint64]),
+    "hexopt_load_ptx": (c_void_p, [c_void_p, c_char_p, c_char_p]),
+    "hexopt_allow_shared_bytes": (c_bool, [c_void_p, c_void_p, c_int]),
+}
+
+
+def path() -> str:
+    spec = find_spec("hexopt.ep._bridge")
+    if spec is None or spec.origin is None:
+        raise DeviceError(
+            "hexopt's native library was not built, which happens when there is no C compiler at installation. "
+            "Install one (Debian: apt install build-essential), then reinstall hexopt with pip's --no-cache-dir"
+        )
+    return spec.origin
+
+
+@cache
+def library() -> ctypes.CDLL:
+    loaded = ctypes.CDLL(path())
+    for name, (result, parameters) in EXPORTS.items():
+        function = getattr(loaded, name)
+        function.restype, function.argtypes = result, parameters
+    return loaded
+
+
+def checked(result: Result) -> Result:
+    """The result of an export, which is false or null if it failed."""
+    if not result:
+        raise DeviceError(library().hexopt_failure().decode(errors="replace"))
+    return result

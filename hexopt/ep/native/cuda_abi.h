@@ -1,0 +1,58 @@
+// The part of the CUDA driver API that the bridge uses. tools/check_abi.py holds every line to cuda.h.
+#pragma once
+
+#include <stddef.h>
+
+typedef int CUdevice;
+typedef unsigned long long CUdeviceptr;
+typedef struct CUctx_st* CUcontext;
+typedef struct CUevent_st* CUevent;
+typedef struct CUfunc_st* CUfunction;
+typedef struct CUmod_st* CUmodule;
+typedef struct CUstream_st* CUstream;
+
+typedef enum { CUDA_SUCCESS = 0, CUDA_ERROR_OUT_OF_MEMORY = 2 } CUresult;
+typedef enum { CU_EVENT_DISABLE_TIMING = 2 } CUevent_flags;
+typedef enum { CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 } CUfunction_attribute;
+typedef enum { CU_STREAM_CAPTURE_STATUS_NONE = 0 } CUstreamCaptureStatus;
+typedef enum { CU_STREAM_DEFAULT = 0 } CUstream_flags;
+typedef enum {
+  CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
+  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
+  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+  CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
+} CUdevice_attribute;
+
+// F(symbol, parameters). Each returns a CUresult.
+// clang-format off
+#define CUDA_FUNCTIONS(F) \
+  F(cuInit, (unsigned)) \
+  F(cuGetErrorName, (CUresult, const char**)) \
+  F(cuGetErrorString, (CUresult, const char**)) \
+  F(cuDeviceGet, (CUdevice*, int)) \
+  F(cuDeviceGetName, (char*, int, CUdevice)) \
+  F(cuDeviceGetAttribute, (int*, CUdevice_attribute, CUdevice)) \
+  F(cuDevicePrimaryCtxRetain, (CUcontext*, CUdevice)) \
+  F(cuCtxPushCurrent_v2, (CUcontext)) \
+  F(cuCtxPopCurrent_v2, (CUcontext*)) \
+  F(cuCtxSynchronize, (void)) \
+  F(cuMemAlloc_v2, (CUdeviceptr*, size_t)) \
+  F(cuMemFree_v2, (CUdeviceptr)) \
+  F(cuMemcpyHtoDAsync_v2, (CUdeviceptr, const void*, size_t, CUstream)) \
+  F(cuMemcpyDtoHAsync_v2, (void*, CUdeviceptr, size_t, CUstream)) \
+  F(cuMemcpyDtoDAsync_v2, (CUdeviceptr, CUdeviceptr, size_t, CUstream)) \
+  F(cuMemsetD8Async, (CUdeviceptr, unsigned char, size_t, CUstream)) \
+  F(cuStreamCreate, (CUstream*, unsigned)) \
+  F(cuStreamSynchronize, (CUstream)) \
+  F(cuStreamWaitEvent, (CUstream, CUevent, unsigned)) \
+  F(cuStreamIsCapturing, (CUstream, CUstreamCaptureStatus*)) \
+  F(cuEventCreate, (CUevent*, unsigned)) \
+  F(cuEventRecord, (CUevent, CUstream)) \
+  F(cuEventSynchronize, (CUevent)) \
+  F(cuEventDestroy_v2, (CUevent)) \
+  F(cuModuleLoadData, (CUmodule*, const void*)) \
+  F(cuModuleGetFunction, (CUfunction*, CUmodule, const char*)) \
+  F(cuFuncSetAttribute, (CUfunction, CUfunction_attribute, int)) \
+  F(cuLaunchKernel, (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, \
+                     void**, void**))
+// clang-format on

@@ -1,0 +1,108 @@
+#include "device.h"
+
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+// The list only grows, at its head, so readers need no lock.
+static Device* _Atomic open_devices;
+
+bool driver_ok(const Device* device, const char* what, CUresult result) {
+  if (result == CUDA_SUCCESS) return true;
+  const char *name = NULL, *description = NULL;
+  device->driver.cuGetErrorString(result, &description);
+  device->driver.cuGetErrorName(result, &name);
+  if (!name || !description) return fail("%s failed with CUDA error %d", what, (int)result);
+  return fail("%s failed with %s: %s", what, name, description);
+}
+
+bool hexopt_enter(const Device* device) { return DRIVER(device, cuCtxPushCurrent_v2, device->context); }
+
+bool hexopt_leave(const Device* device, bool result) {
+  CUcontext popped;
+  device->driver.cuCtxPopCurrent_v2(&popped);
+  return result;
+}
+
+static bool load_driver(Driver* driver, const char* path) {
+  void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (!library) return fail("cannot load the NVIDIA driver: %s", dlerror());
+#define LOAD(name, parameters) \
+  if (!(driver->name = dlsym(library, #name))) return fail("the driver %s is too old: it has no " #name, path);
+  CUDA_FUNCTIONS(LOAD)
+#undef LOAD
+  driver->forget = dlsym(library, "hexopt_sim_forget");
+  return true;
+}
+
+static bool describe(const Device* device, CUdevice handle, DeviceProperties* out) {
+#define READ(field, attribute) DRIVER(device, cuDeviceGetAttribute, &out->field, attribute, handle)
+  return DRIVER(device, cuDeviceGetName, out->name, sizeof out->name, handle) &&
+         READ(major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) &&
+         READ(minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) &&
+         READ(multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) &&
+         READ(shared_bytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+#undef READ
+}
+
+Device* hexopt_open_device(const char* driver_path, int ordinal, DeviceProperties* properties) {
+  Device* device = allocate(sizeof *device);
+  CUdevice handle;
+  // The primary context is the one that CuPy, PyTorch and ONNX Runtime's CUDA provider use too.
+  bool opened = device && load_driver(&device->driver, driver_path) && DRIVER(device, cuInit, 0) &&
+                DRIVER(device, cuDeviceGet, &handle, ordinal) && describe(device, handle, properties) &&
+                DRIVER(device, cuDevicePrimaryCtxRetain, &device->context, handle) && pool_init(device);
+  if (!opened) {
+    free(device);
+    return NULL;
+  }
+  device->next = open_devices;
+  while (!atomic_compare_exchange_weak(&open_devices, &device->next, device)) continue;
+  return device;
+}
+
+// ONNX Runtime sees the GPU and the simulator as one device. Memory that no pool knows is the user's own, and so is
+// a real GPU's if there is one.
+Device* device_of(CUdeviceptr address) {
+  Device* likeliest = NULL;
+  for (Device* device = open_devices; device; device = device->next) {
+    if (pool_owns(device, address)) return device;
+    if (!likeliest || !is_simulated(device)) likeliest = device;
+  }
+  return likeliest;
+}
+
+bool queue_copy(const Device* device, Location to, Location from, size_t bytes, CUstream stream) {
+  if (bytes == 0) return true;
+  if (from.on_host) return DRIVER(device, cuMemcpyHtoDAsync_v2, to.address, (const void*)from.address, bytes, stream);
+  if (to.on_host) return DRIVER(device, cuMemcpyDtoHAsync_v2, (void*)to.address, from.address, bytes, stream);
+  return DRIVER(device, cuMemcpyDtoDAsync_v2, to.address, from.address, bytes, stream);
+}
+
+// The driver does not promise to be done with pageable memory when an asynchronous copy returns.
+bool copy(const Device* device, Location to, Location from, size_t bytes, CUstream stream) {
+  bool must_wait = bytes > 0 && (to.on_host || from.on_host);
+  return queue_copy(device, to, from, bytes, stream) && (!must_wait || DRIVER(device, cuStreamSynchronize, stream));
+}
+
+CUdeviceptr hexopt_upload(Device* device, const void* data, size_t bytes) {
+  CUdeviceptr address = pool_reserve(device, bytes ? bytes : 1);
+  if (!address || IN_CONTEXT(device, copy(device, on_device(address), on_host(data), bytes, NULL))) return address;
+  pool_give_back(device, address);
+  return 0;
+}
+
+void hexopt_free(Device* device, CUdeviceptr address) { pool_give_back(device, address); }
+
+CUfunction hexopt_load_ptx(const Device* device, const char* ptx, const char* name) {
+  CUmodule module;
+  CUfunction function;
+  bool loaded = IN_CONTEXT(device, DRIVER(device, cuModuleLoadData, &module, ptx) &&
+                                       DRIVER(device, cuModuleGetFunction, &function, module, name));
+  return loaded ? function : NULL;
+}
+
+bool hexopt_allow_shared_bytes(const Device* device, CUfunction function, int bytes) {
+  return IN_CONTEXT(
+      device, DRIVER(device, cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes));
+}

@@ -1,0 +1,74 @@
+// A device: a table of driver functions, filled from libcuda or from the simulator, and its primary context.
+// Devices are never closed, because tensors and sessions can outlive everything else in the process.
+#pragma once
+
+#include <stdint.h>
+
+#include "cuda_abi.h"
+#include "failure.h"
+#include "pool.h"
+
+typedef struct {
+#define DECLARE(name, parameters) CUresult(*name) parameters;
+  CUDA_FUNCTIONS(DECLARE)
+#undef DECLARE
+  // Marks memory as unwritten. Only the simulator has it.
+  void (*forget)(CUdeviceptr address, size_t bytes);
+} Driver;
+
+// Mirrored in hexopt/ep/bridge.py.
+typedef struct {
+  char name[256];
+  int major, minor;
+  int multiprocessors;
+  int shared_bytes;
+} DeviceProperties;
+
+typedef struct Stream Stream;
+
+struct Device {
+  Driver driver;
+  CUcontext context;
+  Pool pool;
+  Stream* idle_streams;    // see stream.c
+  CUstream shared_stream;  // likewise
+  Device* next;
+};
+
+// A place in host or device memory.
+typedef struct {
+  CUdeviceptr address;
+  bool on_host;
+} Location;
+
+static inline Location on_host(const void* data) { return (Location){(uintptr_t)data, true}; }
+static inline Location on_device(CUdeviceptr address) { return (Location){address, false}; }
+static inline bool is_simulated(const Device* device) { return device->driver.forget != NULL; }
+
+// Calls the driver and says whether it succeeded. Most calls need the device's context to be current.
+#define DRIVER(device, function, ...) driver_ok(device, #function, (device)->driver.function(__VA_ARGS__))
+bool driver_ok(const Device* device, const char* what, CUresult result);
+
+// Evaluates a condition with the device's context current, then gives the thread its own context back.
+#define IN_CONTEXT(device, condition) (hexopt_enter(device) && hexopt_leave(device, (condition)))
+EXPORT bool hexopt_enter(const Device* device);
+EXPORT bool hexopt_leave(const Device* device, bool result);
+
+EXPORT Device* hexopt_open_device(const char* driver_path, int ordinal, DeviceProperties* properties);
+
+// The open device that an address belongs to, or NULL if none is open.
+Device* device_of(CUdeviceptr address);
+
+// Queues a copy with at least one side on the device. The context must be current. Host memory is in use until the
+// stream has been synchronized.
+bool queue_copy(const Device* device, Location to, Location from, size_t bytes, CUstream stream);
+
+// Like queue_copy, but a copy that touches host memory is complete on return.
+bool copy(const Device* device, Location to, Location from, size_t bytes, CUstream stream);
+
+// Copies constant data to memory of its own, which hexopt_free gives back to the driver.
+EXPORT CUdeviceptr hexopt_upload(Device* device, const void* data, size_t bytes);
+EXPORT void hexopt_free(Device* device, CUdeviceptr address);
+
+EXPORT CUfunction hexopt_load_ptx(const Device* device, const char* ptx, const char* name);
+EXPORT bool hexopt_allow_shared_bytes(const Device* device, CUfunction function, int bytes);

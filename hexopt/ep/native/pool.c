@@ -1,0 +1,172 @@
+#include "pool.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+#include "device.h"
+
+enum {
+  SMALLEST_STEP = 512,
+  STEPS_PER_DOUBLING = 8,  // so a block is at most an eighth larger than what was asked for
+  IDLE_PER_PEAK = 4,       // the idle bytes kept, as a multiple of the most that were ever in use at once
+};
+
+struct Block {
+  CUdeviceptr address;
+  size_t bytes;
+  CUstream stream;  // where work on it may be queued; NULL if on any stream
+  bool reserved;
+  Block* next;
+};
+
+// Blocks that overlap are equal, so a one-byte block finds the block around an address.
+static int compare_blocks(const void* left, const void* right) {
+  const Block *a = left, *b = right;
+  return a->address + a->bytes <= b->address ? -1 : b->address + b->bytes <= a->address;
+}
+
+static Block* find_in_use(Pool* pool, CUdeviceptr address) {
+  Block** found = tfind(&(Block){.address = address, .bytes = 1}, &pool->in_use, compare_blocks);
+  return found ? *found : NULL;
+}
+
+// Sizes are exact on the simulator, where slack would hide an access out of bounds.
+static size_t size_class(const Device* device, size_t bytes) {
+  if (is_simulated(device) || bytes > SIZE_MAX / 2) return bytes;
+  size_t step = SMALLEST_STEP;
+  while (step <= bytes / (2 * STEPS_PER_DOUBLING)) step *= 2;
+  return (bytes + step - 1) / step * step;
+}
+
+// Frees a list of blocks. The context must be current.
+static bool free_blocks(const Device* device, Block* blocks) {
+  if (blocks) device->driver.cuCtxSynchronize();
+  for (Block* next; blocks; blocks = next) {
+    next = blocks->next;
+    device->driver.cuMemFree_v2(blocks->address);
+    free(blocks);
+  }
+  return true;
+}
+
+// Unlinks the idle blocks that do not fit in `kept_bytes`, which are the ones freed longest ago.
+static Block* unlink_oldest(Pool* pool, size_t kept_bytes) {
+  Block** link = &pool->idle;
+  for (; *link && (*link)->bytes <= kept_bytes; link = &(*link)->next) kept_bytes -= (*link)->bytes;
+  Block* oldest = *link;
+  *link = NULL;
+  return oldest;
+}
+
+static Block* new_block(Device* device, size_t bytes) {
+  Pool* pool = &device->pool;
+  Block* block = allocate(sizeof *block);
+  if (!block) return NULL;
+  block->bytes = bytes;
+
+  free_blocks(device, unlink_oldest(pool, IDLE_PER_PEAK * pool->peak_bytes));
+  CUresult result = device->driver.cuMemAlloc_v2(&block->address, bytes);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    free_blocks(device, unlink_oldest(pool, 0));
+    result = device->driver.cuMemAlloc_v2(&block->address, bytes);
+  }
+  if (driver_ok(device, "cuMemAlloc", result)) return block;
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    fail("out of device memory: cannot allocate %zu bytes (%s). Use smaller inputs, or close other sessions", bytes,
+         hexopt_failure());
+  }
+  free(block);
+  return NULL;
+}
+
+// The link to an idle block of this size, by preference one that was last used on the same stream.
+static Block** find_idle(Pool* pool, size_t bytes, CUstream stream) {
+  Block** found = NULL;
+  for (Block** link = &pool->idle; *link; link = &(*link)->next) {
+    if ((*link)->bytes != bytes) continue;
+    if ((*link)->stream == stream) return link;
+    if (!found) found = link;
+  }
+  return found;
+}
+
+// Makes the next user of a block wait for the last. An event on the NULL stream follows the work of all of ours.
+static bool hand_over(Device* device, CUstream from, CUstream to) {
+  if (to && to == from) return true;
+  CUevent event = device->pool.handover;
+  return IN_CONTEXT(
+      device, DRIVER(device, cuEventRecord, event, from) &&
+                  (to ? DRIVER(device, cuStreamWaitEvent, to, event, 0) : DRIVER(device, cuEventSynchronize, event)));
+}
+
+static Block* reuse_block(Device* device, Block** link, CUstream stream) {
+  Block* block = *link;
+  if (!hand_over(device, block->stream, stream)) return NULL;
+  *link = block->next;
+  if (is_simulated(device)) device->driver.forget(block->address, block->bytes);
+  return block;
+}
+
+static CUdeviceptr take_locked(Device* device, size_t bytes, CUstream stream, bool reserved) {
+  Pool* pool = &device->pool;
+  Block** idle = reserved ? NULL : find_idle(pool, bytes, stream);
+  Block* block = idle ? reuse_block(device, idle, stream) : NULL;
+  if (idle ? !block : !IN_CONTEXT(device, (block = new_block(device, bytes)) != NULL)) return 0;
+
+  *block = (Block){.address = block->address, .bytes = bytes, .stream = stream, .reserved = reserved};
+  if (!tsearch(block, &pool->in_use, compare_blocks)) {
+    (void)IN_CONTEXT(device, free_blocks(device, block));
+    return fail("out of host memory");
+  }
+  if (!reserved) pool->used_bytes += bytes;
+  if (pool->used_bytes > pool->peak_bytes) pool->peak_bytes = pool->used_bytes;
+  return block->address;
+}
+
+static CUdeviceptr take(Device* device, size_t bytes, CUstream stream, bool reserved) {
+  pthread_mutex_lock(&device->pool.lock);
+  CUdeviceptr address = take_locked(device, bytes, stream, reserved);
+  pthread_mutex_unlock(&device->pool.lock);
+  return address;
+}
+
+bool pool_init(Device* device) {
+  pthread_mutex_init(&device->pool.lock, NULL);
+  return IN_CONTEXT(device, DRIVER(device, cuEventCreate, &device->pool.handover, CU_EVENT_DISABLE_TIMING));
+}
+
+CUdeviceptr pool_take(Device* device, size_t bytes, CUstream stream) {
+  return take(device, size_class(device, bytes), stream, false);
+}
+
+CUdeviceptr pool_reserve(Device* device, size_t bytes) { return take(device, bytes, NULL, true); }
+
+void pool_give_back(Device* device, CUdeviceptr address) {
+  Pool* pool = &device->pool;
+  pthread_mutex_lock(&pool->lock);
+  Block* block = find_in_use(pool, address);
+  if (block) tdelete(block, &pool->in_use, compare_blocks);
+  if (block && block->reserved) {
+    (void)IN_CONTEXT(device, free_blocks(device, block));
+  } else if (block) {
+    pool->used_bytes -= block->bytes;
+    block->next = pool->idle;
+    pool->idle = block;
+  }
+  pthread_mutex_unlock(&pool->lock);
+}
+
+void pool_trim(Device* device) {
+  Pool* pool = &device->pool;
+  pthread_mutex_lock(&pool->lock);
+  (void)IN_CONTEXT(device, free_blocks(device, unlink_oldest(pool, 0)));
+  pool->peak_bytes = pool->used_bytes;
+  pthread_mutex_unlock(&pool->lock);
+}
+
+bool pool_owns(Device* device, CUdeviceptr address) {
+  pthread_mutex_lock(&device->pool.lock);
+  bool found = find_in_use(&device->pool, address) != NULL;
+  pthread_mutex_unlock(&device->pool.lock);
+  return found;
+}
