@@ -8,6 +8,8 @@ from typing import TypeVar
 
 from hexopt.base.errors import DeviceError
 
+PROVIDER_NAME = "HexoptExecutionProvider"
+
 Result = TypeVar("Result")
 
 
@@ -21,6 +23,10 @@ class DeviceProperties(ctypes.Structure):
     )
 
 
+class OrtFunctionEntry(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("result", c_char_p), ("parameters", c_char_p), ("address", POINTER(c_void_p)))
+
+
 # The result type of each export, then its parameters.
 EXPORTS = {
     "hexopt_failure": (c_char_p, []),
@@ -32,6 +38,9 @@ EXPORTS = {
     "hexopt_free": (None, [c_void_p, c_uint64]),
     "hexopt_load_ptx": (c_void_p, [c_void_p, c_char_p, c_char_p]),
     "hexopt_allow_shared_bytes": (c_bool, [c_void_p, c_void_p, c_int]),
+    "hexopt_ort_functions": (POINTER(OrtFunctionEntry), []),
+    "hexopt_set_hooks": (None, [c_void_p]),
+    "hexopt_define_op": (c_bool, [c_char_p, c_char_p, c_char_p, c_char_p]),
 }
 
 
@@ -59,3 +68,13 @@ def checked(result: Result) -> Result:
     if not result:
         raise DeviceError(library().hexopt_failure().decode(errors="replace"))
     return result
+
+
+def retain(value: object) -> int:
+    """A reference for C to hold. It keeps the object alive until `release`, even through the interpreter's exit."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+    return id(value)
+
+
+def release(value: object) -> None:
+    ctypes.pythonapi.Py_DecRef(ctypes.py_object(value))

@@ -30,8 +30,8 @@ struct Device {
   Driver driver;
   CUcontext context;
   Pool pool;
-  Stream* idle_streams;    // see stream.c
-  CUstream shared_stream;  // likewise
+  Stream* idle_streams;   // see stream.c
+  Stream* shared_stream;  // likewise
   Device* next;
 };
 

@@ -7,6 +7,9 @@
 // Marks what ONNX Runtime or hexopt/ep/bridge.py looks up by name.
 #define EXPORT __attribute__((visibility("default")))
 
+// Marks a parameter that a callback is given and does not need.
+#define UNUSED __attribute__((unused))
+
 // Sets the message and returns false. The arguments may include the previous message.
 bool fail(const char* format, ...) __attribute__((format(printf, 1, 2)));
 

@@ -1,0 +1,132 @@
+"""The functions that the bridge calls back, as `native/hooks.h` declares them."""
+
+import ctypes
+import traceback
+from collections.abc import Callable
+from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int64, c_size_t, c_void_p, py_object
+from importlib import metadata
+from typing import Any
+
+from hexopt.base.errors import HexoptError
+from hexopt.ep import bridge, custom_op
+from hexopt.ep.cpu_function import CpuFunction
+from hexopt.ep.custom_op import KernelNode
+from hexopt.ep.device import default_kind, open_device
+from hexopt.ep.ort_api import Handle
+from hexopt.ep.replay import NativePlan, NativeProgram, Replayable
+from hexopt.ep.session import Session
+
+
+def hook(result: Any, *parameters: Any) -> Callable[[Callable[..., object]], Any]:
+    """Makes a function callable from C. An exception becomes a failure of the bridge: false, and a message."""
+
+    def decorate(function: Callable[..., object]) -> Any:
+        def guarded(*arguments: object) -> object:
+            try:
+                return function(*arguments)
+            except BaseException as error:
+                bridge.library().hexopt_set_failure(_describe(error).encode(errors="backslashreplace"))
+                return None
+
+        return CFUNCTYPE(result, *parameters)(guarded)
+
+    return decorate
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, HexoptError):
+        return str(error)
+    # The cause comes first, since a long message loses its end.
+    return f"{type(error).__name__}: {error}\n" + "".join(traceback.format_tb(error.__traceback__))
+
+
+def _hand_over(native: NativePlan | NativeProgram, owner: object) -> int:
+    native.owner = bridge.retain(owner)
+    return ctypes.addressof(native)
+
+
+@hook(c_void_p)
+def default_device() -> int:
+    return open_device(default_kind()).handle
+
+
+@hook(c_void_p, c_void_p, POINTER(c_void_p))
+def open_session(options: Handle, device: Any) -> int:
+    session = Session(options)
+    device[0] = session.device.handle
+    return bridge.retain(session)
+
+
+@hook(c_bool, py_object, c_void_p, c_void_p)
+def claim(session: Session, graph: Handle, support: Handle) -> bool:
+    session.claim(graph, support)
+    return True
+
+
+@hook(c_void_p, py_object, c_void_p, c_void_p)
+def compile_partition(session: Session, graph: Handle, fused_node: Handle) -> int:
+    program = session.compile(graph, fused_node)
+    return _hand_over(program.native, program)
+
+
+@hook(c_void_p, c_void_p, c_char_p)
+def compile_node(info: Handle, device_kind: bytes) -> int:
+    program = KernelNode(info).compile(device_kind.decode())
+    return _hand_over(program.native, program)
+
+
+@hook(c_void_p, py_object, POINTER(c_int64), c_size_t)
+def plan(program: Replayable, key: Any, key_length: int) -> int:
+    native = program.plan(key[:key_length])
+    return _hand_over(native, native)
+
+
+@hook(c_void_p, c_void_p)
+def open_function(info: Handle) -> int:
+    return bridge.retain(CpuFunction(KernelNode(info)))
+
+
+@hook(c_bool, py_object, c_void_p)
+def run_function(function: CpuFunction, context: Handle) -> bool:
+    function.run(context)
+    return True
+
+
+# In the order of the struct.
+CALLBACKS = {
+    "release": hook(None, py_object)(bridge.release),
+    "default_device": default_device,
+    "open_session": open_session,
+    "claim": claim,
+    "compile_partition": compile_partition,
+    "compile_node": compile_node,
+    "plan": plan,
+    "open_function": open_function,
+    "run_function": run_function,
+}
+
+
+class Hooks(ctypes.Structure):
+    _fields_ = (
+        ("version", c_char_p),
+        ("is_running", c_void_p),
+        *((name, type(callback)) for name, callback in CALLBACKS.items()),
+    )
+
+
+def _version() -> str:
+    try:
+        return metadata.version("hexopt")
+    except metadata.PackageNotFoundError:  # run from a source tree
+        return "0.0.0"
+
+
+def install() -> None:
+    """Connects the bridge to this interpreter. Call it once."""
+    # Py_IsInitialized turns false after the exit handlers and before any module is torn down, and needs no lock.
+    is_running = ctypes.cast(ctypes.pythonapi.Py_IsInitialized, c_void_p)
+    hooks = Hooks(_version().encode(), is_running, *CALLBACKS.values())
+    bridge.retain(hooks)
+    bridge.library().hexopt_set_hooks(ctypes.byref(hooks))
+    for provider, device_kind in custom_op.PROVIDERS.items():
+        custom_op.define_ops(provider, device_kind)

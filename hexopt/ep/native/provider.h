@@ -1,0 +1,7 @@
+// The execution provider of one session.
+#pragma once
+
+#include "ort_abi.h"
+
+bool create_provider(const OrtSessionOptions* options, const OrtKernelRegistry* kernels, OrtEp** provider);
+void release_provider(OrtEp* provider);

@@ -1,0 +1,91 @@
+#include "transfer.h"
+
+#include <limits.h>
+
+#include "hooks.h"
+#include "ort.h"
+
+static Device* device_for(const Tensor* to, const Tensor* from) {
+  Device* device = device_of(to->data.on_host ? from->data.address : to->data.address);
+  return device ? device : default_device();
+}
+
+// With no stream to order it, the copy is complete on return.
+static bool copy_tensor(const Tensor* to, const Tensor* from, CUstream stream) {
+  if (to->bytes != from->bytes) return fail("cannot copy %zu bytes to a tensor of %zu", from->bytes, to->bytes);
+  if (to->bytes == 0) return true;
+  Device* device = device_for(to, from);
+  return device && IN_CONTEXT(device, copy(device, to->data, from->data, to->bytes, stream) &&
+                                          (stream || DRIVER(device, cuStreamSynchronize, NULL)));
+}
+
+static bool is_host(const OrtMemoryDevice* memory) {
+  return ort.MemoryDevice_GetDeviceType(memory) == OrtMemoryInfoDeviceType_CPU;
+}
+
+static bool is_ours(const OrtMemoryDevice* memory) {
+  return ort.MemoryDevice_GetDeviceType(memory) == OrtMemoryInfoDeviceType_GPU &&
+         ort.MemoryDevice_GetVendorId(memory) == NVIDIA_VENDOR_ID && ort.MemoryDevice_GetDeviceId(memory) == 0 &&
+         ort.MemoryDevice_GetMemoryType(memory) == OrtDeviceMemoryType_DEFAULT;
+}
+
+static bool can_copy(const OrtDataTransferImpl* self UNUSED, const OrtMemoryDevice* from, const OrtMemoryDevice* to) {
+  return is_ours(from) ? is_ours(to) || is_host(to) : is_host(from) && is_ours(to);
+}
+
+static OrtStatus* copy_tensors(OrtDataTransferImpl* self UNUSED, const OrtValue** sources, OrtValue** targets,
+                               OrtSyncStream** streams, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    Tensor from, to;
+    if (!view_tensor(sources[i], &from) || !view_tensor(targets[i], &to) ||
+        !copy_tensor(&to, &from, streams ? stream_handle(streams[i]) : NULL)) {
+      return to_status(false);
+    }
+  }
+  return NULL;
+}
+
+static void keep_data_transfer(OrtDataTransferImpl* self UNUSED) {}
+
+OrtDataTransferImpl data_transfer = {.ort_version_supported = ABI_VERSION,
+                                     .Release = keep_data_transfer,
+                                     .CanCopy = can_copy,
+                                     .CopyTensors = copy_tensors};
+
+static OrtStatus* copy_input_to_output(OrtKernelImpl* self UNUSED, OrtKernelContext* context) {
+  Tensor from, to;
+  CUstream stream;
+  return to_status(ORT(KernelContext_GetGPUComputeStream, context, (void**)&stream) && view_input(context, 0, &from) &&
+                   make_output(context, 0, from.dims, from.rank, &to) && copy_tensor(&to, &from, stream));
+}
+
+static void keep_kernel(OrtKernelImpl* self UNUSED) {}
+
+static OrtStatus* create_kernel(void* state UNUSED, const OrtKernelInfo* info UNUSED, OrtKernelImpl** out) {
+  static OrtKernelImpl kernel = {
+      .ort_version_supported = ABI_VERSION, .Compute = copy_input_to_output, .Release = keep_kernel};
+  *out = &kernel;
+  return NULL;
+}
+
+static bool add_kernel(OrtKernelRegistry* registry, const char* op_type, OrtMemType input, OrtMemType output) {
+  OrtKernelDefBuilder* builder;
+  if (!ORT(CreateKernelDefBuilder, &builder)) return false;
+  OrtKernelDef* definition = NULL;
+  bool added =
+      ORT(KernelDefBuilder_SetOperatorType, builder, op_type) && ORT(KernelDefBuilder_SetDomain, builder, "") &&
+      ORT(KernelDefBuilder_SetSinceVersion, builder, 1, INT_MAX) &&
+      ORT(KernelDefBuilder_SetExecutionProvider, builder, PROVIDER_NAME) &&
+      ORT(KernelDefBuilder_SetInputMemType, builder, 0, input) &&
+      ORT(KernelDefBuilder_SetOutputMemType, builder, 0, output) && ORT(KernelDefBuilder_Build, builder, &definition) &&
+      ORT(KernelRegistry_AddKernel, registry, definition, create_kernel, NULL);
+  ort.ReleaseKernelDef(definition);
+  ort.ReleaseKernelDefBuilder(builder);
+  return added;
+}
+
+bool create_copy_kernels(OrtKernelRegistry** registry) {
+  return ORT(CreateKernelRegistry, registry) &&
+         add_kernel(*registry, "MemcpyFromHost", OrtMemTypeCPUInput, OrtMemTypeDefault) &&
+         add_kernel(*registry, "MemcpyToHost", OrtMemTypeDefault, OrtMemTypeCPUOutput);
+}

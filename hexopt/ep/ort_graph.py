@@ -1,0 +1,104 @@
+"""A graph of ONNX Runtime's, rebuilt as an onnx_ir model."""
+
+import math
+from ctypes import c_bool, c_char_p, c_int64, c_size_t
+from typing import Self
+
+import onnx_ir as ir
+
+from hexopt.ep import ort_api
+from hexopt.ep.ort_api import Handle
+from hexopt.ep.ort_values import TensorView, holds_numbers, read_attribute, read_value
+
+# A constant with more elements than this stays in ONNX Runtime's memory.
+MOST_COPIED_ELEMENTS = 1024
+
+
+class OrtGraph:
+    """A context manager: the model's large constants can be read only inside it.
+
+    With a fused node, the model has that node's inputs and outputs, in its order. Otherwise it has the graph's, and
+    then whatever it reads from an outer scope. An initializer that a caller may override is an input like any other.
+    """
+
+    def __init__(self, graph: Handle, fused_node: Handle | None = None) -> None:
+        self._values: dict[str, ir.Value] = {}
+        self._is_open = True
+        self._graph = ir.Graph(
+            [], [], nodes=[], opset_imports=_read_opsets(graph), name=ort_api.get_text("Graph_GetName", graph)
+        )
+        self.model = ir.Model(self._graph, ir_version=ort_api.get(c_int64, "Graph_GetOnnxIRVersion", graph))
+        self.handles: dict[ir.Node, Handle] = {}
+
+        owner_type, owner = ("Node", fused_node) if fused_node else ("Graph", graph)
+        for value in ort_api.get_list(owner_type, "Inputs", owner):
+            self._use(value)
+        for node in ort_api.get_list("Graph", "Nodes", graph):
+            self._add_node(node)
+        self._graph.outputs.extend(self._use(value) for value in ort_api.get_list(owner_type, "Outputs", owner))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._is_open = False
+
+    def _add_node(self, handle: Handle) -> None:
+        inputs = ort_api.get_list("Node", "Inputs", handle) + ort_api.get_list("Node", "ImplicitInputs", handle)
+        attributes = map(read_attribute, ort_api.get_list("Node", "Attributes", handle))
+        # A node that a provider already has goes in that provider's domain, where no operator is known.
+        domain = ort_api.get_text("Node_GetEpName", handle) or ort_api.get_text("Node_GetDomain", handle)
+        node = ir.Node(
+            domain,
+            ort_api.get_text("Node_GetOperatorType", handle),
+            [self._use(value) if value else None for value in inputs],
+            [attribute for attribute in attributes if attribute is not None],
+            outputs=[self._define(value) for value in ort_api.get_list("Node", "Outputs", handle)],
+            name=ort_api.get_text("Node_GetName", handle) or None,
+        )
+        self._graph.append(node)
+        self.handles[node] = handle
+
+    def _define(self, handle: Handle) -> ir.Value:
+        if not handle:
+            return ir.Value(name="")
+        name = ort_api.get_text("GetValueInfoName", handle)
+        try:
+            value = read_value(name, ort_api.get_handle("GetValueInfoTypeInfo", handle))
+        except ort_api.OrtError:  # it has no type
+            value = ir.Value(name=name)
+        self._values[name] = value
+        return value
+
+    def _use(self, handle: Handle) -> ir.Value:
+        """Nodes come in topological order, so a value that is not known yet comes from outside the graph."""
+        known = self._values.get(ort_api.get_text("GetValueInfoName", handle))
+        if known is not None:
+            return known
+        value = self._define(handle)
+        if holds_numbers(value.dtype) and ort_api.get(c_bool, "ValueInfo_IsConstantInitializer", handle):
+            value.const_value = self._read_constant(value.name, handle)
+            value.shape = ir.Shape(value.const_value.shape)
+            self._graph.register_initializer(value)
+        else:
+            self._graph.inputs.append(value)
+        return value
+
+    def _read_constant(self, name: str | None, handle: Handle) -> ir.TensorProtocol:
+        view = TensorView.of(ort_api.get_handle("ValueInfo_GetInitializerValue", handle))
+        if math.prod(view.shape) <= MOST_COPIED_ELEMENTS:
+            return view.tensor(name, copy=True)
+
+        def borrow() -> ir.TensorProtocol:
+            if not self._is_open:
+                raise RuntimeError(f"constant {name!r} was read after ONNX Runtime took its memory back")
+            return view.tensor(name, copy=False)
+
+        return ir.LazyTensor(borrow, view.dtype, ir.Shape(view.shape), name=name)
+
+
+def _read_opsets(graph: Handle) -> dict[str, int]:
+    length = ort_api.get(c_size_t, "Graph_GetNumOperatorSets", graph)
+    domains, versions = (c_char_p * length)(), (c_int64 * length)()
+    ort_api.call("Graph_GetOperatorSets", graph, domains, versions, length)
+    return dict(zip(map(ort_api.decode, domains), versions, strict=True))
