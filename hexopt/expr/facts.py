@@ -1,0 +1,155 @@
+"""Questions about sizes, and the three ways in which hexopt answers them.
+
+`Facts` answers only what is proved, which is what a pass needs. `Guards` answers from the sizes of the run at hand and
+remembers each answer as a condition for reusing the result. `Guesses` answers from typical sizes, for choices that
+affect only speed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from hexopt.base.errors import ModelError
+from hexopt.expr.size import (
+    Call,
+    Size,
+    Symbol,
+    Symbolic,
+    evaluate,
+    if_zero,
+    is_nonzero,
+    minimum,
+    polynomial,
+    substitute,
+    terms,
+)
+
+
+class ShapeError(ModelError):
+    """An operator's operands do not fit together."""
+
+
+@dataclass(frozen=True)
+class Condition:
+    """The claim that `zero` is 0."""
+
+    zero: Size
+
+    @property
+    def truth(self) -> bool | None:
+        """True if proved, False if refuted, None if unknown."""
+        return True if self.zero == 0 else False if is_nonzero(self.zero) else None
+
+    def holds(self, values: Mapping[Symbol, int]) -> bool:
+        return evaluate(self.zero, values) == 0
+
+
+def equal(a: Size, b: Size) -> Condition:
+    return Condition(a - b)
+
+
+def at_least(a: Size, b: Size) -> Condition:
+    return Condition(minimum(a - b, 0))
+
+
+def divisible(a: Size, divisor: Size) -> Condition:
+    return Condition(a % divisor)
+
+
+class Facts:
+    def decide(self, condition: Condition) -> bool | None:
+        """Whether the condition holds; None if that is unknown."""
+        return condition.truth
+
+    def choose(self, condition: Condition, then: Size, otherwise: Size) -> Size:
+        """One of two sizes; an expression that picks one later if the condition is unknown."""
+        choice = if_zero(condition.zero, then, otherwise)
+        if choice in (then, otherwise) or (truth := self.decide(condition)) is None:
+            return choice
+        return then if truth else otherwise
+
+    def settle(self, size: Size) -> Size:
+        """`size` with every choice in it made that can be: each minimum and maximum, and whether it is 0."""
+
+        def visit(part: Size) -> Size:
+            if isinstance(part, int) or not part.depth:
+                return part
+            if not isinstance(part, Call):
+                return sum(math.prod(map(visit, monomial), start=factor) for monomial, factor in part.terms.items())
+            if part.name not in ("min", "max"):
+                return part
+            a, b = map(visit, part.operands)
+            if (ordered := self.decide(at_least(b, a))) is None:
+                return part
+            return a if ordered == (part.name == "min") else b
+
+        size = visit(size)
+        return 0 if self.decide(equal(size, 0)) else size
+
+    def require(self, condition: Condition, complaint: str, *sizes: Size | tuple[Size, ...]) -> None:
+        """State what a valid model ensures. `sizes` fill the `{}` of the complaint."""
+        if self._is_broken(condition):
+            raise ShapeError(complaint.format(*map(self._show, sizes)))
+
+    def _is_broken(self, condition: Condition) -> bool:
+        return condition.truth is False
+
+    def _show(self, size: Size | tuple[Size, ...]) -> str:
+        return f"[{', '.join(map(self._show, size))}]" if isinstance(size, tuple) else str(size)
+
+
+class Guesses(Facts):
+    """Takes every dynamic dimension to be the same unremarkable number."""
+
+    _TYPICAL = 64
+
+    def decide(self, condition: Condition) -> bool | None:
+        if not isinstance(condition.zero, Symbolic):
+            return condition.truth
+        try:
+            return condition.holds(dict.fromkeys(condition.zero.symbols, self._TYPICAL))
+        except ZeroDivisionError:
+            return None
+
+
+class Guards(Facts):
+    def __init__(self, values: Mapping[Symbol, int]) -> None:
+        self._values = values
+        self._answers: dict[Condition, bool] = {}
+
+    def decide(self, condition: Condition) -> bool:
+        truth = condition.truth
+        return self._answers.setdefault(condition, condition.holds(self._values)) if truth is None else truth
+
+    def hold_for(self, values: Mapping[Symbol, int]) -> bool:
+        """Whether every answer given so far is right for these sizes too."""
+        # In the order asked: an earlier guard may be what keeps a later one from dividing by zero.
+        return all(condition.holds(values) == answer for condition, answer in self._answers.items())
+
+    def solutions(self) -> dict[Symbol, Size]:
+        """Symbols that the accepted equations express through the remaining ones."""
+        solved: dict[Symbol, Size] = {}
+        for condition, answer in self._answers.items():
+            if answer and (solution := _solve(substitute(condition.zero, solved))):
+                solved = {symbol: substitute(size, solution) for symbol, size in solved.items()} | solution
+        return solved
+
+    def _is_broken(self, condition: Condition) -> bool:
+        return not self.decide(condition)
+
+    def _show(self, size: Size | tuple[Size, ...]) -> str:
+        return super()._show(size if isinstance(size, tuple) else evaluate(size, self._values))
+
+
+def _solve(zero: Size) -> dict[Symbol, Size]:
+    """The newest symbol that the equation `zero == 0` gives exactly, if there is one."""
+    parts = terms(zero)
+    for monomial, factor in reversed(list(parts.items())):
+        if len(monomial) == 1 and isinstance(symbol := monomial[0], Symbol):
+            others = {key: -value // factor for key, value in parts.items() if key != monomial}
+            alone = not any(symbol in atom.symbols for key in others for atom in key)
+            if alone and all(value % factor == 0 for value in parts.values()):
+                return {symbol: polynomial(others)}
+    return {}

@@ -1,0 +1,338 @@
+"""Scalar expressions: what one element of a tensor is, in terms of loads from other tensors.
+
+They are pure and interned, so they form a DAG in which a shared value is computed once. Half-precision values travel
+as float32; only loads, stores and casts know the narrow types.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+from onnx_ir import DataType
+
+from hexopt.expr import size as sizes
+from hexopt.expr.interning import intern
+from hexopt.expr.size import Atom, Call, Size, Symbol, Symbolic, Variable
+
+S = TypeVar("S", bound="Scalar")
+
+HALVES = (DataType.FLOAT16, DataType.BFLOAT16)
+INTEGERS = tuple(DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64))
+TYPES = frozenset([DataType.BOOL, *INTEGERS, *HALVES, DataType.FLOAT, DataType.DOUBLE])
+
+
+def computed_as(dtype: DataType) -> DataType:
+    return DataType.FLOAT if dtype in HALVES else dtype
+
+
+class Scalar:
+    dtype: DataType
+
+    @property
+    def parts(self) -> tuple[Scalar | Size, ...]:
+        """The expressions that this one is computed from."""
+        return ()
+
+    @property
+    def variables(self) -> frozenset[Variable]:
+        """The loop variables that the value depends on."""
+        if "_variables" not in vars(self):
+            found = (part.variables for part in self.parts if not isinstance(part, int))
+            bound = {self.variable} if isinstance(self, Reduce) else set()
+            vars(self)["_variables"] = frozenset().union(*found) - bound
+        result: frozenset[Variable] = vars(self)["_variables"]
+        return result
+
+    def __add__(self, other: Operand) -> Scalar:
+        return apply("add", self, other)
+
+    def __sub__(self, other: Operand) -> Scalar:
+        return apply("subtract", self, other)
+
+    def __rsub__(self, other: Operand) -> Scalar:
+        return apply("subtract", other, self)
+
+    def __mul__(self, other: Operand) -> Scalar:
+        return apply("multiply", self, other)
+
+    def __truediv__(self, other: Operand) -> Scalar:
+        """Integers round toward zero."""
+        return apply("divide", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Scalar:
+        return apply("divide", other, self)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Scalar:
+        return apply("negate", self)
+
+    def __lt__(self, other: Operand) -> Scalar:
+        return test("less", self, other)
+
+    def __le__(self, other: Operand) -> Scalar:
+        return test("less_equal", self, other)
+
+    def __gt__(self, other: Operand) -> Scalar:
+        return test("less", other, self)
+
+    def __ge__(self, other: Operand) -> Scalar:
+        return test("less_equal", other, self)
+
+    def __and__(self, other: Scalar) -> Scalar:
+        return apply("and", self, other)
+
+    def __or__(self, other: Scalar) -> Scalar:
+        return apply("or", self, other)
+
+    def __invert__(self) -> Scalar:
+        return test("not", self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a scalar has no value yet; branch with select()")
+
+
+Operand: TypeAlias = Scalar | float
+
+
+@dataclass(eq=False)
+class Constant(Scalar):
+    dtype: DataType
+    value: float
+
+
+@dataclass(eq=False)
+class SizeValue(Scalar):
+    """A size or an index, as an int64."""
+
+    size: Symbolic
+    dtype = DataType.INT64
+
+    @property
+    def parts(self) -> tuple[Size]:
+        return (self.size,)
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A dense tensor in memory."""
+
+    name: str
+    dtype: DataType
+    length: Size
+
+
+@dataclass(eq=False)
+class Load(Scalar):
+    dtype: DataType
+    buffer: Buffer
+    offset: Size
+
+    @property
+    def parts(self) -> tuple[Size]:
+        return (self.offset,)
+
+
+@dataclass(eq=False)
+class Apply(Scalar):
+    """A primitive operation, by name."""
+
+    dtype: DataType
+    name: str
+    operands: tuple[Scalar, ...]
+
+    @property
+    def parts(self) -> tuple[Scalar, ...]:
+        return self.operands
+
+
+@dataclass(eq=False)
+class Checked(Scalar):
+    """`value` if `valid`. Otherwise the run fails with `complaint`, and until then the value is a harmless `spare`."""
+
+    dtype: DataType
+    value: Scalar
+    valid: Scalar
+    spare: Scalar
+    complaint: str
+
+    @property
+    def parts(self) -> tuple[Scalar, ...]:
+        return (self.value, self.valid, self.spare)
+
+
+@dataclass(eq=False)
+class Reduce(Scalar):
+    """`element(k)` for each `k` in the range of `variable`, folded with the primitive `combine`."""
+
+    dtype: DataType
+    combine: str
+    variable: Variable
+    body: Scalar  # element(variable)
+    element: Callable[[Size], Scalar]
+
+    @property
+    def parts(self) -> tuple[Scalar]:
+        return (self.body,)
+
+
+@dataclass(eq=False)
+class Contraction:
+    """A batch of matrix products, with its operands as functions of an index."""
+
+    dtype: DataType  # of the operands as they are stored
+    batch: Size
+    rows: Size
+    columns: Size
+    depth: Size
+    left: Callable[[Size, Size, Size], Scalar]  # (batch, row, k)
+    right: Callable[[Size, Size, Size], Scalar]  # (batch, k, column)
+
+
+@dataclass(eq=False)
+class Dot(Scalar):
+    """The element of a contraction at a flat offset. `expansion` is the same as a plain sum."""
+
+    dtype: DataType
+    contraction: Contraction
+    offset: Size
+    expansion: Scalar
+
+    @property
+    def parts(self) -> tuple[Size, Scalar]:
+        return (self.offset, self.expansion)
+
+
+class DataIndex(Atom):
+    """An index that is computed from data, and known to lie in `range(extent)`."""
+
+    def __init__(self, value: Scalar, extent: Size) -> None:
+        stand_in = Variable("index", extent)
+        self.value, self.extent = value, extent
+        self.order, self.bounds, self.depth = stand_in.order, stand_in.bounds, 0
+        self.symbols = frozenset[Symbol]([DATA, *value.variables])
+
+
+# Everything that is read from memory depends on this variable, so that it is never mistaken for host arithmetic.
+DATA = Variable("data", 1)
+
+
+def _make(kind: type[S], *fields: Hashable) -> S:
+    return intern((kind, *fields), lambda: kind(*fields))
+
+
+def constant(value: float, dtype: DataType) -> Scalar:
+    dtype = computed_as(dtype)
+    with np.errstate(over="ignore"):
+        exact = np.array(value).astype(dtype.numpy()).item()
+    return intern((Constant, dtype, repr(exact)), lambda: Constant(dtype, exact))  # repr tells -0.0 from 0.0
+
+
+def from_size(size: Size) -> Scalar:
+    return constant(size, DataType.INT64) if isinstance(size, int) else _make(SizeValue, size)
+
+
+def as_index(value: Scalar, extent: Size) -> Size:
+    """An integer that is known to lie in `range(extent)`, as an index."""
+    if isinstance(value, Constant):
+        return int(value.value)
+    return intern((DataIndex, value, extent), lambda: DataIndex(value, extent))
+
+
+def load(buffer: Buffer, offset: Size) -> Scalar:
+    return _make(Load, computed_as(buffer.dtype), buffer, offset)
+
+
+def _unify(operands: tuple[Operand, ...]) -> tuple[Scalar, ...]:
+    """Python numbers take the type of the scalars beside them."""
+    dtype = next(operand.dtype for operand in operands if isinstance(operand, Scalar))
+    return tuple(operand if isinstance(operand, Scalar) else constant(operand, dtype) for operand in operands)
+
+
+def apply(name: str, *operands: Operand) -> Scalar:
+    """A primitive whose result has the type of its operands."""
+    unified = _unify(operands)
+    return _make(Apply, unified[0].dtype, name, unified)
+
+
+def test(name: str, *operands: Operand) -> Scalar:
+    """A primitive whose result is a bool."""
+    return _make(Apply, DataType.BOOL, name, _unify(operands))
+
+
+def select(condition: Scalar, then: Operand, otherwise: Operand) -> Scalar:
+    """Both sides are evaluated, so both must be safe to evaluate."""
+    sides = _unify((then, otherwise))
+    if isinstance(condition, Constant):
+        return sides[0] if condition.value else sides[1]
+    return sides[0] if sides[0] is sides[1] else _make(Apply, sides[0].dtype, "select", (condition, *sides))
+
+
+def is_below(index: Size, limit: Size) -> Scalar:
+    """`index < limit`, as a constant where that is proved."""
+    if sizes.is_nonnegative(limit - 1 - index) or sizes.is_nonnegative(index - limit):
+        return constant(not sizes.is_nonnegative(index - limit), DataType.BOOL)
+    return from_size(index) < from_size(limit)
+
+
+def cast(value: Scalar, dtype: DataType) -> Scalar:
+    if dtype in HALVES:
+        return apply(f"round_to_{dtype.name.lower()}", cast(value, DataType.FLOAT))
+    if value.dtype == dtype:
+        return value
+    if isinstance(value, Constant) and (dtype.is_floating_point() or not value.dtype.is_floating_point()):
+        return constant(value.value, dtype)
+    return _make(Apply, dtype, "cast", (value,))
+
+
+def checked(value: Scalar, valid: Scalar, spare: float, complaint: str) -> Scalar:
+    return _make(Checked, value.dtype, value, valid, constant(spare, value.dtype), complaint)
+
+
+def reduce(combine: str, variable: Variable, element: Callable[[Size], Scalar]) -> Scalar:
+    body = element(variable)
+    return intern((Reduce, combine, variable, body), lambda: Reduce(body.dtype, combine, variable, body, element))
+
+
+def dot(contraction: Contraction, offset: Size, expansion: Scalar) -> Scalar:
+    return _make(Dot, expansion.dtype, contraction, offset, expansion)
+
+
+def finite_range(dtype: DataType) -> tuple[float, float]:
+    if dtype.is_floating_point():
+        return float(dtype.min), float(dtype.max)
+    return (0, 1) if dtype == DataType.BOOL else (int(dtype.min), int(dtype.max))
+
+
+def neutral(combine: str, dtype: DataType) -> Scalar:
+    """The value that a reduction starts from."""
+    if combine in ("add", "multiply"):
+        return constant(combine == "multiply", dtype)
+    if dtype.is_floating_point():
+        return constant(-math.inf if combine == "maximum" else math.inf, dtype)
+    lowest, highest = finite_range(dtype)
+    return constant(lowest if combine == "maximum" else highest, dtype)
+
+
+def walk(root: Scalar, stop: tuple[type[Scalar], ...] = ()) -> Iterator[Scalar]:
+    """Each scalar under `root` once, also those inside indices, without entering the `stop` kinds."""
+    seen: set[Scalar | Size] = set()
+    pending: list[Scalar | Size] = [root]
+    while pending:
+        if (part := pending.pop()) in seen:
+            continue
+        seen.add(part)
+        if isinstance(part, Scalar):
+            yield part
+            pending.extend(() if isinstance(part, stop) else reversed(part.parts))
+        elif isinstance(part, DataIndex):
+            pending.append(part.value)
+        elif isinstance(part, Call):
+            pending.extend(part.operands)
+        elif DATA in sizes.variables(part):
+            pending.extend(atom for monomial in sizes.terms(part) for atom in monomial)
