@@ -1,0 +1,166 @@
+"""Operators that compute each element from the same element of their broadcast operands."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from onnx_ir import DataType
+
+from hexopt.expr import scalar
+from hexopt.expr.scalar import Constant, Scalar, apply, checked, select, test
+from hexopt.ops.registry import operator
+from hexopt.ops.tensor import Tensor, Unsupported, pointwise
+
+Formula = TypeVar("Formula", bound=Callable[..., Scalar])
+
+
+def elementwise(name: str) -> Callable[[Formula], Formula]:
+    """Register an operator by its formula for one element."""
+
+    def register(formula: Formula) -> Formula:
+        def lowering(*operands: Tensor, **attributes: Any) -> Tensor:
+            return pointwise(functools.partial(formula, **attributes), *operands)
+
+        lowering.__signature__ = inspect.signature(formula)  # type: ignore[attr-defined]
+        operator(name)(lowering)
+        return formula
+
+    return register
+
+
+def real(name: str, *operands: Scalar) -> Scalar:
+    """A function of the C math library."""
+    if not operands[0].dtype.is_floating_point():
+        raise Unsupported(f"{name} of integers")
+    return apply(name, *operands)
+
+
+def _register_math(op_type: str, function: str) -> None:
+    elementwise(op_type)(lambda x: real(function, x))
+
+
+for _op_type in "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Sin Sinh Sqrt Tan Tanh".split():  # noqa: SIM905
+    _register_math(_op_type, _op_type.lower())
+_register_math("Round", "rint")
+
+elementwise("Add")(lambda a, b: a + b)
+elementwise("Sub")(lambda a, b: a - b)
+elementwise("Mul")(lambda a, b: a * b)
+elementwise("Neg")(lambda x: -x)
+elementwise("Abs")(lambda x: apply("absolute", x))
+elementwise("Reciprocal")(lambda x: 1 / x)
+elementwise("Sum")(lambda *xs: functools.reduce(Scalar.__add__, xs))
+elementwise("Max")(lambda *xs: functools.reduce(functools.partial(apply, "maximum"), xs))
+elementwise("Min")(lambda *xs: functools.reduce(functools.partial(apply, "minimum"), xs))
+
+elementwise("Equal")(lambda a, b: test("equal", a, b))
+elementwise("Less")(lambda a, b: a < b)
+elementwise("LessOrEqual")(lambda a, b: a <= b)
+elementwise("Greater")(lambda a, b: a > b)
+elementwise("GreaterOrEqual")(lambda a, b: a >= b)
+elementwise("And")(lambda a, b: a & b)
+elementwise("Or")(lambda a, b: a | b)
+elementwise("Xor")(lambda a, b: ~test("equal", a, b))
+elementwise("Not")(lambda x: ~x)
+elementwise("IsNaN")(lambda x: ~test("equal", x, x))
+elementwise("Where")(select)
+
+
+def _divisor(b: Scalar) -> Scalar:
+    if b.dtype.is_floating_point() or (isinstance(b, Constant) and b.value):
+        return b
+    return checked(b, ~test("equal", b, 0), 1, "integer division by zero")
+
+
+@elementwise("Div")
+def div(a: Scalar, b: Scalar) -> Scalar:
+    return a / _divisor(b)
+
+
+@elementwise("Mod")
+def mod(a: Scalar, b: Scalar, *, fmod: int) -> Scalar:
+    if a.dtype.is_floating_point() and not fmod:
+        raise Unsupported("Mod of floats without fmod")
+    rest = apply("remainder", a, _divisor(b))
+    return rest if fmod else select(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest)
+
+
+@elementwise("Pow")
+def power(base: Scalar, exponent: Scalar) -> Scalar:
+    exponent = scalar.cast(exponent, base.dtype)
+    general = real("pow", base, exponent)
+    if isinstance(exponent, Constant) and exponent.value in (2, 3):
+        return base * base if exponent.value == 2 else base * base * base
+    return general
+
+
+@elementwise("Sign")
+def sign(x: Scalar) -> Scalar:
+    return select(x > 0, 1, select(x < 0, -1, x))
+
+
+@elementwise("Relu")
+def relu(x: Scalar) -> Scalar:
+    return select(x < 0, 0, x)
+
+
+@elementwise("LeakyRelu")
+def leaky_relu(x: Scalar, *, alpha: float) -> Scalar:
+    return select(x < 0, x * alpha, x)
+
+
+@elementwise("Elu")
+def elu(x: Scalar, *, alpha: float) -> Scalar:
+    return select(x < 0, real("expm1", x) * alpha, x)
+
+
+@elementwise("Sigmoid")
+def sigmoid(x: Scalar) -> Scalar:
+    return 1 / (1 + real("exp", -x))
+
+
+@elementwise("HardSigmoid")
+def hard_sigmoid(x: Scalar, *, alpha: float, beta: float) -> Scalar:
+    return apply("minimum", apply("maximum", x * alpha + beta, 0), 1)
+
+
+@elementwise("HardSwish")
+def hard_swish(x: Scalar) -> Scalar:
+    return x * hard_sigmoid(x, alpha=1 / 6, beta=0.5)
+
+
+@elementwise("Softplus")
+def softplus(x: Scalar) -> Scalar:
+    return relu(x) + real("log1p", real("exp", -apply("absolute", x)))
+
+
+@elementwise("Gelu")
+def gelu(x: Scalar, *, approximate: str) -> Scalar:
+    if approximate == "tanh":
+        return x * 0.5 * (1 + real("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)))
+    return x * 0.5 * (1 + real("erf", x * math.sqrt(0.5)))
+
+
+@operator("Clip", since=11)
+def clip(x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
+    def limit(bound: Tensor | None, otherwise: float) -> Scalar:
+        return scalar.constant(otherwise, x.dtype) if bound is None else bound.flat(0)
+
+    # An omitted bound is the type's largest finite value, so it does clip an infinity.
+    low_limit, high_limit = map(limit, (low, high), scalar.finite_range(x.dtype))
+    return pointwise(lambda value: apply("minimum", apply("maximum", value, low_limit), high_limit), x)
+
+
+@operator("Cast")
+def cast(x: Tensor, *, to: int) -> Tensor:
+    dtype = DataType(to)
+    if x.dtype == DataType.DOUBLE and dtype in scalar.HALVES:
+        raise Unsupported("a cast from float64 to half precision")
+    return Tensor(x.facts, dtype, x.shape, lambda index: scalar.cast(x.at(index), dtype))
+
+
+@operator("CastLike")
+def cast_like(x: Tensor, target: Tensor) -> Tensor:
+    return cast(x, to=target.dtype)

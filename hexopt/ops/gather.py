@@ -1,0 +1,63 @@
+"""Operators whose indices are data. An index out of range fails the run and never reaches memory."""
+
+from onnx_ir import DataType
+
+from hexopt.expr import scalar
+from hexopt.expr.facts import ShapeError, at_least, equal
+from hexopt.expr.folding import as_size
+from hexopt.expr.index import Index
+from hexopt.expr.scalar import Scalar
+from hexopt.expr.size import Size
+from hexopt.ops.registry import operator
+from hexopt.ops.tensor import Tensor, Unsupported, replaced
+
+_OUT_OF_RANGE = "an index is out of range"
+
+
+def _position(data: Tensor, axis: int, value: Scalar) -> Size:
+    """The place along an axis that an index names. A negative one counts from the end."""
+    facts, extent = data.facts, data.shape[axis]
+    facts.require(at_least(extent, 1), f"{_OUT_OF_RANGE}: the axis is empty")
+    if (known := as_size(value, facts)) is not None:
+        for condition in (at_least(known, -extent), at_least(extent - 1, known)):
+            facts.require(condition, _OUT_OF_RANGE + ": {} on an axis of length {}", known, extent)
+        return facts.choose(at_least(known, 0), known, known + extent)
+    value, limit = scalar.cast(value, DataType.INT64), scalar.from_size(extent)
+    position = scalar.select(value < 0, value + limit, value)
+    return scalar.as_index(scalar.checked(position, (position >= 0) & (position < limit), 0, _OUT_OF_RANGE), extent)
+
+
+@operator("Gather")
+def gather(data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    axis = data.axis(axis)
+    end = axis + indices.rank
+
+    def source(index: Index) -> Index:
+        return (*index[:axis], _position(data, axis, indices.at(index[axis:end])), *index[end:])
+
+    return data.view(replaced(data.shape, axis, *indices.shape), source)
+
+
+@operator("GatherElements")
+def gather_elements(data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    axis = data.axis(axis)
+    if indices.rank != data.rank:
+        raise ShapeError("the data and the indices differ in rank")
+    for have, need in zip(replaced(data.shape, axis), replaced(indices.shape, axis), strict=True):
+        data.facts.require(at_least(have, need), "indices {} reach beyond data {}", indices.shape, data.shape)
+    return data.view(indices.shape, lambda index: replaced(index, axis, _position(data, axis, indices.at(index))))
+
+
+@operator("GatherND")
+def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int | None) -> Tensor:
+    batch, outer = batch_dims or 0, indices.rank - 1
+    if outer < batch or not isinstance(depth := indices.shape[-1], int) or batch + depth > data.rank:
+        raise Unsupported("the last axis of the indices does not give a rank")
+    for a, b in zip(data.shape[:batch], indices.shape[:batch], strict=True):
+        data.facts.require(equal(a, b), "indices {} and data {} differ in their batch", indices.shape, data.shape)
+
+    def source(index: Index) -> Index:
+        picked = (_position(data, batch + k, indices.at((*index[:outer], k))) for k in range(depth))
+        return (*index[:batch], *picked, *index[outer:])
+
+    return data.view((*indices.shape[:-1], *data.shape[batch + depth :]), source)

@@ -1,0 +1,107 @@
+"""The table of operators, and how a node's inputs and attributes reach an operator's function.
+
+Positional parameters take the node's inputs; an omitted one is None. Keyword-only parameters take attributes, with
+the defaults of the operator's schema. Where an older opset spells an input as an attribute (`axes`), the positional
+parameter of that name receives it as a tensor, so one function serves both. Two keyword-only names are special:
+`facts`, and `outputs`, the number of the node's outputs.
+"""
+
+import functools
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import onnx
+import onnx_ir as ir
+
+from hexopt.expr.facts import Facts
+from hexopt.ops.tensor import Tensor, Unsupported
+
+Lowering = TypeVar("Lowering", bound=Callable[..., Tensor | Sequence[Tensor]])
+
+
+@dataclass(frozen=True)
+class _Entry:
+    since: int
+    function: Callable[..., Tensor | Sequence[Tensor]]
+    signature: inspect.Signature
+
+
+_OPERATORS: defaultdict[str, list[_Entry]] = defaultdict(list)
+
+# Before opset 7, broadcasting itself meant something else.
+_OLDEST_OPSET = 7
+
+
+def operator(name: str, since: int = _OLDEST_OPSET) -> Callable[[Lowering], Lowering]:
+    """Register the meaning that an operator has from opset `since` on."""
+
+    def register(function: Lowering) -> Lowering:
+        _OPERATORS[name].append(_Entry(since, function, inspect.signature(function)))
+        _OPERATORS[name].sort(key=lambda entry: -entry.since)
+        return function
+
+    return register
+
+
+def lower(node: ir.Node, operand: Callable[[ir.Value], Tensor], opset: int, facts: Facts) -> Sequence[Tensor]:
+    """The node's outputs, given each input's tensor. Raises `Unsupported`, or `ShapeError` if the operands do not fit."""
+    entries = _OPERATORS.get(node.op_type, []) if node.domain == "" else []
+    entry = next((entry for entry in entries if entry.since <= opset), None)
+    if entry is None or not onnx.defs.has(node.op_type, opset):
+        raise Unsupported(f"{node.op_type} has no lowering")
+    operands = [None if value is None else operand(value) for value in node.inputs]
+    arguments, keywords = _bind(entry.signature, node, operands, opset, facts)
+    result = entry.function(*arguments, **keywords)
+    results = [result] if isinstance(result, Tensor) else result
+    if len(results) != len(node.outputs):
+        raise Unsupported(f"{node.op_type} has no lowering with {len(node.outputs)} outputs")
+    return results
+
+
+def attributes_of(node: ir.Node, opset: int) -> dict[str, Any]:
+    """The node's attribute values, with the schema's defaults for those that it omits."""
+    return attribute_defaults(node.op_type, opset) | {
+        name: attribute.value for name, attribute in node.attributes.items()
+    }
+
+
+@functools.cache
+def attribute_defaults(op_type: str, opset: int) -> dict[str, Any]:
+    if not onnx.defs.has(op_type, opset):
+        return {}
+    declared = onnx.defs.get_schema(op_type, opset).attributes
+    defaults = {name: attribute.default_value for name, attribute in declared.items() if attribute.default_value.type}
+    return {name: ir.serde.deserialize_attribute(default).value for name, default in defaults.items()}
+
+
+def _bind(
+    signature: inspect.Signature, node: ir.Node, operands: Sequence[Tensor | None], opset: int, facts: Facts
+) -> tuple[list[Tensor | None], dict[str, Any]]:
+    attributes = attributes_of(node, opset)
+    special = {"facts": facts, "outputs": len(node.outputs)}
+    waiting = list(operands)
+    arguments: list[Tensor | None] = []
+    keywords: dict[str, Any] = {}
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is parameter.KEYWORD_ONLY:
+            keywords[name] = special[name] if name in special else attributes.pop(name, None)
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            arguments, waiting = [*arguments, *waiting], []
+        elif name in attributes:
+            arguments.append(_as_tensor(attributes.pop(name), facts))
+        else:
+            arguments.append(waiting.pop(0) if waiting else None)
+    # Whatever the function does not know of, from a newer opset say, must be at its default.
+    changed = [name for name, value in attributes.items() if value != attribute_defaults(node.op_type, opset).get(name)]
+    if changed or any(waiting):
+        raise Unsupported(f"{node.op_type} has no lowering with {', '.join(changed) or 'that many inputs'}")
+    return arguments, keywords
+
+
+def _as_tensor(value: float | Sequence[int], facts: Facts) -> Tensor:
+    if isinstance(value, Sequence):
+        return Tensor.literal(facts, ir.DataType.INT64, (len(value),), value)
+    return Tensor.literal(facts, ir.DataType.FLOAT, (), [value])
