@@ -1,0 +1,52 @@
+"""When the neighbouring elements that one thread handles can move as a single wide access."""
+
+from collections import defaultdict
+
+from hexopt.expr.facts import Facts, divisible
+from hexopt.expr.scalar import Load, Scalar, walk
+from hexopt.expr.size import Call, Monomial, Size, Variable, polynomial, terms, variables
+from hexopt.kernels.gpu import WIDEST_ACCESS
+from hexopt.ops import Tensor
+
+
+def strides(offset: Size) -> dict[Monomial, Size]:
+    """`offset` as a sum of loop-dependent parts, each times a stride that the host can compute."""
+    found: defaultdict[Monomial, Size] = defaultdict(int)
+    for monomial, factor in terms(offset).items():
+        varying = tuple(atom for atom in monomial if atom.variables)
+        found[varying] += polynomial({tuple(atom for atom in monomial if not atom.variables): factor})
+    return found
+
+
+def is_contiguous(offset: Size, along: Size) -> bool:
+    """Whether one step of the variable `along` is one step in memory."""
+    return along in variables(offset) and along not in variables(offset - along)
+
+
+def vector_start(offset: Size, lane: Variable, facts: Facts) -> Size | None:
+    """The offset of lane 0, if the lanes are contiguous and it is a multiple of their number."""
+    if not is_contiguous(offset, lane):
+        return None
+    start = offset - lane
+    return start if all(facts.decide(divisible(stride, lane.extent)) for stride in strides(start).values()) else None
+
+
+def widest_vector(output: Tensor, element: Scalar) -> int:
+    """The number of lanes that makes a full-width access of the output, or of a wider float input."""
+    loaded = [part.buffer.dtype for part in walk(element) if isinstance(part, Load) and part.variables]
+    dtypes = [output.dtype, *(dtype for dtype in loaded if dtype.is_floating_point())]
+    return WIDEST_ACCESS // max(dtype.bitwidth // 8 for dtype in dtypes)
+
+
+def walks_memory(element: Scalar, along: Size) -> bool:
+    """Whether neighbouring values of the variable `along` read neighbouring memory, in some load."""
+
+    def is_unit_step(part: Monomial) -> bool:
+        # A reshaped axis shows up as `along % n`, which still moves by one nearly everywhere.
+        match part:
+            case (Call(name="mod", operands=(dividend, _)),):
+                return is_contiguous(dividend, along)
+        return part == (along,)
+
+    offsets = (part.offset for part in walk(element) if isinstance(part, Load))
+    return any(stride == 1 and is_unit_step(part) for offset in offsets for part, stride in strides(offset).items())

@@ -1,0 +1,127 @@
+// What every generated kernel builds on. It includes nothing, which keeps a compilation short.
+// The kernel defines `Index` first.
+
+#define INLINE __device__ __forceinline__
+
+using Int8 = signed char;
+using Int16 = short;
+using Int32 = int;
+using Int64 = long long;
+using Uint8 = unsigned char;
+using Uint16 = unsigned short;
+using Uint32 = unsigned;
+using Uint64 = unsigned long long;
+
+// The unsigned type that moves a given number of bytes in one instruction.
+template <int BYTES> struct WordOf { using Type = uint4; };
+template <> struct WordOf<1> { using Type = Uint8; };
+template <> struct WordOf<2> { using Type = Uint16; };
+template <> struct WordOf<4> { using Type = Uint32; };
+template <> struct WordOf<8> { using Type = Uint64; };
+template <int BYTES> using Word = typename WordOf<BYTES>::Type;
+
+// Half-precision types are for storage only. All arithmetic is in float.
+
+struct Half {
+  Uint16 bits;
+  Half() = default;
+  INLINE explicit Half(float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
+  INLINE operator float() const {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+  }
+};
+
+struct BFloat {
+  Uint16 bits;
+  BFloat() = default;
+  INLINE explicit BFloat(float value) { asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
+  INLINE operator float() const { return __uint_as_float(Uint32(bits) << 16); }
+};
+
+// Neighbouring elements, moved in accesses of up to 128 bits. The address must be a multiple of the access.
+
+template <class T, int LANES>
+struct Vector {
+  using Piece = Word<sizeof(T) * LANES>;
+  static constexpr int PIECES = sizeof(T) * LANES / sizeof(Piece);
+  union {
+    T lanes[LANES];
+    Piece pieces[PIECES];
+  };
+  INLINE T& operator[](int lane) { return lanes[lane]; }
+  INLINE T operator[](int lane) const { return lanes[lane]; }
+};
+
+template <int LANES, class T>
+INLINE Vector<T, LANES> load(const T* address) {
+  Vector<T, LANES> vector;
+#pragma unroll
+  for (int i = 0; i < vector.PIECES; ++i) {
+    vector.pieces[i] = reinterpret_cast<const typename Vector<T, LANES>::Piece*>(address)[i];
+  }
+  return vector;
+}
+
+template <int LANES, class T>
+INLINE void store(T* address, const Vector<T, LANES>& vector) {
+#pragma unroll
+  for (int i = 0; i < vector.PIECES; ++i) {
+    reinterpret_cast<typename Vector<T, LANES>::Piece*>(address)[i] = vector.pieces[i];
+  }
+}
+
+// Indices. A divisor is positive; so is a dividend, except in the `floor_` forms.
+
+INLINE Index smaller(Index a, Index b) { return a < b ? a : b; }
+INLINE Index larger(Index a, Index b) { return a < b ? b : a; }
+INLINE Index quotient(Index a, Index b) { return Word<sizeof(Index)>(a) / Word<sizeof(Index)>(b); }
+INLINE Index residue(Index a, Index b) { return Word<sizeof(Index)>(a) % Word<sizeof(Index)>(b); }
+INLINE Index floor_quotient(Index a, Index b) { return a < 0 ? ~quotient(~a, b) : quotient(a, b); }
+INLINE Index floor_residue(Index a, Index b) { return a - floor_quotient(a, b) * b; }
+
+// Integer arithmetic wraps around, also where the smallest integer is divided by -1.
+
+template <class T> INLINE T add(T a, T b) { return T(Uint64(a) + Uint64(b)); }
+template <class T> INLINE T subtract(T a, T b) { return T(Uint64(a) - Uint64(b)); }
+template <class T> INLINE T multiply(T a, T b) { return T(Uint64(a) * Uint64(b)); }
+template <class T> INLINE T negate(T a) { return subtract(T(0), a); }
+template <class T> INLINE bool is_minus_one(T a) { return T(-1) < T(1) && a == T(-1); }
+template <class T> INLINE T divide(T a, T b) { return is_minus_one(b) ? negate(a) : T(a / b); }
+template <class T> INLINE T truncated_remainder(T a, T b) { return is_minus_one(b) ? T(0) : T(a % b); }
+template <class T> INLINE T absolute(T a) { return a > T(0) ? a : negate(a); }
+
+// A product is rounded before it is used, as ONNX has it. Fused into `x * scale - maximum`, it could leave a large
+// positive number where a softmax counts on 0.
+INLINE float multiply(float a, float b) { return __fmul_rn(a, b); }
+INLINE double multiply(double a, double b) { return __dmul_rn(a, b); }
+INLINE float truncated_remainder(float a, float b) { return fmodf(a, b); }
+INLINE double truncated_remainder(double a, double b) { return fmod(a, b); }
+INLINE float absolute(float a) { return fabsf(a); }
+INLINE double absolute(double a) { return fabs(a); }
+
+INLINE float infinity() { return __uint_as_float(0x7f800000); }
+INLINE float not_a_number() { return __uint_as_float(0x7fffffff); }
+
+// A NaN on either side wins.
+template <class T> INLINE T maximum(T a, T b) { return a > b || a != a ? a : b; }
+template <class T> INLINE T minimum(T a, T b) { return a < b || a != a ? a : b; }
+
+INLINE float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+INLINE float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+// A float becomes a narrow integer by way of a wide one, so that it wraps as on a CPU instead of saturating.
+template <class To, class From>
+INLINE To convert(From value) {
+  constexpr bool is_bool = To(2) == To(1);
+  if constexpr (sizeof(To) < sizeof(Int32) && !is_bool) return To(Int32(value));
+  else return To(value);
+}

@@ -1,0 +1,205 @@
+"""Scalar expressions and indices as CUDA C++.
+
+A schedule opens loops, binds their variables and asks for values. Each value is written once, in the outermost block
+where its variables are known; each size that only the host knows becomes a parameter.
+"""
+
+import contextlib
+import functools
+import importlib.resources
+from collections.abc import Callable, Iterator, Sequence
+
+from hexopt.expr.facts import Facts, at_least
+from hexopt.expr.scalar import (
+    Apply,
+    Buffer,
+    Checked,
+    Constant,
+    DataIndex,
+    Dot,
+    Load,
+    Reduce,
+    Scalar,
+    SizeValue,
+    neutral,
+)
+from hexopt.expr.size import Atom, Call, Size, Variable, is_nonnegative, upper_bound, variables
+from hexopt.kernels.access import strides, vector_start
+from hexopt.kernels.kernel import Kernel
+from hexopt.kernels.source import Source
+from hexopt.kernels.spelling import TYPES, literal, operation
+from hexopt.ops import Tensor
+
+# Indices are 32-bit while every offset stays below this. The slack is for tiles and blocks that overhang the end.
+NARROW_INDEX_LIMIT = 2**30
+
+
+class Writer:
+    def __init__(self, output: Tensor) -> None:
+        self.source = Source()
+        self.facts: Facts = output.facts
+        # A schedule that folds some reductions across threads names the result here; None leaves one to a plain loop.
+        self.fold: Callable[[Reduce], str | None] = lambda reduction: None
+        self._output = output
+        self._lanes: set[Variable] = set()
+        self._inputs: dict[Buffer, str] = {}
+        self._sizes: dict[Size, str] = {}
+        self._faults: list[str] = []
+        self._reach: list[Size | None] = [output.length]  # bounds on the magnitude of every index; None if unknown
+
+    def bind(self, variable: Size, name: str) -> None:
+        """`name` holds the variable's value, which must be inside its range, in the current block."""
+        if isinstance(variable, Variable):
+            self.source.remember(variable, name)
+            self._reach.append(variable.extent)
+
+    def lane(self, width: int) -> Size:
+        """An index over the `width` neighbouring elements that one thread handles."""
+        if width == 1:
+            return 0
+        self._lanes.add(lane := Variable("lane", width))
+        return lane
+
+    @contextlib.contextmanager
+    def each(self, lane: Size) -> Iterator[None]:
+        if not isinstance(lane, Variable):
+            yield
+            return
+        with self.source.block(f"for (int lane = 0; lane < {lane.extent}; ++lane)", unrolled=True):
+            self.bind(lane, "lane")
+            yield
+
+    def store(self, offset: Size, lane: Size, value: Scalar) -> None:
+        """Write an element of the output for each lane."""
+        element = TYPES[self._output.dtype]
+        if not isinstance(lane, Variable) or (start := vector_start(offset, lane, self.facts)) is None:
+            with self.each(lane):
+                self.source.line(f"output[{self.index(offset)}] = {element}({self.value(value)});")
+            return
+        results = self.source.fresh("results")
+        self.source.line(f"Vector<{element}, {lane.extent}> {results};")
+        with self.each(lane):
+            self.source.line(f"{results}[lane] = {element}({self.value(value)});")
+        self.source.line(f"store(output + ({self.index(start)}), {results});")
+
+    def address(self, buffer: Buffer, offset: Size) -> str:
+        return f"{self._input(buffer)} + ({self.index(offset)})"
+
+    def index(self, size: Size) -> str:
+        parts = []
+        for varying, stride in strides(size).items():
+            scale = [] if varying and stride == 1 else [self._host_size(stride)]
+            parts.append(" * ".join([*map(self._atom, varying), *scale]))
+        return " + ".join(parts) or "0"
+
+    def value(self, scalar: Scalar) -> str:
+        if isinstance(scalar, Constant):
+            return literal(scalar)
+        if (known := self.source.recall(scalar)) is not None:
+            return known
+        with self.source.hoisted(scalar.variables):
+            return self.source.remember(scalar, self._compute(scalar))
+
+    def finish(
+        self,
+        name: str,
+        operators: Sequence[str],
+        blocks: Size,
+        threads: int,
+        shared_bytes: int = 0,
+        headers: Sequence[str] = (),
+    ) -> Kernel:
+        narrow = all(s is not None and self.facts.decide(at_least(NARROW_INDEX_LIMIT, s)) for s in self._reach)
+        parameters = [
+            f"{TYPES[self._output.dtype]}* __restrict__ output",
+            *(f"const {TYPES[buffer.dtype]}* __restrict__ {name}" for buffer, name in self._inputs.items()),
+            *(f"const Index {name}" for name in self._sizes.values()),
+            *(["unsigned* fault", "const unsigned first_fault"] if self._faults else []),
+        ]
+        signature = ",".join(f"\n    {parameter}" for parameter in parameters)
+        sections = [
+            f"// {', '.join(operators)}\n\nusing Index = {'int' if narrow else 'long long'};\n",
+            *map(_header, ("prelude", *headers)),
+            f'extern "C" __global__ void __launch_bounds__({threads}) {name}({signature}) {{\n{self.source.text}}}\n',
+        ]
+        inputs, sizes, faults = tuple(self._inputs), tuple(self._sizes), tuple(self._faults)
+        return Kernel(name, "\n".join(sections), inputs, sizes, faults, blocks, threads, shared_bytes)
+
+    def _input(self, buffer: Buffer) -> str:
+        self._reach.append(buffer.length)
+        return self._inputs.setdefault(buffer, f"input{len(self._inputs)}")
+
+    def _host_size(self, size: Size) -> str:
+        self._reach += [size, -size]
+        return str(size) if isinstance(size, int) else self._sizes.setdefault(size, f"size{len(self._sizes)}")
+
+    def _atom(self, atom: Atom) -> str:
+        if (known := self.source.recall(atom)) is not None:
+            return known
+        with self.source.hoisted(atom.variables):
+            if isinstance(atom, DataIndex):
+                return self.source.remember(atom, self.source.define("Index", "index", self.value(atom.value)))
+            assert isinstance(atom, Call), f"{atom} is not bound"
+            function = {"div": "quotient", "mod": "residue", "min": "smaller", "max": "larger"}[atom.name]
+            stem, first = function, atom.operands[0]
+            if atom.name in ("div", "mod"):
+                # A flat offset into a tensor that is never stored can be larger than any buffer.
+                self._reach.append(upper_bound(first))
+                function = function if is_nonnegative(first) else f"floor_{function}"
+            call = f"{function}({', '.join(map(self.index, atom.operands))})"
+            return self.source.remember(atom, self.source.define("Index", stem, call))
+
+    def _compute(self, scalar: Scalar) -> str:
+        define = functools.partial(self.source.define, TYPES[scalar.dtype])
+        match scalar:
+            case SizeValue():
+                return define("number", self.index(scalar.size))
+            case Load():
+                return define("element", self._read(scalar))
+            case Apply():
+                return define(scalar.name, operation(scalar.name, scalar.dtype, list(map(self.value, scalar.operands))))
+            case Checked():
+                if scalar.complaint not in self._faults:
+                    self._faults.append(scalar.complaint)
+                value, valid, spare = (self.value(part) for part in (scalar.value, scalar.valid, scalar.spare))
+                code = self._faults.index(scalar.complaint)
+                self.source.line(f"if (!{valid}) atomicMax(fault, first_fault + {code});  // {scalar.complaint}")
+                return define("checked", f"{valid} ? {value} : {spare}")
+            case Dot():
+                return self.value(scalar.expansion)
+            case Reduce():
+                return self.fold(scalar) or self._fold_serially(scalar)
+        raise AssertionError(f"no code for {type(scalar).__name__}")
+
+    def _read(self, load: Load) -> str:
+        for lane in self._lanes & variables(load.offset):
+            if (start := vector_start(load.offset, lane, self.facts)) is not None:
+                key = (load.buffer, start, lane.extent)
+                if (vector := self.source.recall(key)) is None:
+                    with self.source.hoisted(variables(start)):
+                        read = f"load<{lane.extent}>({self.address(load.buffer, start)})"
+                        vector = self.source.remember(key, self.source.define("auto", "vector", read))
+                return f"{vector}[lane]"
+        return f"{self._input(load.buffer)}[{self.index(load.offset)}]"
+
+    def accumulator(self, reduction: Reduce) -> str:
+        """Declare the running result of a reduction."""
+        name = self.source.fresh({"add": "sum", "multiply": "product"}.get(reduction.combine, "extreme"))
+        self.source.line(
+            f"{TYPES[reduction.dtype]} {name} = {self.value(neutral(reduction.combine, reduction.dtype))};"
+        )
+        return name
+
+    def _fold_serially(self, reduction: Reduce) -> str:
+        result, k = self.accumulator(reduction), self.source.fresh("k")
+        with self.source.block(f"for (Index {k} = 0; {k} < {self.index(reduction.variable.extent)}; ++{k})"):
+            # A variable of its own, because the same reduction may already be looping around this one.
+            self.bind(variable := Variable("k", reduction.variable.extent), k)
+            term = self.value(reduction.element(variable))
+            self.source.line(f"{result} = {operation(reduction.combine, reduction.dtype, [result, term])};")
+        return result
+
+
+@functools.cache
+def _header(name: str) -> str:
+    return importlib.resources.files("hexopt.kernels").joinpath("cuda", f"{name}.cuh").read_text(encoding="utf-8")
