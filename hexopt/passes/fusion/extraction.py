@@ -1,0 +1,123 @@
+"""A group of nodes becomes a function, and a fused node that calls it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from hexopt.expr.size import Size, Symbol
+from hexopt.graph.edit import Editor
+from hexopt.graph.fused import DOMAIN, Body
+from hexopt.graph.shapes import Analysis, constant_of
+from hexopt.ops.kind import Kind
+from hexopt.passes.fusion.grouping import Group
+from hexopt.passes.fusion.sizes import SizeSpeller
+
+_OP_TYPES = {Kind.CONTRACTION: "FusedMatMul", Kind.REDUCTION: "FusedReduce"}
+
+
+class _Function:
+    """A group's body. Its names are only numbers, so equal groups give equal bodies."""
+
+    def __init__(self, group: Group, analysis: Analysis) -> None:
+        self._analysis = analysis
+        self._nodes: list[ir.Node] = []
+        self._speller = SizeSpeller(self, self._find_size)
+        made = {value for node in group.nodes for value in node.outputs}
+        outside = {value: None for node in group.nodes for value in node.inputs if value and value not in made}
+        self.operands = [value for value in outside if not self._is_embedded(value)]
+        self.sizes: list[Size] = []  # those that the operands' shapes do not give
+        self._sizes_input = ir.Value(name="sizes")
+        self._inner = {value: ir.Value(name=f"operand{n}") for n, value in enumerate(self.operands)}
+        inputs = [self._sizes_input, *self._inner.values()]
+        for value in outside:
+            if value not in self._inner:
+                self._inner[value] = self._embed(value)
+        for node in group.nodes:
+            attributes = [_bare(node.attributes[name]) for name in sorted(node.attributes)]
+            copy = self._append(
+                node.op_type, [v and self._inner[v] for v in node.inputs], attributes, len(node.outputs)
+            )
+            self._inner.update(zip(node.outputs, copy.outputs, strict=True))
+        outputs = [self._inner[value] for value in group.root.outputs]
+        graph = ir.Graph(inputs, outputs, nodes=self._nodes, opset_imports={"": analysis.opset})
+        for node in graph:
+            node.name = None
+        self.body = Body.define(_OP_TYPES.get(group.kind, "FusedMap"), graph)
+
+    def constant(self, contents: np.ndarray) -> ir.Value:
+        return self.node("Constant", value=ir.tensor(contents))
+
+    def node(self, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
+        return self._append(op_type, inputs, ir.convenience.convert_attributes(attributes), 1).outputs[0]
+
+    def _append(
+        self, op_type: str, inputs: Sequence[ir.Value | None], attributes: Iterable[ir.Attr], outputs: int
+    ) -> ir.Node:
+        names = [f"v{len(self._nodes)}" + (f"_{position}" if position else "") for position in range(outputs)]
+        self._nodes.append(ir.Node("", op_type, inputs, attributes, outputs=[ir.Value(name=name) for name in names]))
+        return self._nodes[-1]
+
+    def _is_embedded(self, value: ir.Value) -> bool:
+        """Sizes, axes and scalar constants are part of the definition; only tensors of data are operands."""
+        tensor = constant_of(value)
+        return self._analysis.values(value) is not None or (tensor is not None and tensor.size == 1)
+
+    def _embed(self, value: ir.Value) -> ir.Value:
+        if (tensor := constant_of(value)) is not None:
+            return self.constant(tensor.numpy())
+        info = self._analysis[value]
+        result = self._speller.vector(info.values)
+        if len(info.shape) != 1:
+            result = self.node("Reshape", result, self._speller.vector(info.shape))
+        return result if info.dtype == ir.DataType.INT64 else self.node("Cast", result, to=int(info.dtype))
+
+    def _find_size(self, size: Size) -> ir.Value:
+        for operand in self.operands:
+            if size in (shape := self._analysis[operand].shape):
+                return self._speller.dimension(self._inner[operand], shape.index(size))
+        self.sizes.append(size)
+        return self._speller.element(self._sizes_input, len(self.sizes) - 1)
+
+
+def _bare(attribute: ir.Attr) -> ir.Attr:
+    """A copy without names or doc strings."""
+    is_tensor = attribute.type is ir.AttributeType.TENSOR
+    return ir.Attr(attribute.name, attribute.type, ir.tensor(attribute.value.numpy()) if is_tensor else attribute.value)
+
+
+class Extractor:
+    """Takes groups in topological order. The graph is rewired last, since a view may be copied into several."""
+
+    def __init__(self, model: ir.Model, editor: Editor, analysis: Analysis) -> None:
+        self._model, self._editor, self._analysis = model, editor, analysis
+        self._speller = SizeSpeller(self, self._find_size)
+        self._calls: list[tuple[ir.Node, ir.Node]] = []
+        self._root: ir.Node
+
+    def extract(self, group: Group, precision: str) -> None:
+        self._root = group.root
+        function = _Function(group, self._analysis)
+        definition = function.body.function
+        inputs = [self._speller.vector(tuple(function.sizes)), *function.operands]
+        attributes = {"body": function.body.encode(), "precision": precision}
+        call = self._editor.insert(group.root, definition.name, inputs, attributes, len(group.root.outputs))
+        call.domain, call.overload, call.name = DOMAIN, definition.overload, group.root.name or call.name
+        if call.op_identifier() not in self._model.functions:
+            self._model.functions[call.op_identifier()] = ir.serde.deserialize_function(definition)
+        self._calls.append((group.root, call))
+
+    def connect(self) -> None:
+        for root, call in self._calls:
+            for old, new in zip(root.outputs, call.outputs, strict=True):
+                self._editor.supersede(old, new)
+
+    def constant(self, contents: np.ndarray) -> ir.Value:
+        return self._editor.constant(contents)
+
+    def node(self, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
+        return self._editor.insert(self._root, op_type, inputs, attributes).outputs[0]
+
+    def _find_size(self, size: Size) -> ir.Value | None:
+        return self._speller.dimension(*self._analysis.origins[size]) if isinstance(size, Symbol) else None

@@ -1,0 +1,1 @@
+"""Transforms that make a graph smaller and leave it in standard operators."""
