@@ -1,0 +1,61 @@
+"""A partition, or a single fused node, ready to run on a device: its weights there, and its programs so far."""
+
+import threading
+from collections import deque
+from collections.abc import Mapping, Sequence
+
+import onnx_ir as ir
+
+from hexopt.ep.device import Device, DeviceBuffer
+from hexopt.ep.plan import Plan
+from hexopt.ep.program import Constant, Program
+from hexopt.graph import fused
+from hexopt.graph.shapes import constant_info
+from hexopt.kernels import Gpu, Kernel
+from hexopt.ops import TensorInfo
+
+_MOST_PROGRAMS = 32
+
+
+class Executable:
+    def __init__(self, model: ir.Model, device: Device) -> None:
+        self._model, self._device = model, device
+        self._inputs = [value for value in model.graph.inputs if value.const_value is None]
+        calls = [node for node in model.graph if node.domain == fused.DOMAIN]
+        for node in calls:
+            fused.body_of(node)  # a damaged body fails the session, not its first run
+        sizes = {node.inputs[0] for node in calls}
+        # The inputs whose values, and not only their shapes, decide a plan.
+        self.value_inputs = tuple(position for position, value in enumerate(self._inputs) if value in sizes)
+        self._buffers: list[DeviceBuffer] = []
+        self._constants = {value: self._take(value) for value in model.graph.initializers.values()}
+        self._programs: deque[Program] = deque(maxlen=_MOST_PROGRAMS)
+        self._lock = threading.Lock()
+
+    def plan(self, shapes: Sequence[tuple[int, ...]], values: Mapping[int, tuple[int, ...]]) -> Plan:
+        inputs = {}
+        for position, (value, shape) in enumerate(zip(self._inputs, shapes, strict=True)):
+            assert value.dtype is not None
+            inputs[value] = TensorInfo(value.dtype, shape, values.get(position))
+        with self._lock:
+            for program in self._programs:
+                if (symbols := program.accepts(list(inputs.values()))) is not None:
+                    return program.plan(symbols, self._load)
+            gpu = Gpu(self._device.multiprocessors, self._device.shared_bytes)
+            program = Program(self._model, self._constants, inputs, gpu)
+            self._programs.appendleft(program)
+            symbols = program.accepts(list(inputs.values()))
+            assert symbols is not None
+            return program.plan(symbols, self._load)
+
+    def _take(self, value: ir.Value) -> Constant:
+        """Move a constant to the device. Its host memory is ONNX Runtime's, and is about to be freed."""
+        tensor, value.const_value = value.const_value, None
+        assert tensor is not None
+        if (info := constant_info(tensor)).values is not None:
+            return Constant(info, None)
+        self._buffers.append(self._device.upload(tensor.numpy()))
+        return Constant(info, self._buffers[-1].address)
+
+    def _load(self, kernel: Kernel) -> int:
+        return self._device.load(kernel.source, kernel.name, kernel.shared_bytes)

@@ -1,0 +1,59 @@
+"""A partition's input sizes as symbols: which of them a program takes as variables, and which it has fixed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from hexopt.expr.size import Size, Symbol, substitute
+from hexopt.ops import TensorInfo
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[TensorInfo, ...]
+
+    @classmethod
+    def generalize(cls, declared: Sequence[ir.Value], actual: Sequence[TensorInfo]) -> Signature:
+        """A new symbol for each size, unless the model declares it or it is special: an empty axis, a 0 or a -1."""
+
+        def variable(number: Size) -> Size:
+            assert isinstance(number, int)
+            symbol = Symbol("size", (1, math.inf))
+            return symbol if number > 0 else -1 - symbol if number < -1 else number
+
+        def generalized(value: ir.Value, info: TensorInfo) -> TensorInfo:
+            if info.values is not None:
+                return TensorInfo(info.dtype, info.shape, tuple(map(variable, info.values)))
+            fixed = value.shape if value.shape is not None and len(value.shape) == len(info.shape) else None
+            shape = (size if fixed and fixed[axis] == size else variable(size) for axis, size in enumerate(info.shape))
+            return TensorInfo(info.dtype, tuple(shape))
+
+        return cls(tuple(map(generalized, declared, actual)))
+
+    def replace(self, symbols: Mapping[Symbol, Size]) -> Signature:
+        def each(sizes: tuple[Size, ...]) -> tuple[Size, ...]:
+            return tuple(substitute(size, symbols) for size in sizes)
+
+        return Signature(tuple(TensorInfo(i.dtype, each(i.shape), i.values and each(i.values)) for i in self.inputs))
+
+    def bind(self, actual: Sequence[TensorInfo]) -> dict[Symbol, int] | None:
+        """The value of each symbol, if these inputs are an instance of the signature."""
+        pairs: list[tuple[Size, Size]] = []
+        for formal, given in zip(self.inputs, actual, strict=True):
+            sizes, numbers = ((*info.shape, *(info.values or ())) for info in (formal, given))
+            if len(formal.shape) != len(given.shape) or len(sizes) != len(numbers):
+                return None
+            pairs += zip(sizes, numbers, strict=True)
+        values: dict[Symbol, int] = {}
+        for size, number in pairs:
+            assert isinstance(number, int)
+            # A symbol still stands where `generalize` put it, in one of these two forms.
+            if isinstance(size, Symbol) and number > 0:
+                values.setdefault(size, number)
+            elif isinstance(negated := -1 - size, Symbol) and number < -1:
+                values.setdefault(negated, -1 - number)
+        return values if all(substitute(size, values) == number for size, number in pairs) else None

@@ -1,0 +1,74 @@
+"""A partition lowered over symbolic inputs: for each fused node, its outputs as lazy tensors over buffers."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from hexopt.base.errors import ModelError
+from hexopt.expr.facts import Facts, ShapeError
+from hexopt.expr.index import count
+from hexopt.expr.scalar import Buffer
+from hexopt.graph import fused
+from hexopt.graph.shapes import opset_of
+from hexopt.ops import Tensor, TensorInfo, Unsupported
+
+
+@dataclass(eq=False)
+class Computation:
+    """One output of a body. Nodes with equal bodies and equal operand sizes share it, and so share its kernel."""
+
+    tensor: Tensor
+    operands: Sequence[Buffer]
+    operators: Sequence[str]
+    precision: str
+
+
+@dataclass(frozen=True)
+class Step:
+    node: ir.Node
+    output: ir.Value
+    computation: Computation
+
+    def operand(self, buffer: Buffer) -> ir.Value:
+        """The value that one of the computation's buffers stands for in this node."""
+        value = self.node.inputs[self.computation.operands.index(buffer)]
+        assert value is not None
+        return value
+
+
+class Trace:
+    def __init__(self, model: ir.Model, given: Mapping[ir.Value, TensorInfo], facts: Facts) -> None:
+        """`given` describes the inputs and the constants."""
+        self.infos = dict(given)
+        self.steps: list[Step] = []
+        self._facts, self._opset = facts, opset_of(model)
+        self._known: dict[Hashable, list[Computation]] = {}
+        for node in model.graph:
+            try:
+                self._add(node)
+            except (ShapeError, Unsupported) as error:
+                raise ModelError(f"node {node.name!r} cannot run on these inputs: {error}") from None
+
+    def _add(self, node: ir.Node) -> None:
+        operands = tuple(self.infos[value] for value in node.inputs if value is not None)
+        if node.domain != fused.DOMAIN:
+            tensors = {value: Tensor.described(self._facts, self.infos[value]) for value in filter(None, node.inputs)}
+            fused.lower_into(tensors, [node], self._opset, self._facts)
+            computations = [Computation(tensors[value], [], [node.op_type], "fp32") for value in node.outputs]
+        else:
+            body, precision = fused.body_of(node), node.attributes["precision"].as_string()
+            if (key := (body.function.overload, precision, operands)) not in self._known:
+                self._known[key] = self._lower(body, precision, operands)
+            computations = self._known[key]
+        for value, computation in zip(node.outputs, computations, strict=True):
+            tensor = computation.tensor
+            if value.dtype not in (None, tensor.dtype):
+                raise ShapeError(f"it gives {tensor.dtype} where the model declares {value.dtype}")
+            self.infos[value] = tensor.info
+            self.steps.append(Step(node, value, computation))
+
+    def _lower(self, body: fused.Body, precision: str, operands: Sequence[TensorInfo]) -> list[Computation]:
+        buffers = [Buffer("operand", info.dtype, count(info.shape)) for info in operands]
+        tensors = [Tensor.described(self._facts, info, buffer) for info, buffer in zip(operands, buffers, strict=True)]
+        return [Computation(tensor, buffers, body.operators, precision) for tensor in body.lower(tensors, self._facts)]
