@@ -1,0 +1,38 @@
+"""Each architecture at the size of a real model, and at a size that the simulator runs in a moment."""
+
+from typing import Protocol
+
+import onnx_ir as ir
+
+from models.builder import Arrays
+from models.encoders import Bert, Vit, WhisperEncoder
+from models.llama import Llama
+from models.resnet import ResNet
+
+
+class Architecture(Protocol):
+    def build(self) -> ir.Model:
+        """The model, with the same random weights every time."""
+
+    def inputs(self, batch: int = 1) -> Arrays:
+        """Its usual inputs."""
+
+
+# The sizes of all-MiniLM-L6-v2, bert-base-uncased, vit-base-patch16-224, whisper-tiny, SmolLM2-135M and resnet-50.
+FULL: dict[str, Architecture] = {
+    "minilm": Bert(layers=6, width=384, heads=12, opset=11),
+    "bert": Bert(layers=12, width=768, heads=12, opset=17),
+    "vit": Vit(layers=12, width=768, heads=12, opset=20),
+    "whisper_encoder": WhisperEncoder(layers=4, width=384, heads=6, opset=20),
+    "llama": Llama(layers=30, heads=9, cache_heads=3, head_size=64, inner=1536, vocabulary=49152),
+    "resnet50": ResNet(depths=(3, 4, 6, 3), width=64, image=224, classes=1000),
+}
+
+TINY: dict[str, Architecture] = {
+    "minilm": Bert(layers=2, width=32, heads=4, opset=11, vocabulary=100, positions=64),
+    "bert": Bert(layers=2, width=48, heads=3, opset=17, vocabulary=100, positions=64),
+    "vit": Vit(layers=2, width=32, heads=2, opset=20, image=32, patch=8, classes=10),
+    "whisper_encoder": WhisperEncoder(layers=2, width=32, heads=2, opset=20, mels=8, frames=40),
+    "llama": Llama(layers=2, heads=4, cache_heads=2, head_size=8, inner=48, vocabulary=100),
+    "resnet50": ResNet(depths=(2, 1), width=4, image=32, classes=10),
+}
