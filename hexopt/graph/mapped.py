@@ -58,6 +58,10 @@ class Origin:
     model_file: Path | None = None
     data_files: set[Path] = field(default_factory=set)
 
+    @property
+    def files(self) -> set[Path]:
+        return self.data_files | ({self.model_file} if self.model_file else set())
+
     @staticmethod
     def of(model: ir.Model) -> "Origin":
         origin: Origin = model.graph.meta.get(_ORIGIN_KEY, Origin())

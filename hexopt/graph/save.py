@@ -99,9 +99,7 @@ def _size(content: Content) -> int:
 
 def _data_path(path: Path, origin: Origin) -> Path:
     """`path`.data, unless that file belongs to an input which is going to outlive this save."""
-    inputs = [*origin.data_files, *([origin.model_file] if origin.model_file else [])]
-    if origin.model_file and _is_among(path, origin.model_file):
-        inputs = []
+    inputs = set() if origin.model_file and _is_among(path, origin.model_file) else origin.files
     suffixes = itertools.chain([".data"], (f".{number}.data" for number in itertools.count(1)))
     candidates = (path.with_name(path.name + suffix) for suffix in suffixes)
     return next(candidate for candidate in candidates if not _is_among(candidate, *inputs))

@@ -1,0 +1,88 @@
+"""What it means for two results to agree."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+# The largest relative error of an output that counts as agreement, in rising order.
+BOUNDS = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2}
+
+_HALF_TYPES = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
+
+
+def precision_of(model: ir.Model, *, on_device: bool) -> str:
+    """The coarsest precision that `model` computes in. A fused node's TF32 takes effect only on a device."""
+    found = {"fp32", *(_HALF_TYPES[dtype] for dtype in _types(model) if dtype in _HALF_TYPES)}
+    fused = (node for node in model.graph.all_nodes() if node.domain == "ai.hexopt")
+    if on_device and any(node.attributes.get_string("precision") == "tf32" for node in fused):
+        found.add("tf32")
+    return max(found, key=BOUNDS.__getitem__)
+
+
+def _types(model: ir.Model) -> Iterator[ir.DataType | None]:
+    yield from (value.dtype for value in (*model.graph.inputs, *model.graph.outputs))
+    for graph in model.graphs():
+        yield from (value.dtype for value in graph.initializers.values())
+    for node in model.graph.all_nodes():
+        if node.op_type == "Cast":
+            yield ir.DataType(node.attributes.get_int("to", ir.DataType.UNDEFINED))
+
+
+@dataclass
+class Agreement:
+    """The running result of comparing outputs with their references."""
+
+    bound: float
+    relative_error: float | None = None
+    differences: list[str] = field(default_factory=list)
+
+    def compare(self, label: str, want: Any, got: Any) -> None:
+        if type(want) is not type(got):
+            self.differences.append(f"{label}: {type(want).__name__} became {type(got).__name__}")
+        elif isinstance(want, list | dict):
+            self._compare_items(label, want, got)
+        elif want is not None:
+            self._compare_arrays(label, np.asarray(want), np.asarray(got))
+
+    def _compare_items(self, label: str, want: list[Any] | dict[Any, Any], got: Any) -> None:
+        if len(want) != len(got):
+            self.differences.append(f"{label}: {len(want)} items became {len(got)}")
+        elif isinstance(want, dict):
+            self.compare(f"{label} (keys)", sorted(want), sorted(got))
+            self.compare(label, *(np.array([items[key] for key in sorted(items)]) for items in (want, got)))
+        else:
+            for index, pair in enumerate(zip(want, got, strict=True)):
+                self.compare(f"{label}[{index}]", *pair)
+
+    def _compare_arrays(self, label: str, want: NDArray[Any], got: NDArray[Any]) -> None:
+        if want.shape != got.shape:
+            self.differences.append(f"{label}: shape {want.shape} became {got.shape}")
+        elif want.dtype.kind in "biuOSU":
+            self._require_equal(label, want, got, want != got)
+        else:
+            want, got = want.astype(np.float64), got.astype(np.float64)
+            finite = np.isfinite(want) & np.isfinite(got)
+            self._require_equal(label, want, got, ~finite & (want != got) & ~(np.isnan(want) & np.isnan(got)))
+            error = relative_error(want[finite], got[finite])
+            self.relative_error = max(error, self.relative_error or 0.0)
+            if error > self.bound:
+                self.differences.append(f"{label}: relative error {error:.1e} is over {self.bound:.0e}")
+
+    def _require_equal(self, label: str, want: NDArray[Any], got: NDArray[Any], unequal: NDArray[np.bool_]) -> None:
+        if np.any(unequal):
+            first = tuple(np.argwhere(unequal)[0].tolist())
+            self.differences.append(
+                f"{label}: {np.sum(unequal)} of {want.size} values differ; "
+                f"at {list(first)}, {want.item(first)!r} became {got.item(first)!r}"
+            )
+
+
+def relative_error(want: NDArray[np.float64], got: NDArray[np.float64]) -> float:
+    """‖got - want‖ / ‖want‖ over finite numbers, or the absolute error where the reference is all zeros."""
+    # hypot neither overflows nor underflows, as a sum of squares would.
+    distance, size = np.hypot.reduce(got - want, axis=None), np.hypot.reduce(want, axis=None)
+    return float(np.nan_to_num(abs(distance / (size or 1.0)), nan=np.finfo(np.float64).max))

@@ -1,0 +1,94 @@
+"""A model in an ONNX Runtime session, on the CPU provider or on one of hexopt's devices."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from hexopt.base.errors import DeviceError, ModelError
+from hexopt.ep.bridge import PROVIDER_NAME
+from hexopt.graph.load import Source, describe, text_format
+from hexopt.graph.mapped import Origin
+from hexopt.graph.save import save
+
+_CPU_PROVIDER = "CPUExecutionProvider"
+_FATAL_ONLY = 4  # ONNX Runtime would log each error as well as raise it
+_KERNEL_EVENT = "_kernel_time"
+_NOT_NUMPYS_OWN = 2  # what `dtype.isbuiltin` is for bfloat16, float8 and the like
+
+
+class RunError(Exception):
+    """ONNX Runtime failed to run the model on some inputs."""
+
+
+class Runner:
+    def __init__(self, source: Source, model: ir.Model, device: str, scratch: Path) -> None:
+        """`model` is `source`, loaded. `scratch` is the start of the names of any files that the session needs."""
+        try:
+            import onnxruntime as ort
+        except ImportError as error:
+            raise DeviceError("verifying needs ONNX Runtime: pip install 'hexopt[ort]'") from error
+
+        for value in (*model.graph.inputs, *model.graph.outputs):
+            if value.dtype and value.dtype.numpy().isbuiltin == _NOT_NUMPYS_OWN:
+                raise ModelError(
+                    f"{describe(source)}: ONNX Runtime cannot pass {value.name!r}, a {value.dtype} tensor, to or from "
+                    "Python; verify a model that casts it"
+                )
+        options = ort.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        provider: str | tuple[str, dict[str, str]] = _CPU_PROVIDER
+        if device == "cpu":
+            # ONNX Runtime's own rewrites would be a third party to the comparison.
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        else:
+            from hexopt.provider import register
+
+            register()
+            provider = (PROVIDER_NAME, {"device": device})
+            options.enable_profiling = True
+            options.profile_file_prefix = os.fspath(scratch)
+        path = _file_for_runtime(source, model, scratch.with_suffix(".onnx"))
+        try:
+            self._session = ort.InferenceSession(path, options, [provider], enable_fallback=False)
+        except Exception as error:  # ONNX Runtime's errors have no common base class
+            kind = ModelError if device == "cpu" else DeviceError
+            raise kind(f"{describe(source)}: ONNX Runtime cannot load it on {device}: {_one_line(error)}") from error
+
+    def interface(self) -> dict[str, list[str]]:
+        """The names and types of the inputs and outputs, in order."""
+        sides = {
+            "inputs": self._session.get_inputs(),
+            "optional inputs": self._session.get_overridable_initializers(),
+            "outputs": self._session.get_outputs(),
+        }
+        return {side: [f"{value.name}: {value.type}" for value in values] for side, values in sides.items()}
+
+    def run(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        names = [output.name for output in self._session.get_outputs()]
+        try:
+            return dict(zip(names, self._session.run(names, arrays), strict=True))
+        except Exception as error:
+            raise RunError(_one_line(error)) from error
+
+    def host_nodes(self) -> tuple[str, ...]:
+        """The nodes that a device's session has run on the CPU provider. This ends the profile that records them."""
+        events = json.loads(Path(self._session.end_profiling()).read_text(errors="replace"), strict=False)
+        on_host = (event for event in events if event.get("args", {}).get("provider") == _CPU_PROVIDER)
+        return tuple(dict.fromkeys(event["name"].removesuffix(_KERNEL_EVENT) for event in on_host))
+
+
+def _file_for_runtime(source: Source, model: ir.Model, spare: Path) -> str:
+    """The user's own file if ONNX Runtime can read that: it reads no text, and refuses some links to external data."""
+    linked = any(file.is_symlink() for file in Origin.of(model).data_files)
+    if isinstance(source, str | os.PathLike) and not text_format(Path(source)) and not linked:
+        return os.fspath(source)
+    save(model, spare)
+    return os.fspath(spare)
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
