@@ -4,6 +4,9 @@ from glob import glob
 
 from setuptools import Extension, setup
 
+# Lets loops over floats vectorize without changing any result.
+EXACT_VECTOR_MATH = ["-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
+
 
 def library(name: str, folder: str, suffix: str, flags: list[str]) -> Extension:
     """A plain shared library, opened with ctypes. It does not link to Python."""
@@ -22,6 +25,6 @@ def library(name: str, folder: str, suffix: str, flags: list[str]) -> Extension:
 setup(
     ext_modules=[
         library("hexopt.ep._bridge", "hexopt/ep/native", "c", ["-std=gnu11", "-O2"]),
-        library("hexopt.sim._simulator", "hexopt/sim/native", "cpp", ["-std=c++17", "-O3", "-ffp-contract=off"]),
+        library("hexopt.sim._simulator", "hexopt/sim/native", "cpp", ["-std=c++17", "-O3", *EXACT_VECTOR_MATH]),
     ]
 )

@@ -1,0 +1,13 @@
+"""A simulated GPU: it executes PTX behind the CUDA driver API, checks every access and counts the traffic."""
+
+from hexopt.sim.library import (
+    Counters,
+    SimulatorError,
+    allocated_bytes,
+    counters,
+    forget,
+    library_path,
+    memory_limit,
+)
+
+__all__ = ["Counters", "SimulatorError", "allocated_bytes", "counters", "forget", "library_path", "memory_limit"]

@@ -1,0 +1,60 @@
+// One launch of a kernel. Its blocks run one after another, and the warps of a block in turn between barriers.
+#pragma once
+
+#include "heap.h"
+#include "ordering.h"
+#include "traffic.h"
+#include "warp.h"
+
+namespace sim {
+
+constexpr Dim3 kLargestGrid{0x7fffffff, 65535, 65535};
+constexpr Dim3 kLargestBlock{kMaxThreads, kMaxThreads, 64};
+
+// What outlives a launch.
+struct Gpu {
+  Heap heap;
+  Counters counters{};
+  Shadow global_shadow, shared_shadow;  // empty between launches; kept for their spare pages
+};
+
+struct LaunchShape {
+  Dim3 grid, block;
+  unsigned dynamic_shared_bytes;
+};
+
+class Launch {
+ public:
+  // Checks the shape and copies the arguments, as cuLaunchKernel does.
+  Launch(Gpu& gpu, const Kernel& kernel, LaunchShape shape, void* const* arguments);
+  Launch(const Launch&) = delete;
+  ~Launch();
+
+  void run();
+
+  // Names a thread of any block for a report, given linear indices.
+  std::string describe_thread(uint64_t block, unsigned thread) const;
+  uint64_t current_block() const { return block_; }
+
+  Gpu& gpu;
+  const Kernel& kernel;
+  const LaunchShape shape;
+  Ordering ordering;
+  Segment shared_layout;
+  std::vector<uint8_t> parameters, shared, local;
+  Shadow::PageTable shared_shadow;
+
+ private:
+  unsigned warp_count() const { return round_up(shape.block.volume(), kLanes) / kLanes; }
+  void start_block();
+  void run_block();
+  bool release_barrier();
+  void release(Mask warps, bool whole_block);
+  [[noreturn]] void report_deadlock() const;
+
+  uint64_t block_ = 0;
+  std::vector<Warp> warps_;
+  std::vector<Dim3> thread_indices_;
+};
+
+}  // namespace sim

@@ -1,0 +1,99 @@
+// Branches, calls and barriers.
+#include "assembler.h"
+#include "lanewise.h"
+
+namespace sim {
+namespace {
+
+uint64_t target(Instruction& in, unsigned operand, Symbol::Kind kind) {
+  const Symbol symbol = in.symbol(in.operand(operand));
+  if (symbol.kind != kind) in.reject("cannot jump to " + std::string(in.operand(operand).name));
+  return symbol.value;
+}
+
+void jump(Instruction& in, uint64_t label) { in.emit(Flow::Jump).immediate = label; }
+
+void bra(Instruction& in) {
+  in.take("uni");
+  jump(in, target(in, 0, Symbol::Label));
+}
+
+void brx(Instruction& in) {
+  in.expect("idx");
+  in.take("uni");
+  const uint64_t table = target(in, 1, Symbol::JumpTable);
+  in.emit(Flow::JumpIndexed, {}, {in.source(0, kU32)}).immediate = table;
+}
+
+// The callee's body follows in line, so it is the lanes that do not call that jump.
+void call(Instruction& in) {
+  in.take("uni");
+  unsigned next = 0;
+  auto list = [&] {
+    const bool present = next < in.operand_count() && in.operand(next).kind == Operand::List;
+    return present ? in.operand(next++).items : std::vector<Operand>{};
+  };
+  const std::vector<Operand> results = list();
+  const std::string_view callee = in.operand(next++).name;
+  in.invert_guard();
+  jump(in, in.assembler.inline_call(callee, results, list()));
+}
+
+void exit(Instruction& in) { in.emit(Flow::Exit); }
+
+void ret(Instruction& in) {
+  in.take("uni");
+  const std::optional<uint32_t> label = in.assembler.return_label();
+  label ? jump(in, *label) : exit(in);
+}
+
+void trap(Instruction& in) {
+  in.emit([](Warp& warp, const Step& step, Mask lanes) {
+    warp.fail(step, lowest(lanes), Status::LaunchFailed, "the kernel trapped");
+  });
+}
+
+void nanosleep(Instruction& in) {
+  in.expect("u32");
+  in.source(0, kU32);
+}
+
+// bar.red: the barrier counts the threads in which a predicate is true and those in which it is false.
+void reducing_barrier(Instruction& in, bool aligned) {
+  const std::string_view reduction = in.expect_any({"popc", "and", "or"});
+  const Type type = in.take_type();
+  in.require(type == (reduction == "popc" ? kU32 : kPred));
+  const bool counted = in.operand_count() > 3;
+  const Reg in_favour = in.temporary(), against = in.temporary(), result = in.destination(0, type);
+  in.emit(Flow::BlockBarrier, {in_favour, against},
+          {in.source(1, kU32), counted ? in.source(2, kU32) : in.constant(0), in.source(counted ? 3 : 2, kPred)})
+      .immediate = aligned;
+  if (reduction == "popc") in.move(result, in_favour, type);
+  if (reduction == "and") assign(in, result, [](uint32_t count) { return count == 0; }, against);
+  if (reduction == "or") assign(in, result, [](uint32_t count) { return count != 0; }, in_favour);
+}
+
+void block_barrier(Instruction& in, bool aligned) {
+  in.take("cta");
+  if (in.expect_any({"sync", "red"}) == "red") return reducing_barrier(in, aligned);
+  in.emit(Flow::BlockBarrier, {}, {in.source(0, kU32), in.operand_count() > 1 ? in.source(1, kU32) : in.constant(0)})
+      .immediate = aligned;
+}
+
+void barrier(Instruction& in) { block_barrier(in, in.take("aligned")); }
+
+void bar(Instruction& in) {
+  if (!in.take("warp")) return block_barrier(in, true);
+  in.expect("sync");
+  in.emit(Flow::WarpBarrier, {}, {in.source(0, kB32)});
+}
+
+}  // namespace
+
+Opcodes control_opcodes() {
+  return {{"bra", bra},        {"brx", brx},   {"call", call},           {"ret", ret},
+          {"exit", exit},      {"trap", trap}, {"nanosleep", nanosleep}, {"bar", bar},
+          {"barrier", barrier}};
+}
+
+}  // namespace sim

@@ -1,0 +1,117 @@
+"""Just enough of a CUDA driver client, and of a compiler driver, to run a kernel from a test."""
+
+import ctypes
+import functools
+
+import numpy as np
+from cuda.pathfinder import find_nvidia_header_directory
+from cupy_backends.cuda.libs import nvrtc
+
+MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+
+
+class DriverError(Exception):
+    """The status's name, then its report."""
+
+
+@functools.cache
+def compile_cuda(source, *options):
+    """PTX, as CuPy would have NVRTC emit it."""
+    program = nvrtc.createProgram(source, "test.cu", [], [])
+    include = find_nvidia_header_directory("cudart")
+    try:
+        nvrtc.compileProgram(program, ["-arch=compute_80", "-ftz=true", f"-I{include}", *options])
+        return nvrtc.getPTX(program).decode()
+    except nvrtc.NVRTCError as error:
+        raise AssertionError(nvrtc.getProgramLog(program)) from error
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def ptx_kernel(body, parameters="", preamble=""):
+    return f".version 8.0\n.target sm_80\n.address_size 64\n{preamble}\n.visible .entry k({parameters}) {{\n{body}\n}}"
+
+
+class Buffer:
+    """Device memory that knows what array it holds. A kernel receives its address."""
+
+    def __init__(self, gpu, shape, dtype):
+        self.gpu, self.shape, self.dtype = gpu, shape, dtype
+        self.nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        self.address = gpu.create("cuMemAlloc_v2", self.nbytes)
+
+    def get(self):
+        array = np.empty(self.shape, self.dtype)
+        self.gpu.call("cuMemcpyDtoH_v2", array.ctypes.data, self.address, self.nbytes)
+        return array
+
+
+class Gpu:
+    """The primary context of a driver library, current on this thread until `close`."""
+
+    def __init__(self, library):
+        self.library = ctypes.CDLL(library)
+        self.call("cuInit", 0)
+        self.context = self.create("cuDevicePrimaryCtxRetain", 0)
+        self.call("cuCtxPushCurrent_v2", self.context)
+        self.buffers, self.modules = [], []
+
+    def close(self):
+        for buffer in list(self.buffers):
+            self.free(buffer)
+        for module in self.modules:
+            self.call("cuModuleUnload", module)
+        self.create("cuCtxPopCurrent_v2")
+        self.call("cuDevicePrimaryCtxRelease_v2", 0)
+
+    def call(self, name, *arguments):
+        status = self.library[name](*(ctypes.c_uint64(a) if isinstance(a, int) else a for a in arguments))
+        if status:
+            status_name, report = ctypes.c_char_p(), ctypes.c_char_p()
+            self.library.cuGetErrorName(status, ctypes.byref(status_name))
+            self.library.cuGetErrorString(status, ctypes.byref(report))
+            raise DriverError(f"{status_name.value.decode()}: {report.value.decode(errors='replace')}")
+
+    def create(self, name, *arguments):
+        """Calls a function that returns its result through its first argument."""
+        result = ctypes.c_uint64()
+        self.call(name, ctypes.byref(result), *arguments)
+        return result.value
+
+    def empty(self, shape, dtype=np.float32):
+        self.buffers.append(Buffer(self, shape, dtype))
+        return self.buffers[-1]
+
+    def upload(self, array):
+        array = np.ascontiguousarray(array)
+        buffer = self.empty(array.shape, array.dtype)
+        self.call("cuMemcpyHtoD_v2", buffer.address, array.ctypes.data, array.nbytes)
+        return buffer
+
+    def free(self, buffer):
+        self.buffers.remove(buffer)
+        self.call("cuMemFree_v2", buffer.address)
+
+    def load(self, ptx, name="k"):
+        self.modules.append(self.create("cuModuleLoadData", ptx.encode()))
+        return self.create("cuModuleGetFunction", self.modules[-1], name.encode())
+
+    def launch(self, kernel, *arguments, grid=1, block=32, shared=0):
+        """An argument is a Buffer, a NumPy scalar, or a Python int for an `int`."""
+        values = [
+            np.array(np.uint64(a.address) if isinstance(a, Buffer) else np.int32(a) if isinstance(a, int) else a)
+            for a in arguments
+        ]
+        pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
+        grid, block = ((*np.atleast_1d(dim).tolist(), 1, 1)[:3] for dim in (grid, block))
+        self.call("cuLaunchKernel", kernel, *grid, *block, shared, None, pointers, None)
+        self.call("cuCtxSynchronize")
+
+    def run(self, parameters, body, *arguments, preamble="", **shape):
+        """Compiles and launches a CUDA kernel in which `t` is the thread's index and `i` its index in the grid."""
+        source = f"""{preamble}
+            extern "C" __global__ void k({parameters}) {{
+                const int t = threadIdx.x, i = blockIdx.x * blockDim.x + t;
+                {body}
+            }}"""
+        self.launch(self.load(compile_cuda(source)), *arguments, **shape)
