@@ -10,16 +10,16 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 from hexopt.expr.interning import intern
 
 Bounds: TypeAlias = tuple[float, float]
 
-UNBOUNDED: Bounds = (-math.inf, math.inf)
+_remembered = lru_cache(maxsize=8192)
 
 
 class Symbolic:
@@ -37,14 +37,18 @@ class Symbolic:
         return frozenset(symbol for symbol in self.symbols if isinstance(symbol, Variable))
 
     def __add__(self, other: Size) -> Size:
+        if other == 0:
+            return self
         total = dict(self.terms)
         for monomial, factor in terms(other).items():
             total[monomial] = total.get(monomial, 0) + factor
         return polynomial(total)
 
     def __mul__(self, other: Size) -> Size:
-        product: Counter[Monomial] = Counter()
-        for (left, a), (right, b) in itertools.product(self.terms.items(), terms(other).items()):
+        if isinstance(other, int):
+            return self if other == 1 else _from_ordered(tuple((m, f * other) for m, f in self.terms.items() if other))
+        product: defaultdict[Monomial, int] = defaultdict(int)
+        for (left, a), (right, b) in itertools.product(self.terms.items(), other.terms.items()):
             product[tuple(sorted(left + right, key=_order))] += a * b
         return polynomial(product)
 
@@ -86,7 +90,10 @@ class Sum(Symbolic):
         self.bounds = (sum(lows), sum(highs))
 
     def __repr__(self) -> str:
-        return format_terms(self.terms, repr)
+        products = (
+            [*monomial, factor] if factor != 1 or not monomial else monomial for monomial, factor in self.terms.items()
+        )
+        return " + ".join(" * ".join(map(repr, product)) for product in products)
 
 
 class Atom(Symbolic):
@@ -155,7 +162,11 @@ def variables(size: Size) -> frozenset[Variable]:
 
 def polynomial(parts: Terms) -> Size:
     """The sum of `parts`, in normal form."""
-    ordered = tuple(sorted(((m, f) for m, f in parts.items() if f), key=lambda t: (not t[0], *map(_order, t[0]))))
+    constant_last = sorted(parts, key=lambda monomial: (not monomial, *[atom.order for atom in monomial]))
+    return _from_ordered(tuple((monomial, parts[monomial]) for monomial in constant_last if parts[monomial]))
+
+
+def _from_ordered(ordered: tuple[tuple[Monomial, int], ...]) -> Size:
     match ordered:
         case ():
             return 0
@@ -164,14 +175,6 @@ def polynomial(parts: Terms) -> Size:
         case (((atom,), 1),):
             return atom
     return intern((Sum, ordered), lambda: Sum(ordered))
-
-
-def format_terms(parts: Terms, format_atom: Callable[[Atom], str]) -> str:
-    text = ""
-    for monomial, factor in parts.items():
-        factors = [*map(format_atom, monomial), *([str(abs(factor))] if abs(factor) != 1 or not monomial else [])]
-        text += (" - " if factor < 0 else " + ") + " * ".join(factors)
-    return text[3:] if text.startswith(" + ") else "-" + text[3:]
 
 
 def minimum(a: Size, b: Size) -> Size:
@@ -254,14 +257,16 @@ def evaluate(size: Size, values: Mapping[Symbol, int]) -> int:
     return result
 
 
+@_remembered
 def is_nonnegative(size: Size) -> bool:
     """Whether `size >= 0` is proved."""
-    if bounds(size)[0] >= 0:
-        return True
+    if isinstance(size, int) or size.bounds[0] >= 0 or size.bounds[1] < 0:
+        return bounds(size)[0] >= 0
     highest = upper_bound(-size)
     return highest is not None and min(bounds(highest)[1], bounds(_without_floors(highest))[1]) <= 0
 
 
+@_remembered
 def is_nonzero(size: Size) -> bool:
     """Whether `size != 0` is proved."""
     return is_nonnegative(size - 1) or is_nonnegative(-1 - size)
@@ -283,6 +288,7 @@ def _term_bounds(monomial: Monomial, factor: int) -> Bounds:
     return result
 
 
+@_remembered
 def upper_bound(size: Size) -> Size | None:
     """An upper bound of `size` that is free of loop variables, if one can be found."""
     if not variables(size):
@@ -326,7 +332,11 @@ def _lies_below(size: Size, limit: Size) -> bool:
 
 
 def _take_multiples(dividend: Size, divisor: Size) -> tuple[Size, Size]:
-    """Polynomial division: `(q, r)` with `dividend == q * divisor + r`, where `r` keeps the terms that do not divide."""
+    """Polynomial division: `(q, r)` with `dividend == q * divisor + r`. Terms that do not divide stay in `r`."""
+    if isinstance(divisor, int):
+        parts = terms(dividend).items()
+        multiples = polynomial({m: factor // divisor for m, factor in parts if not m or factor % divisor == 0})
+        return multiples, dividend - multiples * divisor
     leading, leading_factor = max(terms(divisor).items(), key=lambda term: len(term[0]))
     quotient: Size = 0
     for monomial, factor in terms(dividend).items():
@@ -336,9 +346,6 @@ def _take_multiples(dividend: Size, divisor: Size) -> tuple[Size, Size]:
             multiple = polynomial({tuple(remaining.elements()): factor // leading_factor})
             if len(terms(rest := dividend - multiple * divisor)) < len(terms(dividend)):
                 quotient, dividend = quotient + multiple, rest
-    if isinstance(divisor, int):
-        carried = terms(dividend).get((), 0) // divisor
-        return quotient + carried, dividend - carried * divisor
     return quotient, dividend
 
 
@@ -353,6 +360,7 @@ def _common_factors(dividend: Size, divisor: Size) -> Iterator[Size]:
             yield common
 
 
+@_remembered
 def _divide(dividend: Size, divisor: Size) -> tuple[Size, Size]:
     """Quotient and remainder. These rules are what makes a chain of reshapes and transposes collapse."""
     if isinstance(dividend, int) and isinstance(divisor, int):

@@ -47,7 +47,7 @@ def operator(name: str, since: int = _OLDEST_OPSET) -> Callable[[Lowering], Lowe
 
 
 def lower(node: ir.Node, operand: Callable[[ir.Value], Tensor], opset: int, facts: Facts) -> Sequence[Tensor]:
-    """The node's outputs, given each input's tensor. Raises `Unsupported`, or `ShapeError` if the operands do not fit."""
+    """The node's outputs, given each input's tensor. Raises `Unsupported` or `ShapeError`."""
     entries = _OPERATORS.get(node.op_type, []) if node.domain == "" else []
     entry = next((entry for entry in entries if entry.since <= opset), None)
     if entry is None or not onnx.defs.has(node.op_type, opset):

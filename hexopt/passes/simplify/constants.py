@@ -20,10 +20,10 @@ def lift_constants(model: ir.Model) -> None:
     """Constant nodes become initializers, so that a constant has one spelling."""
     editor = Editor(model.graph)
     for node in model.graph:
-        if (node.domain, node.op_type) == ("", "Constant") and "sparse_value" not in node.attributes:
-            if (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None:
-                editor.replace(node.outputs[0], editor.constant(tensor))
-                model.graph.remove(node, safe=True)
+        dense = (node.domain, node.op_type) == ("", "Constant") and "sparse_value" not in node.attributes
+        if dense and (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None:
+            editor.replace(node.outputs[0], editor.constant(tensor))
+            model.graph.remove(node, safe=True)
 
 
 def fold_constants(editor: Editor, analysis: Analysis) -> bool:
