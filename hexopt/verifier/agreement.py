@@ -8,6 +8,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from hexopt.graph.fused import DOMAIN
+
 # The largest relative error of an output that counts as agreement, in rising order.
 BOUNDS = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2}
 
@@ -17,7 +19,7 @@ _HALF_TYPES = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
 def precision_of(model: ir.Model, *, on_device: bool) -> str:
     """The coarsest precision that `model` computes in. A fused node's TF32 takes effect only on a device."""
     found = {"fp32", *(_HALF_TYPES[dtype] for dtype in _types(model) if dtype in _HALF_TYPES)}
-    fused = (node for node in model.graph.all_nodes() if node.domain == "ai.hexopt")
+    fused = (node for node in model.graph.all_nodes() if node.domain == DOMAIN)
     if on_device and any(node.attributes.get_string("precision") == "tf32" for node in fused):
         found.add("tf32")
     return max(found, key=BOUNDS.__getitem__)

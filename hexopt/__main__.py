@@ -1,0 +1,5 @@
+import sys
+
+from hexopt.cli import main
+
+sys.exit(main())

@@ -1,0 +1,28 @@
+"""The command line: one module a command. A command imports what is slow to import only when it runs."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from hexopt.base.errors import HexoptError
+from hexopt.cli import optimize, verify
+from hexopt.cli.output import Status, printable
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="hexopt", description="Optimize ONNX models, and check the result.")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, command in (("optimize", optimize), ("verify", verify)):
+        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(subparser)
+        subparser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+        subparser.set_defaults(run=command.run)
+    arguments = parser.parse_args(argv)
+    try:
+        return int(arguments.run(arguments))
+    except HexoptError as error:
+        print(f"hexopt: error: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
+        return Status.BAD_INPUT
+    except KeyboardInterrupt:
+        print("hexopt: interrupted", file=sys.stderr)
+        return Status.INTERRUPTED

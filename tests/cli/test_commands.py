@@ -1,0 +1,94 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+from hexopt.cli import main
+from hexopt.graph.save import save
+from models.zoo import TINY
+from tests.graph.weighty import write
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save(TINY["minilm"].build(), "in.onnx")
+    return tmp_path
+
+
+@pytest.fixture
+def hexopt(capfd):
+    def run(command, status=0):
+        assert main(command.split()) == status
+        out, err = capfd.readouterr()
+        assert (out if status == 2 else err) == ""
+        return json.loads(out) if "--json" in command else out + err
+
+    return run
+
+
+def test_optimize_then_verify(hexopt):
+    summary = hexopt("optimize in.onnx out.onnx")
+    assert summary.startswith("Wrote out.onnx in")
+    assert "FusedMatMul" in summary
+    assert "out.onnx agrees with in.onnx" in hexopt("verify in.onnx out.onnx")
+
+
+def test_json(hexopt, folder):
+    summary = hexopt("optimize in.onnx out.onnx --target onnx --opset 20 --json")
+    assert summary["nodes_after"] < summary["nodes_before"]
+    assert (summary["fused"], summary["opset"]) == ({}, 20)
+    assert summary["bytes_after"] == (folder / "out.onnx").stat().st_size
+    hexopt("optimize in.onnx out.onnx")
+    found = hexopt("verify in.onnx out.onnx --device sim --json")
+    assert found["ok"] is True
+    assert 0 < found["relative_error"] < found["bound"]
+    assert found["launches"] > 0
+
+
+def test_sizes_count_external_data(hexopt, folder):
+    write(folder / "m.onnx", data="m.data")
+    size = sum((folder / name).stat().st_size for name in ("m.onnx", "m.data"))
+    assert hexopt("optimize m.onnx m.onnx --json")["bytes_before"] == size
+
+
+def test_a_difference_is_status_1(hexopt):
+    write("a.onnx", seed=0)
+    write("b.onnx", seed=1)
+    np.savez("feed.npz", x=np.ones((1, 512), np.float32), flag=True)
+    assert "feed.npz: output 'y': relative error" in hexopt("verify a.onnx b.onnx --inputs feed.npz", status=1)
+    assert hexopt("verify a.onnx b.onnx --json", status=1)["ok"] is False
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("optimize missing.onnx out.onnx", "missing.onnx: no such file"),
+        ("optimize in.onnx missing/out.onnx", "cannot write missing/out.onnx"),
+        ("optimize in.onnx out.onnx --target onnx --opset 9", "opset"),
+        ("verify in.onnx in.onnx --device gpu", "unknown device"),
+        ("verify in.onnx in.onnx --inputs missing.npz", "missing.npz"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(hexopt, folder, command, cause):
+    (line,) = hexopt(command, status=2).splitlines()
+    assert line.startswith("hexopt: error: ")
+    assert cause in line
+    assert [file.name for file in folder.iterdir()] == ["in.onnx"]
+
+
+def test_names_cannot_drive_the_terminal(hexopt):
+    model = onnx.load("in.onnx")
+    model.graph.node[-1].op_type = "\x1b[2J"
+    onnx.save(model, "in.onnx")
+    assert "\\x1b[2J" in hexopt("verify in.onnx in.onnx", status=2)
+
+
+def test_help_imports_nothing_heavy(pytestconfig):
+    command = [sys.executable, "-X", "importtime", "-m", "hexopt", "optimize", "--help"]
+    shown = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True, check=True)
+    assert "--precision" in shown.stdout
+    assert "numpy" not in shown.stderr

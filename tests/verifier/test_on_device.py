@@ -1,0 +1,27 @@
+import os
+
+import pytest
+
+from hexopt.optimizer import optimize
+from hexopt.verifier import verify
+from models.zoo import TINY
+
+pytestmark = pytest.mark.device
+
+
+def verify_optimized(name, **options):
+    model = TINY[name].build()
+    return verify(model, optimize(model, **options).model, device=os.environ["HEXOPT_DEVICE"])
+
+
+@pytest.mark.parametrize("precision", ["tf32", "fp32"])
+def test_the_bound_follows_the_fused_nodes(precision):
+    found = verify_optimized("minilm", precision=precision)
+    assert (found.differences, found.precision, found.host_nodes) == ((), precision, ())
+    assert (found.launches is not None) == (found.device == "sim")
+
+
+def test_nodes_left_to_the_cpu_are_named():
+    found = verify_optimized("whisper_encoder")
+    assert found.differences == ()
+    assert any("Conv" in name for name in found.host_nodes)
