@@ -5,7 +5,6 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -84,15 +83,16 @@ class Gpu(Device):
             raise DeviceError(
                 f"no usable GPU: {error}. To run on the simulator instead, set HEXOPT_DEVICE=sim"
             ) from error
-        self._cupy: Any = nvrtc.import_cupy()
 
     def _compile(self, source: str, name: str) -> _Kernel:
-        kernel = self._cupy.RawKernel(source, name, options=nvrtc.OPTIONS)
+        import cupy  # slow to import, and optional
+
+        kernel = cupy.RawKernel(source, name, options=nvrtc.OPTIONS)
         # CuPy compiles for the device whose context is current, and loads the module into that context.
         bridge.checked(bridge.library().hexopt_enter(self.handle))
         try:
             return _Kernel(kernel.kernel.ptr, owner=kernel)
-        except self._cupy.cuda.compiler.CompileException as error:
+        except cupy.cuda.compiler.CompileException as error:
             raise nvrtc.compile_error(name, str(error)) from error
         finally:
             bridge.library().hexopt_leave(self.handle, True)
@@ -126,4 +126,5 @@ def open_device(kind: str, ordinal: int = 0) -> Device:
     with _opening:
         if (kind, ordinal) not in _open_devices:
             _open_devices[kind, ordinal] = KINDS[kind](ordinal)
-        return _open_devices[kind, ordinal]
+    nvrtc.load_nvrtc()  # its absence should stop a session's creation, not its first run
+    return _open_devices[kind, ordinal]

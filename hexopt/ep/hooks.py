@@ -8,7 +8,7 @@ from importlib import metadata
 from typing import Any
 
 from hexopt.base.errors import HexoptError
-from hexopt.ep import bridge, custom_op
+from hexopt.ep import bridge, custom_op, output_types
 from hexopt.ep.cpu_function import CpuFunction
 from hexopt.ep.custom_op import KernelNode
 from hexopt.ep.device import default_kind, open_device
@@ -81,6 +81,12 @@ def plan(program: Replayable, key: Any, key_length: int) -> int:
     return _hand_over(native, native)
 
 
+@hook(c_bool, c_void_p)
+def infer_outputs(context: Handle) -> bool:
+    output_types.infer(context)
+    return True
+
+
 @hook(c_void_p, c_void_p)
 def open_function(info: Handle) -> int:
     return bridge.retain(CpuFunction(KernelNode(info)))
@@ -101,6 +107,7 @@ CALLBACKS = {
     "compile_partition": compile_partition,
     "compile_node": compile_node,
     "plan": plan,
+    "infer_outputs": infer_outputs,
     "open_function": open_function,
     "run_function": run_function,
 }

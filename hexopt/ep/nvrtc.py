@@ -11,8 +11,6 @@ OPTIONS = ("--std=c++17",)
 # What `cupy.RawKernel` adds to them. The simulator must run the code that a GPU would.
 RAW_KERNEL_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
 
-INSTALL_HINT = "Install CuPy and NVRTC with: pip install 'hexopt[cuda]'"
-
 
 @dataclass(frozen=True)
 class Compiled:
@@ -21,24 +19,25 @@ class Compiled:
     log: str  # warnings, and each kernel's registers, spills and shared memory as `ptxas -v` reports them
 
 
-def import_cupy(module: str = "cupy") -> ModuleType:
+def load_nvrtc() -> ModuleType:
+    """CuPy's binding, which opens the library itself only when it is first called."""
     try:
-        return import_module(module)
-    except ImportError as error:
-        raise DeviceError(f"cannot compile kernels: {error}. {INSTALL_HINT}") from error
+        nvrtc = import_module("cupy_backends.cuda.libs.nvrtc")
+        nvrtc.getVersion()
+    except (ImportError, OSError, RuntimeError) as error:
+        cure = "Install CuPy and NVRTC with: pip install 'hexopt[cuda]'"
+        raise DeviceError(f"cannot compile kernels: {error}. {cure}") from error
+    return nvrtc
 
 
 def compile_source(source: str, architecture: str, name: str = "kernel") -> Compiled:
     """Compiles for a real architecture ("sm_90"), or only to PTX for a virtual one ("compute_80")."""
-    nvrtc = import_cupy("cupy_backends.cuda.libs.nvrtc")
+    nvrtc = load_nvrtc()
     is_real = architecture.startswith("sm_")
     options = [*OPTIONS, *RAW_KERNEL_OPTIONS, f"-arch={architecture}"]
     if is_real:
         options.append("--ptxas-options=-v")
-    try:
-        program = nvrtc.createProgram(source, f"{name}.cu", (), ())
-    except (OSError, RuntimeError) as error:
-        raise DeviceError(f"cannot load NVRTC: {error}. {INSTALL_HINT}") from error
+    program = nvrtc.createProgram(source, f"{name}.cu", (), ())
     try:
         nvrtc.compileProgram(program, options)
         # CuPy takes a cubin for a C string and drops its last byte, a zero.

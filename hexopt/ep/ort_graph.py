@@ -77,15 +77,14 @@ class OrtGraph:
             return known
         value = self._define(handle)
         if holds_numbers(value.dtype) and ort_api.get(c_bool, "ValueInfo_IsConstantInitializer", handle):
-            value.const_value = self._read_constant(value.name, handle)
-            value.shape = ir.Shape(value.const_value.shape)
+            view = TensorView.of(ort_api.get_handle("ValueInfo_GetInitializerValue", handle))
+            value.const_value, value.shape = self._constant(value.name, view), ir.Shape(view.shape)
             self._graph.register_initializer(value)
         else:
             self._graph.inputs.append(value)
         return value
 
-    def _read_constant(self, name: str | None, handle: Handle) -> ir.TensorProtocol:
-        view = TensorView.of(ort_api.get_handle("ValueInfo_GetInitializerValue", handle))
+    def _constant(self, name: str | None, view: TensorView) -> ir.TensorProtocol:
         if math.prod(view.shape) <= MOST_COPIED_ELEMENTS:
             return view.tensor(name, copy=True)
 

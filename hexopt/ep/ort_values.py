@@ -46,8 +46,8 @@ class TensorView:
         return cls(ir.DataType(dtype.value), tuple(dims[axis] for axis in range(rank.value)), address, size)
 
     def tensor(self, name: str | None = None, *, copy: bool) -> ir.TensorProtocol:
-        raw = np.frombuffer((ctypes.c_char * self.size).from_address(self.address) if self.size else b"", np.uint8)
-        raw = raw.copy() if copy else raw
+        raw = np.ctypeslib.as_array((ctypes.c_uint8 * self.size).from_address(self.address))
+        raw = raw.copy() if copy or not self.size else raw
         raw.flags.writeable = False
         if self.dtype.bitwidth < 8:
             return ir.PackedTensor(raw, self.dtype, shape=self.shape, name=name)
@@ -60,7 +60,10 @@ def holds_numbers(dtype: int | None) -> bool:
 
 def read_value(name: str, type_info: Handle) -> ir.Value:
     """A value with the type and shape that ONNX Runtime knows. One that is no tensor has neither."""
-    info = type_info and ort_api.get_handle("CastTypeInfoToTensorInfo", type_info)
+    return read_tensor_value(name, type_info and ort_api.get_handle("CastTypeInfoToTensorInfo", type_info))
+
+
+def read_tensor_value(name: str, info: Handle) -> ir.Value:
     dtype = info and ort_api.get(c_int, "GetTensorElementType", info)
     if not ir.DataType.UNDEFINED < dtype <= LAST_COMMON_TYPE:
         return ir.Value(name=name)

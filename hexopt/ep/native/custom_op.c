@@ -55,6 +55,10 @@ static OrtStatus* run_cpu_kernel(void* kernel, OrtKernelContext* context) {
 
 static void destroy_cpu_kernel(void* kernel) { python_release(kernel); }
 
+static OrtStatus* infer_outputs(const OrtCustomOp* op UNUSED, OrtShapeInferContext* context) {
+  return to_status(require_python() && python.infer_outputs(context));
+}
+
 static const char* op_type(const OrtCustomOp* op) { return ((const CustomOp*)op)->op_type; }
 static const char* provider(const OrtCustomOp* op) { return ((const CustomOp*)op)->provider; }
 static size_t input_count(const OrtCustomOp* op UNUSED) { return FORMAL_INPUTS; }
@@ -106,6 +110,7 @@ EXPORT bool hexopt_define_op(const char* domain_name, const char* name, const ch
                            .GetVariadicInputHomogeneity = has_one_type,
                            .GetVariadicOutputMinArity = fewest_outputs,
                            .GetVariadicOutputHomogeneity = has_one_type,
+                           .InferOutputShapeFn = infer_outputs,
                            .CreateKernelV2 = device_kind ? create_device_kernel : create_cpu_kernel,
                            .KernelComputeV2 = device_kind ? run_device_kernel : run_cpu_kernel,
                            .KernelDestroy = device_kind ? destroy_device_kernel : destroy_cpu_kernel};

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MESSAGE_BYTES = 8192 };
+// ONNX Runtime cuts a longer message, wherever that falls.
+enum { MESSAGE_BYTES = 4096 };
 
 static _Thread_local char current[MESSAGE_BYTES];
 

@@ -29,6 +29,7 @@ typedef struct {
   const Program* (*compile_node)(const OrtKernelInfo*, const char* device_kind);
   const Plan* (*plan)(PythonObject* program, const int64_t* key, size_t key_length);
 
+  bool (*infer_outputs)(OrtShapeInferContext*);
   PythonObject* (*open_function)(const OrtKernelInfo*);
   bool (*run_function)(PythonObject* function, OrtKernelContext*);
 } Hooks;

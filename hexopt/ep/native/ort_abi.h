@@ -41,6 +41,7 @@ typedef struct OrtNodeFusionOptions OrtNodeFusionOptions;
 typedef struct OrtOpAttr OrtOpAttr;
 typedef struct OrtRunOptions OrtRunOptions;
 typedef struct OrtSessionOptions OrtSessionOptions;
+typedef struct OrtShapeInferContext OrtShapeInferContext;
 typedef struct OrtStatus OrtStatus;
 typedef struct OrtSyncNotificationImpl OrtSyncNotificationImpl;
 typedef struct OrtSyncStream OrtSyncStream;
@@ -187,7 +188,7 @@ struct OrtCustomOp {
   int (*GetVariadicOutputHomogeneity)(const OrtCustomOp*);
   OrtStatus* (*CreateKernelV2)(const OrtCustomOp*, const OrtApi*, const OrtKernelInfo*, void**);
   OrtStatus* (*KernelComputeV2)(void*, OrtKernelContext*);
-  Unused InferOutputShapeFn;
+  OrtStatus* (*InferOutputShapeFn)(const OrtCustomOp*, OrtShapeInferContext*);
   Unused GetStartVersion;
   Unused GetEndVersion;
   Unused GetMayInplace;
@@ -204,8 +205,10 @@ struct OrtCustomOp {
   F(26, OrtStatus*, CreateCustomOpDomain, (const char*, OrtCustomOpDomain**)) \
   F(27, OrtStatus*, CustomOpDomain_Add, (OrtCustomOpDomain*, const OrtCustomOp*)) \
   F(28, OrtStatus*, AddCustomOpDomain, (OrtSessionOptions*, OrtCustomOpDomain*)) \
-  F(51, OrtStatus*, GetTensorMutableData, (OrtValue*, void**)) \
   F(55, OrtStatus*, CastTypeInfoToTensorInfo, (const OrtTypeInfo*, const OrtTensorTypeAndShapeInfo**)) \
+  F(57, OrtStatus*, CreateTensorTypeAndShapeInfo, (OrtTensorTypeAndShapeInfo**)) \
+  F(58, OrtStatus*, SetTensorElementType, (OrtTensorTypeAndShapeInfo*, ONNXTensorElementDataType)) \
+  F(59, OrtStatus*, SetDimensions, (OrtTensorTypeAndShapeInfo*, const int64_t*, size_t)) \
   F(60, OrtStatus*, GetTensorElementType, (const OrtTensorTypeAndShapeInfo*, ONNXTensorElementDataType*)) \
   F(61, OrtStatus*, GetDimensionsCount, (const OrtTensorTypeAndShapeInfo*, size_t*)) \
   F(62, OrtStatus*, GetDimensions, (const OrtTensorTypeAndShapeInfo*, int64_t*, size_t)) \
@@ -221,6 +224,7 @@ struct OrtCustomOp {
   F(94, void, ReleaseMemoryInfo, (OrtMemoryInfo*)) \
   F(96, void, ReleaseValue, (OrtValue*)) \
   F(98, void, ReleaseTypeInfo, (OrtTypeInfo*)) \
+  F(99, void, ReleaseTensorTypeAndShapeInfo, (OrtTensorTypeAndShapeInfo*)) \
   F(132, void, ReleaseAllocator, (OrtAllocator*)) \
   F(193, OrtStatus*, KernelContext_GetGPUComputeStream, (const OrtKernelContext*, void**)) \
   F(194, OrtStatus*, GetTensorMemoryInfo, (const OrtValue*, const OrtMemoryInfo**)) \
@@ -233,6 +237,13 @@ struct OrtCustomOp {
   F(244, OrtStatus*, KernelInfo_GetNodeName, (const OrtKernelInfo*, char*, size_t*)) \
   F(249, OrtStatus*, KernelInfoGetConstantInput_tensor, (const OrtKernelInfo*, size_t, int*, const OrtValue**)) \
   F(253, OrtStatus*, KernelContext_GetAllocator, (const OrtKernelContext*, const OrtMemoryInfo*, OrtAllocator**)) \
+  F(267, OrtStatus*, ShapeInferContext_GetInputCount, (const OrtShapeInferContext*, size_t*)) \
+  F(268, OrtStatus*, ShapeInferContext_GetInputTypeShape, \
+    (const OrtShapeInferContext*, size_t, OrtTensorTypeAndShapeInfo**)) \
+  F(269, OrtStatus*, ShapeInferContext_GetAttribute, (const OrtShapeInferContext*, const char*, const OrtOpAttr**)) \
+  F(270, OrtStatus*, ShapeInferContext_SetOutputTypeShape, \
+    (const OrtShapeInferContext*, size_t, const OrtTensorTypeAndShapeInfo*)) \
+  F(271, OrtStatus*, SetSymbolicDimensions, (OrtTensorTypeAndShapeInfo*, const char**, size_t)) \
   F(272, OrtStatus*, ReadOpAttr, (const OrtOpAttr*, OrtOpAttrType, void*, size_t, size_t*)) \
   F(277, OrtStatus*, KernelContext_GetScratchBuffer, (const OrtKernelContext*, const OrtMemoryInfo*, size_t, void**)) \
   F(278, OrtStatus*, KernelInfoGetAllocator, (const OrtKernelInfo*, OrtMemType, OrtAllocator**)) \

@@ -227,7 +227,9 @@ bool replay(Replayer* replayer, OrtKernelContext* context) {
   free(key.words);
   if (succeeded) {
     run.plan = cached->plan;
-    succeeded = make_outputs(&run) && take_all_scratch(&run) && IN_CONTEXT(run.device, queue_work(&run));
+    // ONNX Runtime keeps nodes whose results nothing reads, and a partition of those has no outputs.
+    succeeded = run.output_count == 0 ||
+                (make_outputs(&run) && take_all_scratch(&run) && IN_CONTEXT(run.device, queue_work(&run)));
     plan_release(cached);
   }
   finish(&run);

@@ -1,0 +1,115 @@
+"""A toy compiler in place of hexopt's, so that the bridge's tests decide exactly what a plan holds.
+
+It runs four standard operators on float32, one launch each, with its intermediate values in the pool.
+"""
+
+import itertools
+import math
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime as ort
+
+import hexopt.provider
+from hexopt.ep.plan import Argument, Launch, Plan, Space
+
+PROVIDER = "HexoptExecutionProvider"
+THREADS = 64
+INDEX_FAULT = "Gather 'pick': an index is out of range"
+
+# `Neg` reads its first element with a 128-bit load, which fails on a misaligned address.
+BODIES = {
+    "Neg": "y[i] = -(i == 0 && n >= 4 ? load_four(a).x : a[i]);",
+    "Add": "y[i] = a[i] + ((const float*)b)[i % m];",
+    "ConstantOfShape": "y[i] = 0;",
+    "Gather": "size_t j = ((const size_t*)b)[i]; if (j < m) y[i] = a[j]; else atomicMax(fault, 1u);",
+}
+
+
+def kernel_source(body):
+    return f"""
+        __device__ float4 load_four(const float* p) {{
+            float4 v;
+            asm volatile("ld.global.v4.f32 {{%0, %1, %2, %3}}, [%4];"
+                         : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w) : "l"(p));
+            return v;
+        }}
+        extern "C" __global__ void toy(float* y, const float* a, const void* b, int n, int m, unsigned* fault) {{
+            int i = blockIdx.x * blockDim.x + threadIdx.x;
+            if (i < n) {{ {body} }}
+        }}"""
+
+
+def partitions(model):
+    """Runs of neighbours in topological order cannot form a cycle."""
+    runs = itertools.groupby(model.graph, lambda node: node.domain == "" and node.op_type in BODIES)
+    return [list(nodes) for is_ours, nodes in runs if is_ours]
+
+
+class Executable:
+    planned = []  # noqa: RUF012 - the shapes of every call to `plan`
+
+    def __init__(self, model, device):
+        graph = model.graph
+        self.device = device
+        self.nodes = [(node.op_type, [value.name for value in node.inputs], node.outputs[0].name) for node in graph]
+        self.inputs = [value.name for value in graph.inputs]
+        self.outputs = [value.name for value in graph.outputs]
+        self.weights = {name: device.upload(value.const_value.numpy()) for name, value in graph.initializers.items()}
+        self.weight_shapes = {name: tuple(value.shape) for name, value in graph.initializers.items()}
+        self.value_inputs = tuple(
+            self.inputs.index(operands[0]) for op_type, operands, _ in self.nodes if op_type == "ConstantOfShape"
+        )
+
+    def plan(self, input_shapes, values):
+        self.planned.append(tuple(input_shapes))
+        shapes = dict(zip(self.inputs, input_shapes, strict=True)) | self.weight_shapes
+        places = {name: Argument(Space.INPUT, position) for position, name in enumerate(self.inputs)}
+        places |= {name: Argument(Space.OUTPUT, position) for position, name in enumerate(self.outputs)}
+        places |= {name: Argument(Space.IMMEDIATE, buffer.address) for name, buffer in self.weights.items()}
+        launches, pool_bytes = [], 0
+        for op_type, operands, result in self.nodes:
+            a, b = operands[0], operands[-1]
+            if op_type == "ConstantOfShape":
+                shapes[result] = values[self.inputs.index(a)]
+            else:
+                shapes[result] = shapes[b if op_type == "Gather" else a]
+            n, m = math.prod(shapes[result]), math.prod(shapes[a if op_type == "Gather" else b])
+            if result not in places:
+                places[result] = Argument(Space.POOL, pool_bytes)
+                pool_bytes += -(-n // 4) * 16
+            sizes = Argument(Space.IMMEDIATE, n), Argument(Space.IMMEDIATE, m)
+            arguments = (places[result], places[a], places[b], *sizes, Argument(Space.FAULT, 0))
+            function = self.device.load(kernel_source(BODIES[op_type]), "toy", 0)
+            if n:
+                launches.append(Launch(op_type, function, -(-n // THREADS), THREADS, 0, arguments))
+        faults = (INDEX_FAULT,) if any(op_type == "Gather" for op_type, *_ in self.nodes) else ()
+        return Plan(tuple(shapes[name] for name in self.outputs), pool_bytes, tuple(launches), faults)
+
+
+def install(set_attribute=setattr):
+    hexopt.provider.register()
+    set_attribute(hexopt.ep.session, "partitions", partitions)
+    set_attribute(hexopt.ep.replay, "Executable", Executable)
+    Executable.planned.clear()
+
+
+def parse(text, **constants):
+    """A graph in ONNX text, with more initializers from arrays."""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 23]> {text}')
+    model.graph.initializer.extend(ir.serde.serialize_tensor(ir.tensor(a, name=name)) for name, a in constants.items())
+    return model
+
+
+def open_session(model, options=None, **provider_options):
+    model = parse(model) if isinstance(model, str) else model
+    return ort.InferenceSession(model.SerializeToString(), options, providers=[(PROVIDER, provider_options)])
+
+
+def ramp(*shape):
+    return np.arange(1, math.prod(shape) + 1, dtype=np.float32).reshape(shape)
+
+
+# y = -2x, through the pool
+DOUBLE = "g (float[N] x) => (float[N] y) { t = Neg(x)  y = Add(t, t) }"
