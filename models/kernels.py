@@ -1,0 +1,46 @@
+"""Models that should each become a single kernel, over a dynamic number of rows."""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from models.blocks import gelu, layer_norm
+from models.builder import Arrays, Builder, noise
+
+
+@dataclass(frozen=True)
+class Kernel:
+    rows: int
+    width: int
+    dtype: ir.DataType = ir.DataType.FLOAT
+
+    def build(self) -> ir.Model:
+        g = Builder(type(self).__name__, opset=17)
+        dims: list[int | str] = ["rows", self.width]
+        return g.finish({"y": (self._body(g, g.input("x", dims, self.dtype)), dims)}, self.dtype)
+
+    def inputs(self, batch: int = 1) -> Arrays:
+        return {"x": noise(batch * self.rows, self.width).astype(self.dtype.numpy())}
+
+    def _body(self, g: Builder, x: ir.Value) -> ir.Value:
+        raise NotImplementedError
+
+
+class BiasGelu(Kernel):
+    def _body(self, g: Builder, x: ir.Value) -> ir.Value:
+        return gelu(g, g.Add(x, g.weight("bias", self.width)))
+
+
+class Softmax(Kernel):
+    def _body(self, g: Builder, x: ir.Value) -> ir.Value:
+        return g.Softmax(x, axis=-1)
+
+
+class LayerNorm(Kernel):
+    def _body(self, g: Builder, x: ir.Value) -> ir.Value:
+        return layer_norm(g, "norm", x, self.width)
+
+
+class MatMul(Kernel):
+    def _body(self, g: Builder, x: ir.Value) -> ir.Value:
+        return g.MatMul(x, g.weight("weight", self.width, self.width, deviation=self.width**-0.5, dtype=self.dtype))

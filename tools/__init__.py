@@ -1,0 +1,1 @@
+"""Benchmarks and scripts for people working on hexopt."""

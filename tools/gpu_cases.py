@@ -1,0 +1,161 @@
+"""One step of gpu_check.py: checks a model against the CPU provider, and then times it beside PyTorch.
+
+A time is the median wall time of one call that ends with the GPU idle. Inputs and outputs stay on the device.
+"""
+
+import dataclasses
+import json
+import platform
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import import_module, metadata, util
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+import onnxruntime as ort
+
+from hexopt import sim
+from hexopt.ep.bridge import PROVIDER_NAME
+from hexopt.ep.device import open_device
+from hexopt.graph.save import save
+from hexopt.optimizer import optimize
+from hexopt.verifier import verify
+from hexopt.verifier.agreement import Agreement
+from models import kernels
+from models.builder import Arrays
+from models.zoo import FULL, TINY, Architecture
+from tools.gpu_check import RESULT_PREFIX
+
+WARM_UP_SECONDS = 0.2
+TIMED_SECONDS = 1.0
+PACKAGES = ("cupy", "numpy", "nvidia-cuda-nvrtc", "onnx", "onnxruntime", "torch")
+
+
+@dataclass(frozen=True)
+class Case:
+    full: Architecture
+    tiny: Architecture
+    batch: int = 1  # at full size
+    precision: str = "tf32"
+
+
+# At full size the first three move 268 MB each, to measure the card's memory and not its L2 cache. They multiply no
+# matrices, so they are held to the strict bound.
+CASES = {
+    "map": Case(kernels.BiasGelu(8192, 4096), kernels.BiasGelu(33, 64), precision="fp32"),
+    "softmax": Case(kernels.Softmax(32768, 1024), kernels.Softmax(33, 64), precision="fp32"),
+    "layer_norm": Case(kernels.LayerNorm(32768, 1024), kernels.LayerNorm(33, 64), precision="fp32"),
+    "matmul_tf32": Case(kernels.MatMul(4096, 4096), kernels.MatMul(33, 64)),
+    "matmul_f16": Case(kernels.MatMul(4096, 4096, ir.DataType.FLOAT16), kernels.MatMul(33, 64, ir.DataType.FLOAT16)),
+    "bert_batch": Case(FULL["bert"], TINY["bert"], batch=64),
+    **{name: Case(FULL[name], TINY[name]) for name in FULL},
+}
+
+
+def report(**results: Any) -> None:
+    print(RESULT_PREFIX + json.dumps(results))
+
+
+def describe_machine(device: str) -> None:
+    installed = {found.name.lower(): found.version for found in metadata.distributions() if found.name}
+    versions = {name: installed[name] for name in sorted(installed) if name.startswith(PACKAGES)}
+    report(versions={"python": platform.python_version(), **versions})
+    card = open_device(device)
+    report(card=card.name, compute_capability=card.compute_capability, multiprocessors=card.multiprocessors)
+    if device == "cuda":
+        report(cuda_driver=import_module("cupy").cuda.runtime.driverGetVersion())
+
+
+def measure(case: Case, device: str, folder: Path) -> None:
+    architecture, batch = (case.full, case.batch) if device == "cuda" else (case.tiny, 2)
+    model, feed = architecture.build(), architecture.inputs(batch)
+    report(model=repr(architecture), input_shape=next(iter(feed.values())).shape)
+    original, optimized = folder / "original.onnx", folder / "optimized.onnx"
+    save(model, original)
+    optimize(original, optimized, precision=case.precision)
+
+    found = verify(original, optimized, device=device, inputs=feed)
+    report(relative_error=found.relative_error, bound=found.bound, host_nodes=len(found.host_nodes or ()))
+    fail_on(found.differences)
+    if found.host_nodes and all(node.op_type != "Conv" for node in model.graph):
+        sys.exit(f"nodes ran on the CPU provider: {', '.join(found.host_nodes)}")
+
+    wanted = ort.InferenceSession(original, providers=["CPUExecutionProvider"]).run(None, feed)
+    measure_hexopt(optimized, feed, device, wanted, Agreement(found.bound))
+    if util.find_spec("torch"):
+        measure_torch(architecture, model, feed, device, wanted, Agreement(found.bound))
+
+
+def measure_hexopt(path: Path, feed: Arrays, device: str, wanted: list[Any], agreement: Agreement) -> None:
+    session = ort.InferenceSession(path, providers=[(PROVIDER_NAME, {"device": device})], enable_fallback=False)
+    binding = session.io_binding()
+    for name, array in feed.items():
+        binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array, "cuda"))
+    for output in session.get_outputs():
+        binding.bind_output(output.name, "cuda")
+
+    def run() -> None:
+        session.run_with_iobinding(binding)
+
+    if device == "sim":
+        before = sim.counters()
+        run()
+        report(**dataclasses.asdict(sim.counters() - before))
+    report_time("microseconds", run, device)
+    agreement.compare("outputs left on the device", wanted, binding.copy_outputs_to_cpu())
+    fail_on(agreement.differences)
+
+
+def measure_torch(
+    architecture: Architecture, model: ir.Model, feed: Arrays, device: str, wanted: list[Any], agreement: Agreement
+) -> None:
+    from tools.torch_baselines import baseline
+
+    if run := baseline(architecture, model, feed, "cuda" if device == "cuda" else "cpu"):
+        agreement.compare("PyTorch's output", wanted, [run().cpu().numpy()])
+        report(torch_relative_error=agreement.relative_error)
+        fail_on(agreement.differences)
+        report_time("torch_microseconds", run, device)
+
+
+def report_time(key: str, run: Callable[[], object], device: str) -> None:
+    """The simulator goes through the same loop once, so that the loop is tested, but it has no times to report."""
+    if device == "sim":
+        median_seconds(run, lambda: None, 0)
+        return
+    synchronize = import_module("cupy").cuda.runtime.deviceSynchronize
+    median_seconds(run, synchronize, WARM_UP_SECONDS)
+    report(**{key: 1e6 * median_seconds(run, synchronize, TIMED_SECONDS)})
+
+
+def median_seconds(run: Callable[[], object], synchronize: Callable[[], None], duration: float) -> float:
+    times: list[float] = []
+    end = time.perf_counter() + duration
+    while not times or time.perf_counter() < end:
+        start = time.perf_counter()
+        run()
+        synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def fail_on(differences: Sequence[str]) -> None:
+    if differences:
+        sys.exit("\n".join(differences))
+
+
+def main(device: str, name: str) -> None:
+    if name == "machine":
+        describe_machine(device)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        measure(CASES[name], device, Path(folder))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,143 @@
+"""Builds hexopt, tests it on the GPU and times it beside PyTorch, in under 8 minutes and with no network.
+
+Each step is a process of its own with a time limit, so a failure, a crash or a hang costs only that step.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+TOTAL_SECONDS = 450
+LOG_CHARACTERS = 8000
+
+# A step reports by printing this and a JSON object, as often as it likes, so that a crash loses only what came later.
+RESULT_PREFIX = "result: "
+
+# What tools/gpu_cases.py can measure, the most telling first, as time may run out.
+CASES = (
+    *("map", "softmax", "layer_norm", "matmul_tf32", "matmul_f16"),
+    *("minilm", "bert", "bert_batch", "vit", "whisper_encoder", "llama", "resnet50"),
+)
+
+# The table's headings, with the key and the format of each one's results.
+COLUMNS = {
+    "error": ("relative_error", ".1e"),
+    "CPU nodes": ("host_nodes", "d"),
+    "launches": ("launches", "d"),
+    "instructions": ("instructions", ",d"),
+    "bank conflicts": ("bank_conflicts", ",d"),
+    "hexopt µs": ("microseconds", ",.1f"),
+    "PyTorch µs": ("torch_microseconds", ",.1f"),
+    "PyTorch error": ("torch_relative_error", ".1e"),
+}
+
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    arguments: Sequence[str]  # Python's
+    seconds: float
+
+
+def steps(device: str) -> list[Step]:
+    # The whole suite runs on the simulator anyway; here a few tests are enough to show that this step works.
+    tests = ["--numprocesses=4"] if device == "cuda" else ["tests/verifier"]
+    return [
+        Step("build", ["setup.py", "build_ext", "--inplace", "--parallel=2"], 120),
+        Step("machine", ["-m", "tools.gpu_cases", device, "machine"], 30),
+        Step("tests", ["-m", "pytest", "-m", "device and not zoo", "-q", "--tb=short", *tests], 150),
+        *(Step(name, ["-m", "tools.gpu_cases", device, name], 60) for name in CASES),
+    ]
+
+
+def run_step(step: Step, device: str, deadline: float) -> Result:
+    start = time.monotonic()
+    if start >= deadline:
+        return {"status": "out of time"}
+    search_path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"HEXOPT_DEVICE": device, "PYTHONPATH": search_path, "PYTHONUNBUFFERED": "1"}
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-X", "faulthandler", *step.arguments],
+            cwd=ROOT,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            process_group=0,
+        )
+        try:
+            code = process.wait(min(step.seconds, deadline - start))
+            status = "ok" if code == 0 else "failed" if code > 0 else "crashed"
+        except subprocess.TimeoutExpired:
+            status = "timed out"
+        finally:
+            # The step's own children go with it. A process stuck in the driver may never end, so nothing waits long.
+            with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait(1)
+        output.seek(0)
+        return {"status": status, "seconds": round(time.monotonic() - start, 1)} | _parse(output.read())
+
+
+def _parse(output: str) -> Result:
+    result: Result = {}
+    log = []
+    for line in output.splitlines():
+        if line.startswith(RESULT_PREFIX):
+            result |= json.loads(line.removeprefix(RESULT_PREFIX))
+        else:
+            log.append(line)
+    return result | {"log": "\n".join(log)[-LOG_CHARACTERS:]}
+
+
+def table(results: dict[str, Result]) -> str:
+    """A row for each step, a column for each kind of result there is, and the last words of each step that failed."""
+    columns = {name: column for name, column in COLUMNS.items() if any(column[0] in one for one in results.values())}
+    rows = [["", "", *columns]]
+    for name, result in results.items():
+        cells = ("" if result.get(key) is None else format(result[key], spec) for key, spec in columns.values())
+        rows.append([name, result["status"], *cells])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
+    for name, result in results.items():
+        if (result["status"] != "ok" or name == "tests") and (log := result.get("log", "").strip()):
+            lines.append(f"{name}: {log.splitlines()[-1]}")
+    return "\n".join(lines)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=("cuda", "sim"), default="cuda", help="sim: small sizes, and no times")
+    parser.add_argument("--output", type=Path, default=ROOT / "build" / "gpu_check.json", help="the JSON file to write")
+    names = [step.name for step in steps("cuda")]
+    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="STEP", help=", ".join(names))
+    arguments = parser.parse_args()
+
+    deadline = time.monotonic() + TOTAL_SECONDS
+    arguments.output.parent.mkdir(parents=True, exist_ok=True)
+    results: dict[str, Result] = {}
+    for step in steps(arguments.device):
+        if step.name in arguments.only:
+            results[step.name] = run_step(step, arguments.device, deadline)
+            arguments.output.write_text(json.dumps({"device": arguments.device, "steps": results}, indent=2) + "\n")
+            print(f"{step.name}: {results[step.name]['status']}", file=sys.stderr, flush=True)
+    print(f"\n{results.get('machine', {}).get('card', arguments.device)}\n{table(results)}\nWrote {arguments.output}")
+    return 0 if all(result["status"] == "ok" for result in results.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
