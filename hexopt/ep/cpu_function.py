@@ -44,7 +44,10 @@ class CpuFunction:
             binding.bind_input(name, "cpu", 0, int(view.dtype), view.shape, address)
         for name in self._outputs:
             binding.bind_output(name)
-        self._session.run_with_iobinding(binding)
+        try:
+            self._session.run_with_iobinding(binding)
+        except RuntimeError as error:
+            raise ModelError(f"the function of a fused node failed: {error}") from error
         for position, result in enumerate(binding.get_outputs()):
             shape = result.shape()
             dims = (c_int64 * len(shape))(*shape)

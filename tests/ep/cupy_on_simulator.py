@@ -17,6 +17,7 @@ os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
 
 simulator = ctypes.CDLL(sim.library_path())
 calls = []  # the names of the replaced functions that CuPy has called
+images = []  # the PTX of each module that it has loaded
 _kept = []
 
 _capsule_name = PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
@@ -73,6 +74,7 @@ def deviceGetAttribute(attribute, ordinal):
 
 @replaces(driver, c_ssize_t, py_object)
 def moduleLoadData(image):
+    images.append(image.decode())
     return result_of(c_void_p, "cuModuleLoadData", image)
 
 

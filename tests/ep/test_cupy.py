@@ -12,7 +12,7 @@ def test_raw_kernels_on_the_simulator():
         import pytest
         from numpy.testing import assert_array_equal
         from hexopt import sim
-        from hexopt.ep import device
+        from hexopt.ep import device, nvrtc
         from tests.ep import toy
 
         device.CUDA_DRIVER = sim.library_path()
@@ -24,12 +24,14 @@ def test_raw_kernels_on_the_simulator():
             assert_array_equal(on_gpu.run(None, {"x": toy.ramp(length)})[0], -2 * toy.ramp(length))
             gc.collect()
         assert (sim.counters() - before).launches == 4
-        assert cupy_on_simulator.calls.count("moduleLoadData") == 2
         assert "moduleUnload" not in cupy_on_simulator.calls
+        # Each kernel is compiled once, to the very code that `device="sim"` runs.
+        sources = [toy.kernel_source(toy.BODIES[op_type]) for op_type in ("Neg", "Add")]
+        assert cupy_on_simulator.images == [nvrtc.compile_source(source, "compute_80").ptx for source in sources]
 
         # Both kinds of device work in one process.
         assert_array_equal(on_simulator.run(None, {"x": toy.ramp(3)})[0], -2 * toy.ramp(3))
-        assert cupy_on_simulator.calls.count("moduleLoadData") == 2
+        assert len(cupy_on_simulator.images) == 2
 
         toy.BODIES["Neg"] = "y[i] = planted;"
         with pytest.raises(Exception, match=r'(?s)kernel toy does not compile.*"planted" is undefined'):

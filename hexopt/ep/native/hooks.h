@@ -39,8 +39,7 @@ extern Hooks python;
 EXPORT void hexopt_set_hooks(const Hooks* hooks);
 
 // False before the hooks are set, and again once the interpreter begins to shut down. ONNX Runtime releases things
-// after that, as late as its static destructors, when the driver too may be gone. They are then left to the process's
-// end.
+// after that, as late as its static destructors, when the driver too may be gone. Those are left alone.
 bool python_is_running(void);
 
 // Succeeds if hooks may be called.

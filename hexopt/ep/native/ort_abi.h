@@ -198,6 +198,7 @@ struct OrtCustomOp {
 };
 
 // OrtApi and OrtEpApi are arrays of function pointers that only grow at the end. F(slot, result, name, parameters).
+// Python calls some of them, by name, through hexopt/ep/ort_api.py.
 // clang-format off
 #define ORT_API_FUNCTIONS(F) \
   F(0, OrtStatus*, CreateStatus, (OrtErrorCode, const char*)) \

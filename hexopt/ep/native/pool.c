@@ -38,15 +38,16 @@ static size_t size_class(const Device* device, size_t bytes) {
   return (bytes + step - 1) / step * step;
 }
 
-// Frees a list of blocks. The context must be current.
-static bool free_blocks(const Device* device, Block* blocks) {
-  if (blocks) device->driver.cuCtxSynchronize();
+// Frees a list of blocks, once the work that may use them is done. Nobody could act on a failure here.
+static void free_blocks(const Device* device, Block* blocks) {
+  if (!blocks || !hexopt_enter(device)) return;
+  device->driver.cuCtxSynchronize();
   for (Block* next; blocks; blocks = next) {
     next = blocks->next;
     device->driver.cuMemFree_v2(blocks->address);
     free(blocks);
   }
-  return true;
+  hexopt_leave(device, true);
 }
 
 // Unlinks the idle blocks that do not fit in `kept_bytes`, which are the ones freed longest ago.
@@ -107,15 +108,21 @@ static Block* reuse_block(Device* device, Block** link, CUstream stream) {
   return block;
 }
 
+static Block* obtain_block(Device* device, size_t bytes, CUstream stream, bool reserved) {
+  Block** idle = reserved ? NULL : find_idle(&device->pool, bytes, stream);
+  if (idle) return reuse_block(device, idle, stream);
+  Block* block;
+  return IN_CONTEXT(device, (block = new_block(device, bytes)) != NULL) ? block : NULL;
+}
+
 static CUdeviceptr take_locked(Device* device, size_t bytes, CUstream stream, bool reserved) {
   Pool* pool = &device->pool;
-  Block** idle = reserved ? NULL : find_idle(pool, bytes, stream);
-  Block* block = idle ? reuse_block(device, idle, stream) : NULL;
-  if (idle ? !block : !IN_CONTEXT(device, (block = new_block(device, bytes)) != NULL)) return 0;
+  Block* block = obtain_block(device, bytes, stream, reserved);
+  if (!block) return 0;
 
   *block = (Block){.address = block->address, .bytes = bytes, .stream = stream, .reserved = reserved};
   if (!tsearch(block, &pool->in_use, compare_blocks)) {
-    (void)IN_CONTEXT(device, free_blocks(device, block));
+    free_blocks(device, block);
     return fail("out of host memory");
   }
   if (!reserved) pool->used_bytes += bytes;
@@ -147,7 +154,7 @@ void pool_give_back(Device* device, CUdeviceptr address) {
   Block* block = find_in_use(pool, address);
   if (block) tdelete(block, &pool->in_use, compare_blocks);
   if (block && block->reserved) {
-    (void)IN_CONTEXT(device, free_blocks(device, block));
+    free_blocks(device, block);
   } else if (block) {
     pool->used_bytes -= block->bytes;
     block->next = pool->idle;
@@ -159,7 +166,7 @@ void pool_give_back(Device* device, CUdeviceptr address) {
 void pool_trim(Device* device) {
   Pool* pool = &device->pool;
   pthread_mutex_lock(&pool->lock);
-  (void)IN_CONTEXT(device, free_blocks(device, unlink_oldest(pool, 0)));
+  free_blocks(device, unlink_oldest(pool, 0));
   pool->peak_bytes = pool->used_bytes;
   pthread_mutex_unlock(&pool->lock);
 }
