@@ -27,7 +27,7 @@ def multiply(gpu, ptx, dtype, m, n, k):
     grid = [-(-size // launch["tile"]) for size in (m, n)]
     kernel = gpu.load(ptx, "matmul")
     gpu.launch(kernel, *operands, m, n, k, *no_scratch, grid=grid, block=launch["threads"], shared=launch["shared"])
-    return c.get(), a @ b
+    return c.get(), a.astype(np.float64) @ b
 
 
 @pytest.mark.device

@@ -16,51 +16,59 @@ constexpr Space space_at(uint64_t generic) {
   return Space::Global;
 }
 
-// The checks that the spaces share.
-class Access {
- public:
-  void check_alignment(unsigned lane, uint64_t address, unsigned size) const {
-    if (address % size) misaligned(lane, address, size);
-  }
-
- protected:
-  Access(Warp& warp, const Step& step, Space space)
-      : warp_(warp),
-        step_(step),
-        launch_(warp.launch),
-        space_(space),
-        stamp_(launch_.ordering.now(), &step - launch_.kernel.steps.data(), step.atomic, warp.thread(0)) {}
-
-  void record_read(Cell& cell, unsigned lane, uint64_t address) const {
-    const Ordering& ordering = launch_.ordering;
-    const Stamp stamp = stamp_.by(lane);
-    if (ordering.races(cell.write, stamp)) race(lane, address, "read", cell.write, "write");
-    Distance gap = ordering.distance(cell.read, stamp.thread());
-    if (gap != Distance::None && gap >= ordering.distance(cell.other_read, stamp.thread())) cell.other_read = cell.read;
-    cell.read = stamp;
-  }
-
-  // Two threads that store the same bytes do not race: the outcome is the same in either order.
-  void record_write(Cell& cell, unsigned lane, uint64_t address, bool same_bytes) const {
-    const Ordering& ordering = launch_.ordering;
-    const Stamp stamp = stamp_.by(lane);
-    if (!same_bytes && ordering.races(cell.write, stamp)) race(lane, address, "write", cell.write, "write");
-    if (ordering.races(cell.read, stamp)) race(lane, address, "write", cell.read, "read");
-    if (ordering.races(cell.other_read, stamp)) race(lane, address, "write", cell.other_read, "read");
-    cell.write = stamp;
-  }
+// The step that makes an access, and everything that can be said against it.
+struct Site {
+  Warp& warp;
+  const Step& step;
+  Space space;
 
   [[noreturn, gnu::cold]] void misaligned(unsigned lane, uint64_t address, unsigned size) const;
   [[noreturn, gnu::cold]] void out_of_bounds(unsigned lane, uint64_t address, unsigned size) const;
   [[noreturn, gnu::cold]] void unwritten(unsigned lane, uint64_t address, unsigned size) const;
-  [[noreturn, gnu::cold]] void race(unsigned lane, uint64_t address, const char* verb, Stamp other,
+  [[noreturn, gnu::cold]] void race(Stamp stamp, uint64_t address, const char* verb, Stamp other,
                                     const char* other_verb) const;
   std::string describe(uint64_t address) const;
+};
 
-  Warp& warp_;
-  const Step& step_;
+// The checks that the spaces share. An Access lives for one step and keeps copies of what its lanes look up. Nothing
+// out of line ever sees its address, so those copies stay in registers.
+class Access {
+ public:
+  void check_alignment(unsigned lane, uint64_t address, unsigned size) const {
+    if (address % size) site().misaligned(lane, address, size);
+  }
+
+ protected:
+  Access(Warp& warp, const Step& step, Space space)
+      : site_{warp, step, space},
+        launch_(warp.launch),
+        epoch_(launch_.ordering.epoch()),
+        stamp_(launch_.ordering.now(), &step - launch_.kernel.steps.data(), step.atomic, warp.thread(0)) {}
+
+  Site site() const { return site_; }
+
+  void check_order(Stamp stamp, uint64_t address, const char* verb, Stamp other, const char* other_verb) const {
+    if (epoch_.distance(other, stamp.thread()) != Distance::None && !launch_.ordering.excused(other, stamp))
+      site().race(stamp, address, verb, other, other_verb);
+  }
+
+  void record_read(Cell& cell, Stamp stamp, uint64_t address) const {
+    check_order(stamp, address, "read", cell.write, "write");
+    Distance gap = epoch_.distance(cell.read, stamp.thread());
+    if (gap != Distance::None && gap >= epoch_.distance(cell.other_read, stamp.thread())) cell.other_read = cell.read;
+    cell.read = stamp;
+  }
+
+  // Two threads that store the same bytes do not race: the outcome is the same in either order.
+  void check_write(const Cell& cell, Stamp stamp, uint64_t address, bool same_bytes) const {
+    if (!same_bytes) check_order(stamp, address, "write", cell.write, "write");
+    check_order(stamp, address, "write", cell.read, "read");
+    check_order(stamp, address, "write", cell.other_read, "read");
+  }
+
+  const Site site_;
   Launch& launch_;
-  const Space space_;
+  const Epoch epoch_;
   const Stamp stamp_;  // of lane 0
 };
 
@@ -68,71 +76,80 @@ class GlobalAccess : public Access {
  public:
   GlobalAccess(Warp& warp, const Step& step) : Access(warp, step, Space::Global) {}
 
+  // What is there, checked for bounds only.
+  uint8_t* peek(unsigned lane, uint64_t address, unsigned size) {
+    if (!memory_.contains(address, size)) {
+      const Allocation* allocation = launch_.gpu.heap.find(address, size);
+      if (!allocation) site().out_of_bounds(lane, address, size);
+      memory_ = *allocation;
+    }
+    return memory_.data(address);
+  }
+
   const uint8_t* read(unsigned lane, uint64_t address, unsigned size) {
-    uint64_t offset = locate(lane, address, size);
-    if (!allocation_->is_written(offset, size)) unwritten(lane, address, size);
-    for (Cell& cell : cells(offset, size)) record_read(cell, lane, address);
-    return allocation_->data(offset);
+    const uint8_t* data = peek(lane, address, size);
+    if (!memory_.is_written(address, size)) site().unwritten(lane, address, size);
+    for (Cell& cell : cells(address, size)) record_read(cell, stamp_.by(lane), address);
+    return data;
   }
 
   void write(unsigned lane, uint64_t address, const void* bytes, unsigned size) {
-    uint64_t offset = locate(lane, address, size);
-    bool same_bytes = std::memcmp(allocation_->data(offset), bytes, size) == 0;
-    for (Cell& cell : cells(offset, size)) record_write(cell, lane, address, same_bytes);
-    allocation_->set_written(offset, size);
-    std::memcpy(allocation_->data(offset), bytes, size);
+    uint8_t* data = peek(lane, address, size);
+    const bool same_bytes = std::memcmp(data, bytes, size) == 0;
+    for (Cell& cell : cells(address, size)) {
+      check_write(cell, stamp_.by(lane), address, same_bytes);
+      cell.write = stamp_.by(lane);
+    }
+    memory_.set_written(address, size);
+    std::memcpy(data, bytes, size);
   }
 
   void count_load(const Addresses& addresses, Mask lanes, unsigned) const {
-    if (step_.space != Space::Const) launch_.gpu.counters.global_load_sectors += count_sectors(addresses, lanes);
+    if (site_.step.space != Space::Const) launch_.gpu.counters.global_load_sectors += count_sectors(addresses, lanes);
   }
   void count_store(const Addresses& addresses, Mask lanes, unsigned) const {
     launch_.gpu.counters.global_store_sectors += count_sectors(addresses, lanes);
   }
 
  private:
-  uint64_t locate(unsigned lane, uint64_t address, unsigned size) {
-    if (!allocation_ || !allocation_->contains(address, size)) {
-      allocation_ = launch_.gpu.heap.find(address, size);
-      if (!allocation_) out_of_bounds(lane, address, size);
-    }
-    return address - allocation_->address;
-  }
-  Shadow::Cells cells(uint64_t offset, unsigned size) {
-    return launch_.gpu.global_shadow.cells(allocation_->shadow, offset, size);
+  Shadow::Cells cells(uint64_t address, unsigned size) const {
+    return launch_.gpu.global_shadow.cells(memory_.shadow(), address - memory_.address(), size);
   }
 
-  Allocation* allocation_ = nullptr;  // that of the lane before
+  Allocation memory_;  // that of the lane before
 };
 
 // Shared addresses are 32 bits wide, whatever register holds them.
 class SharedAccess : public Access {
  public:
-  SharedAccess(Warp& warp, const Step& step) : Access(warp, step, Space::Shared) {}
+  SharedAccess(Warp& warp, const Step& step)
+      : Access(warp, step, Space::Shared), data_(launch_.shared.data()), shadow_(launch_.shared_shadow.data()) {}
+
+  uint8_t* peek(unsigned lane, uint32_t address, unsigned size) {
+    if (!variable_.contains(address, size)) {
+      variable_ = launch_.shared_layout.variable_at(address);
+      if (!variable_.contains(address, size)) site().out_of_bounds(lane, address, size);
+    }
+    return data_ + Segment::offset(address);
+  }
 
   const uint8_t* read(unsigned lane, uint32_t address, unsigned size) {
-    for (Cell& cell : checked_cells(lane, address, size)) {
-      if (cell.write.time() == Stamp::kNever) unwritten(lane, address, size);
-      if (cell.write.time() == Stamp::kInFlight) race(lane, address, "read", cell.write, "copy");
-      record_read(cell, lane, address);
+    const uint8_t* data = peek(lane, address, size);
+    for (Cell& cell : cells(address, size)) {
+      if (cell.write.time() == Stamp::kNever) site().unwritten(lane, address, size);
+      if (cell.write.time() == Stamp::kInFlight) site().race(stamp_.by(lane), address, "read", cell.write, "copy");
+      record_read(cell, stamp_.by(lane), address);
     }
-    return data(address);
+    return data;
   }
 
   void write(unsigned lane, uint32_t address, const void* bytes, unsigned size) {
-    Shadow::Cells touched = checked_cells(lane, address, size);
-    bool same_bytes = std::memcmp(data(address), bytes, size) == 0;
-    for (Cell& cell : touched) {
-      if (cell.write.time() == Stamp::kInFlight && !same_bytes) race(lane, address, "write", cell.write, "copy");
-      record_write(cell, lane, address, same_bytes);
-    }
-    std::memcpy(data(address), bytes, size);
+    write_as(stamp_.by(lane), lane, address, bytes, size);
   }
 
   // A cp.async is a write that stays in flight until its thread waits for it. Nothing can read the bytes till then.
   void begin_copy(unsigned lane, uint32_t address, const void* bytes, unsigned size) {
-    write(lane, address, bytes, size);
-    for (Cell& cell : cells(address, size)) cell.write = {Stamp::kInFlight, stamp_.step(), false, warp_.thread(lane)};
+    write_as(stamp_.by(lane).in_flight(), lane, address, bytes, size);
   }
   void finish_copy(unsigned lane, uint32_t address, unsigned size) {
     for (Cell& cell : cells(address, size)) cell.write = stamp_.by(lane);
@@ -146,14 +163,25 @@ class SharedAccess : public Access {
   }
 
  private:
-  uint8_t* data(uint32_t address) { return &launch_.shared[Segment::offset(address)]; }
-  Shadow::Cells cells(uint32_t address, unsigned size) {
-    return launch_.gpu.shared_shadow.cells(launch_.shared_shadow, Segment::offset(address), size);
+  Shadow::Cells cells(uint32_t address, unsigned size) const {
+    return launch_.gpu.shared_shadow.cells(shadow_, Segment::offset(address), size);
   }
-  Shadow::Cells checked_cells(unsigned lane, uint32_t address, unsigned size) {
-    if (!launch_.shared_layout.contains(address, size)) out_of_bounds(lane, address, size);
-    return cells(address, size);
+
+  void write_as(Stamp recorded, unsigned lane, uint32_t address, const void* bytes, unsigned size) {
+    uint8_t* data = peek(lane, address, size);
+    const bool same_bytes = std::memcmp(data, bytes, size) == 0;
+    for (Cell& cell : cells(address, size)) {
+      if (cell.write.time() == Stamp::kInFlight && !same_bytes)
+        site().race(stamp_.by(lane), address, "write", cell.write, "copy");
+      check_write(cell, stamp_.by(lane), address, same_bytes);
+      cell.write = recorded;
+    }
+    std::memcpy(data, bytes, size);
   }
+
+  uint8_t* const data_;
+  Shadow::Page** const shadow_;
+  Span variable_;  // that of the lane before
 };
 
 // Local memory and the kernel's parameters, in which no other thread can interfere.
@@ -161,13 +189,11 @@ class PrivateAccess : public Access {
  public:
   PrivateAccess(Warp& warp, const Step& step, Space space) : Access(warp, step, space) {}
 
-  const uint8_t* read(unsigned lane, uint64_t address, unsigned size) { return locate(lane, address, size); }
+  uint8_t* peek(unsigned lane, uint64_t address, unsigned size);
+  const uint8_t* read(unsigned lane, uint64_t address, unsigned size) { return peek(lane, address, size); }
   void write(unsigned lane, uint64_t address, const void* bytes, unsigned size);
   void count_load(const Addresses&, Mask, unsigned) const {}
   void count_store(const Addresses&, Mask, unsigned) const {}
-
- private:
-  uint8_t* locate(unsigned lane, uint64_t address, unsigned size);
 };
 
 // The addresses in the register whose halves are `low` and `high`, plus a displacement.
@@ -183,7 +209,7 @@ Space take_generic_lanes(Addresses& addresses, Mask& lanes);
 
 // Calls visit(access, addresses, lanes) for each space that the address in[0], in[1] of a step reaches.
 template <class Visit>
-void for_each_space(Warp& warp, const Step& step, Mask lanes, Visit visit) {
+[[gnu::flatten]] void for_each_space(Warp& warp, const Step& step, Mask lanes, Visit visit) {
   Addresses addresses = addresses_in(warp[step.in[0]], warp[step.in[1]], step.immediate);
   for (Mask part; lanes; lanes &= ~part) {
     part = lanes;

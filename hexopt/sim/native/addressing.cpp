@@ -47,7 +47,7 @@ void emit_release(Instruction& in) {
 }
 
 void emit_acquire(Instruction& in) {
-  in.emit([](Warp& warp, const Step&, Mask) { warp.launch.ordering.atomic(); });
+  in.emit([](Warp& warp, const Step&, Mask) { warp.launch.ordering.acquire(); });
 }
 
 }  // namespace sim

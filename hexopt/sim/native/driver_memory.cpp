@@ -4,19 +4,12 @@
 namespace sim {
 namespace {
 
-// A range of device memory that a host call names.
-struct Range {
-  Range(Heap& heap, uint64_t address, size_t bytes) : allocation(heap.find(address, bytes)) {
-    if (!allocation)
-      fail(Status::InvalidValue, "out-of-bounds access by the host: %zu bytes at %s", bytes,
-           heap.describe(address).c_str());
-    offset = address - allocation->address;
-  }
-  uint8_t* data() const { return allocation->data(offset); }
-
-  Allocation* allocation;
-  uint64_t offset;
-};
+// The allocation that holds a range which the host names.
+const Allocation& holder(const Heap& heap, uint64_t address, size_t bytes) {
+  if (const Allocation* allocation = heap.find(address, bytes)) return *allocation;
+  fail(Status::InvalidValue, "out-of-bounds access by the host: %zu bytes at %s", bytes,
+       heap.describe(address).c_str());
+}
 
 void check_host_pointer(const void* pointer) {
   if (!pointer || Heap::is_device_address(reinterpret_cast<uintptr_t>(pointer)))
@@ -38,7 +31,7 @@ SIM_EXPORT Status cuMemAlloc_v2(uint64_t* address, size_t bytes) {
   return enter(Needs::Context, [&](Context& context) {
     if (bytes == 0) fail(Status::InvalidValue, "cannot allocate 0 bytes");
     uint64_t& result = output(address);
-    result = context.gpu.heap.allocate(bytes).address;
+    result = context.gpu.heap.allocate(bytes).address();
   });
 }
 
@@ -73,30 +66,30 @@ SIM_EXPORT Status cuMemGetInfo_v2(size_t* free, size_t* total) {
 SIM_EXPORT Status cuMemcpyHtoDAsync_v2(uint64_t to, const void* from, size_t bytes, Stream* stream) {
   return transfer(stream, bytes, [&](Heap& heap) {
     check_host_pointer(from);
-    const Range target(heap, to, bytes);
-    std::memcpy(target.data(), from, bytes);
-    target.allocation->mark(target.offset, bytes, true);
+    const Allocation& target = holder(heap, to, bytes);
+    std::memcpy(target.data(to), from, bytes);
+    target.mark(to, bytes, true);
   });
 }
 
 SIM_EXPORT Status cuMemcpyDtoHAsync_v2(void* to, uint64_t from, size_t bytes, Stream* stream) {
   return transfer(stream, bytes, [&](Heap& heap) {
     check_host_pointer(to);
-    const Range source(heap, from, bytes);
-    if (std::optional<uint64_t> offset = source.allocation->first_unwritten(source.offset, bytes))
+    const Allocation& source = holder(heap, from, bytes);
+    if (uint64_t written = source.run_length(from, bytes, true); written < bytes)
       fail(Status::InvalidValue, "copy to the host of unwritten global memory, first at %s",
-           heap.describe(source.allocation->address + *offset).c_str());
-    std::memcpy(to, source.data(), bytes);
+           heap.describe(from + written).c_str());
+    std::memcpy(to, source.data(from), bytes);
   });
 }
 
 SIM_EXPORT Status cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, Stream* stream) {
   return transfer(stream, bytes, [&](Heap& heap) {
-    const Range target(heap, to, bytes), source(heap, from, bytes);
+    const Allocation &target = holder(heap, to, bytes), &source = holder(heap, from, bytes);
     if (to == from) return;
     if (to < from + bytes && from < to + bytes)
       fail(Status::InvalidValue, "a copy of %zu bytes to %s overlaps its source", bytes, heap.describe(to).c_str());
-    target.allocation->copy_from(target.offset, *source.allocation, source.offset, bytes);
+    target.copy(to, source, from, bytes);
   });
 }
 
@@ -110,9 +103,9 @@ SIM_EXPORT Status cuMemcpyDtoH_v2(void* to, uint64_t from, size_t bytes) {
 
 SIM_EXPORT Status cuMemsetD8Async(uint64_t to, unsigned char value, size_t bytes, Stream* stream) {
   return transfer(stream, bytes, [&](Heap& heap) {
-    const Range target(heap, to, bytes);
-    std::memset(target.data(), value, bytes);
-    target.allocation->mark(target.offset, bytes, true);
+    const Allocation& target = holder(heap, to, bytes);
+    std::memset(target.data(to), value, bytes);
+    target.mark(to, bytes, true);
   });
 }
 
@@ -120,9 +113,7 @@ SIM_EXPORT Status cuMemsetD8Async(uint64_t to, unsigned char value, size_t bytes
 
 SIM_EXPORT Status hexopt_sim_forget(uint64_t address, size_t bytes) {
   return enter(Needs::Nothing, [&](Context& context) {
-    if (bytes == 0) return;
-    const Range range(context.gpu.heap, address, bytes);
-    range.allocation->mark(range.offset, bytes, false);
+    if (bytes > 0) holder(context.gpu.heap, address, bytes).mark(address, bytes, false);
   });
 }
 

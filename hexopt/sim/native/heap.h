@@ -1,7 +1,6 @@
 // Global memory: allocations at addresses that the host cannot dereference, and which of their bytes are written.
 #pragma once
 
-#include <cstdlib>
 #include <map>
 #include <memory>
 
@@ -9,40 +8,41 @@
 
 namespace sim {
 
+// A view of one allocation, cheap to copy. The heap owns the storage.
 class Allocation {
  public:
-  Allocation(uint64_t address, uint64_t bytes);
-
-  const uint64_t address, bytes;
-  Shadow::PageTable shadow;
-
-  bool contains(uint64_t at, uint64_t size) const { return at - address <= bytes && size <= bytes - (at - address); }
-  uint8_t* data(uint64_t offset) { return data_.get() + offset; }
-
-  // For a kernel's access, which lies within one aligned group of 16 bytes.
-  bool is_written(uint64_t offset, unsigned size) const { return !(~written_[offset / kGroup] & flags(offset, size)); }
-  void set_written(uint64_t offset, unsigned size) { written_[offset / kGroup] |= flags(offset, size); }
-
-  // For ranges of any length.
-  std::optional<uint64_t> first_unwritten(uint64_t offset, uint64_t size) const;
-  void mark(uint64_t offset, uint64_t size, bool written);
-  void copy_from(uint64_t offset, Allocation& source, uint64_t source_offset, uint64_t size);
-
- private:
+  // One bit for each byte says whether it has been written.
   using Flags = uint16_t;
   static constexpr unsigned kGroup = 16;
 
-  struct Free {
-    void operator()(void* memory) const { std::free(memory); }
-  };
+  Allocation() = default;
+  Allocation(Span span, uint8_t* data, Flags* written, Shadow::Page** shadow)
+      : span_(span), data_(data), written_(written), shadow_(shadow) {}
 
-  static unsigned flags(uint64_t offset, unsigned size) { return ((1u << size) - 1) << offset % kGroup; }
-  // The length of the run of written, or of unwritten, bytes that starts at `offset`, up to `limit`.
-  uint64_t run_length(uint64_t offset, uint64_t limit, bool written) const;
+  uint64_t address() const { return span_.address; }
+  uint64_t bytes() const { return span_.bytes; }
+  bool contains(uint64_t at, uint64_t size) const { return span_.contains(at, size); }
+  uint8_t* data(uint64_t at) const { return data_ + (at - address()); }
+  Shadow::Page** shadow() const { return shadow_; }
 
-  // From calloc, so that pages which nobody touches cost nothing.
-  std::unique_ptr<uint8_t[], Free> data_;
-  std::unique_ptr<Flags[], Free> written_;
+  // For a kernel's access, which lies within one aligned group of bytes.
+  bool is_written(uint64_t at, unsigned size) const { return !(~group(at) & flags(at, size)); }
+  void set_written(uint64_t at, unsigned size) const { group(at) |= flags(at, size); }
+
+  // For ranges of any length.
+  void mark(uint64_t at, uint64_t size, bool written) const;
+  void copy(uint64_t to, const Allocation& source, uint64_t from, uint64_t size) const;
+  // The length of the run of written, or of unwritten, bytes that starts at `at`, up to `limit`.
+  uint64_t run_length(uint64_t at, uint64_t limit, bool written) const;
+
+ private:
+  static unsigned flags(uint64_t at, unsigned size) { return ((1u << size) - 1) << at % kGroup; }
+  Flags& group(uint64_t at) const { return written_[(at - address()) / kGroup]; }
+
+  Span span_;
+  uint8_t* data_ = nullptr;
+  Flags* written_ = nullptr;
+  Shadow::Page** shadow_ = nullptr;
 };
 
 class Heap {
@@ -55,11 +55,11 @@ class Heap {
 
   static bool is_device_address(uint64_t address) { return address / kBase == 1; }
 
-  Allocation& allocate(uint64_t bytes);
+  const Allocation& allocate(uint64_t bytes);
   void free(uint64_t address);
 
   // The allocation that holds all of a range, or null.
-  Allocation* find(uint64_t address, uint64_t size);
+  [[gnu::pure]] const Allocation* find(uint64_t address, uint64_t size) const;
   // Where an address lies, for a report.
   std::string describe(uint64_t address) const;
 
@@ -68,7 +68,22 @@ class Heap {
   static constexpr uint64_t kBase = uint64_t{1} << 53;
   static constexpr uint64_t kGap = uint64_t{1} << 30;
 
-  std::map<uint64_t, Allocation> allocations_;
+  // From calloc, so that pages which nobody touches cost nothing.
+  template <class T>
+  using Zeros = std::unique_ptr<T[], void (*)(void*)>;
+  template <class T>
+  static Zeros<T> zeros(size_t count);
+
+  struct Storage {
+    explicit Storage(Span span);
+
+    Zeros<uint8_t> data;
+    Zeros<Allocation::Flags> written;
+    Zeros<Shadow::Page*> shadow;
+    Allocation view;
+  };
+
+  std::map<uint64_t, Storage> allocations_;
   uint64_t next_ = kBase + kGap;
   uint64_t allocated_ = 0;
 };

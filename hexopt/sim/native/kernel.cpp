@@ -1,5 +1,7 @@
 #include "kernel.h"
 
+#include <cinttypes>
+
 #include "fault.h"
 
 namespace sim {
@@ -14,19 +16,19 @@ uint64_t Segment::append(std::string_view name, uint64_t bytes, uint64_t alignme
 }
 
 uint64_t Segment::reserve(std::string_view name, uint32_t offset) {
-  variables_.push_back({std::string(name), offset, offset});
-  return variables_.size() * kCapacity + offset;
+  variables_.push_back({std::string(name), {(variables_.size() + 1) * kCapacity + offset, 0}});
+  return variables_.back().span.address;
 }
 
-void Segment::resize(uint64_t address, uint32_t bytes) { variables_[number_of(address)].end = offset(address) + bytes; }
+void Segment::resize(uint64_t address, uint32_t bytes) { variables_[number_of(address)].span.bytes = bytes; }
 
 std::string Segment::describe(uint64_t address) const {
   // An index a little below zero borrows from the variable's number.
   uint64_t number = number_of(address + (offset(address) > bytes_ + kCapacity / 2 ? kCapacity : 0));
-  if (number >= variables_.size()) return format("address 0x%llx, in no variable", (unsigned long long)address);
-  const Extent& variable = variables_[number];
-  long long distance = address - ((number + 1) * kCapacity + variable.begin);
-  return format("offset %lld of %s (%u bytes)", distance, variable.name.c_str(), variable.end - variable.begin);
+  if (number >= variables_.size()) return format("address 0x%" PRIx64 ", in no variable", address);
+  const auto& [name, span] = variables_[number];
+  return format("offset %" PRId64 " of %s (%" PRIu64 " bytes)", int64_t(address - span.address), name.c_str(),
+                span.bytes);
 }
 
 std::string Kernel::describe(const Step& step) const {

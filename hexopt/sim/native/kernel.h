@@ -49,6 +49,12 @@ struct Step {
   Inputs in{};
 };
 
+struct Span {
+  uint64_t address = 0, bytes = 0;
+
+  bool contains(uint64_t at, uint64_t size) const { return at - address <= bytes && size <= bytes - (at - address); }
+};
+
 // The variables of shared, local or parameter space. An address is a variable's number above its offset in the
 // space, so an access that strays from one array into its neighbour is still seen to be out of bounds.
 class Segment {
@@ -58,7 +64,7 @@ class Segment {
 
   struct Extent {
     std::string name;
-    uint32_t begin = 0, end = 0;
+    Span span;
   };
 
   static uint32_t offset(uint64_t address) { return address % kCapacity; }
@@ -70,10 +76,9 @@ class Segment {
   uint64_t reserve(std::string_view name, uint32_t offset);
   void resize(uint64_t address, uint32_t bytes);
 
-  bool contains(uint64_t address, unsigned size) const {
-    uint64_t number = number_of(address);
-    return number < variables_.size() && offset(address) >= variables_[number].begin &&
-           offset(address) + size <= variables_[number].end;
+  // The variable that an address claims to be in; empty if there is none.
+  Span variable_at(uint64_t address) const {
+    return number_of(address) < variables_.size() ? variables_[number_of(address)].span : Span{};
   }
   // Where an address lies, for a report.
   std::string describe(uint64_t address) const;

@@ -59,13 +59,13 @@ Launch::Launch(Gpu& gpu, const Kernel& kernel, LaunchShape requested, void* cons
       parameters(kernel.parameters.bytes()),
       shared(Segment::offset(kernel.dynamic_shared) + shape.dynamic_shared_bytes),
       local(kernel.local.bytes() * shape.block.volume()),
-      shared_shadow(Shadow::page_table(shared.size())) {
+      shared_shadow(Shadow::pages_for(shared.size())) {
   shared_layout.resize(kernel.dynamic_shared, shape.dynamic_shared_bytes);
   for (const Segment::Extent& parameter : kernel.parameters.variables()) {
     if (!arguments || !*arguments)
       fail(Status::InvalidValue, "cannot launch kernel %s: no value for %s", kernel.name.c_str(),
            parameter.name.c_str());
-    std::memcpy(parameters.data() + parameter.begin, *arguments++, parameter.end - parameter.begin);
+    std::memcpy(parameters.data() + Segment::offset(parameter.span.address), *arguments++, parameter.span.bytes);
   }
   warps_.reserve(warp_count());
   for (unsigned warp = 0; warp < warp_count(); ++warp) warps_.emplace_back(*this, warp);

@@ -42,7 +42,7 @@ class Launch {
   Ordering ordering;
   Segment shared_layout;
   std::vector<uint8_t> parameters, shared, local;
-  Shadow::PageTable shared_shadow;
+  std::vector<Shadow::Page*> shared_shadow;
 
  private:
   unsigned warp_count() const { return round_up(shape.block.volume(), kLanes) / kLanes; }

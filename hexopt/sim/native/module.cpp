@@ -7,17 +7,17 @@ namespace sim {
 namespace {
 
 // What has no initial value starts as zeros.
-void initialize(Allocation& memory, const Variable& variable, const GlobalAddresses& globals) {
-  uint64_t offset = 0;
+void initialize(const Allocation& memory, const Variable& variable, const GlobalAddresses& globals) {
+  uint64_t at = memory.address();
   for (const Operand& value : variable.initializer) {
     auto pointee = globals.find(value.name);
     std::optional<uint64_t> bits =
         pointee != globals.end() ? pointee->second + value.value : value.literal_as(variable.type);
     if (!bits) fail(Status::InvalidPtx, "unsupported initial value for %s", std::string(variable.name).c_str());
-    std::memcpy(memory.data(offset), &*bits, variable.type.bytes());
-    offset += variable.type.bytes();
+    std::memcpy(memory.data(at), &*bits, variable.type.bytes());
+    at += variable.type.bytes();
   }
-  memory.mark(0, memory.bytes, true);
+  memory.mark(memory.address(), memory.bytes(), true);
 }
 
 }  // namespace
@@ -27,8 +27,9 @@ Module::Module(Heap& heap, std::string_view ptx) {
   GlobalAddresses globals;
   for (const Variable& variable : source.variables) {
     if (variable.space != Space::Global && variable.space != Space::Const) continue;
-    Allocation& memory = *variables_.emplace_back(&heap.allocate(std::max<uint64_t>(variable.bytes, 1)), Free{&heap});
-    globals[variable.name] = memory.address;
+    const Allocation& memory =
+        *variables_.emplace_back(&heap.allocate(std::max<uint64_t>(variable.bytes, 1)), Free{&heap});
+    globals[variable.name] = memory.address();
     initialize(memory, variable, globals);
   }
   for (const Function& function : source.functions)

@@ -14,10 +14,10 @@ class Module {
  private:
   struct Free {
     Heap* heap;
-    void operator()(Allocation* allocation) const { heap->free(allocation->address); }
+    void operator()(const Allocation* allocation) const { heap->free(allocation->address()); }
   };
 
-  std::vector<std::unique_ptr<Allocation, Free>> variables_;
+  std::vector<std::unique_ptr<const Allocation, Free>> variables_;
 };
 
 }  // namespace sim

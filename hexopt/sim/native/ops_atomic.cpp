@@ -10,7 +10,8 @@ namespace {
 // The new contents of memory, from the old and from the operands b and c.
 using Update = uint64_t (*)(uint64_t old, uint64_t b, uint64_t c, bool in_global_memory);
 
-void update_each(Warp& warp, const Step& step, Mask mask, unsigned size, Update update) {
+// An exchange has no update. It may be the first write to its memory.
+[[gnu::noinline]] void update_each(Warp& warp, const Step& step, Mask mask, unsigned size, Update update) {
   auto operand = [&](Reg reg, unsigned lane) {
     return size == 8 ? read_lane<uint64_t>(&warp[reg], lane) : warp[reg][lane];
   };
@@ -18,9 +19,10 @@ void update_each(Warp& warp, const Step& step, Mask mask, unsigned size, Update 
     for (unsigned lane : Each{lanes}) {
       uint64_t old = 0;
       access.check_alignment(lane, addresses[lane], size);
-      std::memcpy(&old, access.read(lane, addresses[lane], size), size);
-      const uint64_t updated = update(old, operand(step.in[kData], lane), operand(step.in[kData + 1], lane),
-                                      std::is_same_v<decltype(access), GlobalAccess>);
+      std::memcpy(&old, update ? access.read(lane, addresses[lane], size) : access.peek(lane, addresses[lane], size),
+                  size);
+      const uint64_t b = operand(step.in[kData], lane), c = operand(step.in[kData + 1], lane);
+      const uint64_t updated = update ? update(old, b, c, std::is_same_v<decltype(access), GlobalAccess>) : b;
       access.write(lane, addresses[lane], &updated, size);
       warp[step.out[0]][lane] = old;
       if (size == 8) warp[step.out[0] + 1][lane] = old >> 32;
@@ -86,7 +88,8 @@ Handler take_operation(Instruction& in, Type type) {
     if (name == "and") run = atomically<T>([](T old, T b, T) { return old & b; });
     if (name == "or") run = atomically<T>([](T old, T b, T) { return old | b; });
     if (name == "xor") run = atomically<T>([](T old, T b, T) { return old ^ b; });
-    if (name == "exch") run = atomically<T>([](T, T b, T) { return b; });
+    if (name == "exch")
+      run = [](Warp& warp, const Step& step, Mask lanes) { update_each(warp, step, lanes, sizeof(T), nullptr); };
     if (name == "cas") run = atomically<T>([](T old, T b, T c) { return old == b ? c : old; });
   });
   return run;

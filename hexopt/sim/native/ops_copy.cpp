@@ -12,7 +12,7 @@ namespace {
 constexpr unsigned kTarget = kData, kTargetDisplacement = kData + 1, kSourceSize = kData + 2;
 
 template <unsigned kSize>
-void begin_copies(Warp& warp, const Step& step, Mask lanes) {
+[[gnu::flatten]] void begin_copies(Warp& warp, const Step& step, Mask lanes) {
   const Addresses sources = addresses_in(warp[step.in[0]], warp[step.in[1]], step.immediate);
   GlobalAccess global(warp, step);
   SharedAccess shared(warp, step);

@@ -28,7 +28,7 @@ Step& emit_for_whole_warp(Instruction& in, Handler run, Step::Outputs out, Step:
 
 // Lane 8 * m + r gives the address of row r of matrix m.
 template <unsigned kMatrices, bool kTransposed>
-void load_matrices(Warp& warp, const Step& step, Mask lanes) {
+[[gnu::flatten]] void load_matrices(Warp& warp, const Step& step, Mask lanes) {
   constexpr unsigned kRowBytes = kQuarters * sizeof(uint32_t);
   require_whole_warp(warp, step, lanes);
   const Addresses addresses = addresses_in(warp[step.in[1]], warp[step.in[2]], step.immediate);

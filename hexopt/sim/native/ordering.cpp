@@ -18,7 +18,7 @@ void join(Mask members, uint32_t now, ClockOf clock_of) {
 }  // namespace
 
 void Ordering::begin_block() {
-  block_start_ = barrier_ = ++now_;
+  epoch_.block_start = epoch_.barrier = ++now_;
   acquired_ = false;
   blocks_.push_back({now_, Stamp::kNever});
 }
@@ -42,7 +42,7 @@ size_t Ordering::block_of(Stamp stamp) const {
 
 bool Ordering::excused(Stamp earlier, Stamp later) const {
   if (earlier.atomic() && later.atomic()) return true;
-  Distance gap = distance(earlier, later.thread());
+  Distance gap = epoch_.distance(earlier, later.thread());
   if (gap == Distance::Block) return acquired_ && earlier.time() < blocks_[block_of(earlier)].last_fence;
   const WarpTimes& seen = warps_[later.thread() / kLanes];
   if (earlier.time() < seen.warps[earlier.thread() / kLanes]) return true;

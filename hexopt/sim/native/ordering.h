@@ -9,30 +9,35 @@ namespace sim {
 // What separates an earlier access from a thread of the running block.
 enum class Distance { None, Lane, Warp, Block };
 
+// The time since the last barrier of the whole block, which settles most questions of order.
+struct Epoch {
+  uint32_t block_start, barrier;
+
+  Distance distance(Stamp earlier, unsigned thread) const {
+    if (earlier.time() < barrier)
+      return earlier.time() >= block_start || earlier.time() == Stamp::kNever ? Distance::None : Distance::Block;
+    unsigned difference = earlier.thread() ^ thread;
+    return difference == 0 ? Distance::None : difference < kLanes ? Distance::Lane : Distance::Warp;
+  }
+};
+
 class Ordering {
  public:
   explicit Ordering(unsigned warps) : warps_(warps) {}
 
   uint32_t now() const { return now_; }
+  Epoch epoch() const { return epoch_; }
 
   void begin_block();
-  void block_barrier() { barrier_ = ++now_; }
+  void block_barrier() { epoch_.barrier = ++now_; }
   void barrier_of_warps(Mask warps);
   void barrier_of_lanes(unsigned warp, Mask lanes);
   // Blocks hand data on by a fence in one and an atomic in the other. Which atomic reads which is not followed.
   void fence() { blocks_.back().last_fence = ++now_; }
-  void atomic() { acquired_ = true; }
+  void acquire() { acquired_ = true; }
 
-  Distance distance(Stamp earlier, unsigned thread) const {
-    if (earlier.time() < barrier_)
-      return earlier.time() >= block_start_ || earlier.time() == Stamp::kNever ? Distance::None : Distance::Block;
-    unsigned difference = earlier.thread() ^ thread;
-    return difference == 0 ? Distance::None : difference < kLanes ? Distance::Lane : Distance::Warp;
-  }
-
-  bool races(Stamp earlier, Stamp later) const {
-    return distance(earlier, later.thread()) != Distance::None && !excused(earlier, later);
-  }
+  // Whether two accesses that the epoch does not order are free of a race all the same.
+  [[gnu::pure]] bool excused(Stamp earlier, Stamp later) const;
 
   // The linear index of the block that made an access.
   size_t block_of(Stamp stamp) const;
@@ -46,9 +51,8 @@ class Ordering {
     Lanes<Lanes<uint32_t>> lanes;  // up to when each of its lanes has seen each other
   };
 
-  bool excused(Stamp earlier, Stamp later) const;
-
-  uint32_t now_ = Stamp::kNever, block_start_ = 0, barrier_ = 0;
+  uint32_t now_ = Stamp::kNever;
+  Epoch epoch_{};
   bool acquired_ = false;
   std::vector<BlockTimes> blocks_;
   std::vector<WarpTimes> warps_;

@@ -21,6 +21,7 @@ class Stamp {
 
   // The same access by another lane, given that of lane 0.
   Stamp by(unsigned lane) const { return bit_cast<Stamp>(bits_ + lane); }
+  Stamp in_flight() const { return bit_cast<Stamp>(bits_ | uint64_t{kInFlight} << 32); }
 
   uint32_t time() const { return bits_ >> 32; }
   uint32_t step() const { return uint32_t(bits_) >> kStepShift; }
@@ -52,7 +53,6 @@ class Shadow {
     std::vector<Cell> cells;
     Page** owner;
   };
-  using PageTable = std::vector<Page*>;
 
   struct Cells {
     Cell *first, *last;
@@ -60,10 +60,11 @@ class Shadow {
     Cell* end() const { return last; }
   };
 
-  static PageTable page_table(uint64_t bytes) { return PageTable(round_up(bytes, kPageBytes) / kPageBytes); }
+  // Each piece of memory keeps its own table of this many pages, all null at first.
+  static size_t pages_for(uint64_t bytes) { return round_up(bytes, kPageBytes) / kPageBytes; }
 
   // The cells under an access, which must lie within one page.
-  Cells cells(PageTable& table, uint64_t offset, unsigned size) {
+  Cells cells(Page** table, uint64_t offset, unsigned size) {
     Page*& page = table[offset / kPageBytes];
     unsigned within = offset % kPageBytes, shift = __builtin_ctz(within | size);
     if (__builtin_expect(!page || page->cell_shift > shift, false)) prepare(page, shift);
