@@ -56,7 +56,7 @@ def steps(device: str) -> list[Step]:
     # The whole suite runs on the simulator anyway; here a few tests are enough to show that this step works.
     tests = ["--numprocesses=4"] if device == "cuda" else ["tests/verifier"]
     return [
-        Step("build", ["setup.py", "build_ext", "--inplace", "--parallel=2"], 120),
+        Step("build", ["setup.py", "build_ext", "--inplace", "--parallel=2"], 180),
         Step("machine", ["-m", "tools.gpu_cases", device, "machine"], 30),
         Step("tests", ["-m", "pytest", "-m", "device and not zoo", "-q", "--tb=short", *tests], 150),
         *(Step(name, ["-m", "tools.gpu_cases", device, name], 60) for name in CASES),
