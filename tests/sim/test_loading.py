@@ -51,7 +51,7 @@ def test_bad_instruction_is_named(gpu, instruction, report):
         ("\x7fELF", "not a cubin"),
         (ptx_kernel("ret")[:-1], "expected .*found the end"),
         (ptx_kernel("{" * 100_000), "fewer nested scopes"),
-        (ptx_kernel("a: a: ret;"), "duplicate label a"),
+        (ptx_kernel("a: a: ret;"), "duplicate name a"),
         (ptx_kernel(".shared .b8 a[49153];"), "over 48 KB"),
         (ptx_kernel(".local .b8 a[99999999999][99999999999];"), "under 2 GB"),
         (ptx_kernel("", preamble=".global .b8 a[1] = {1, 2};"), "fewer initial values"),

@@ -56,9 +56,10 @@ EXACT = {
     "copysign(a, b)": np.copysign,
     "fdim(a, b)": lambda a, b: np.where(a <= b, 0, a - b),
 }
+TRIGONOMETRIC = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
+EXPONENTIAL = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt")
 APPROXIMATE = {
-    **{f"{name}(a)": getattr(np, name) for name in "sin cos tan sinh cosh tanh asin acos atan asinh acosh".split()},
-    **{f"{name}(a)": getattr(np, name) for name in "atanh exp exp2 expm1 log log2 log10 log1p cbrt".split()},
+    **{f"{name}(a)": getattr(np, name) for name in TRIGONOMETRIC + EXPONENTIAL},
     "exp10(a)": lambda a: 10**a,
     "rsqrt(a)": lambda a: 1 / np.sqrt(a),
     "rcbrt(a)": lambda a: 1 / np.cbrt(a),

@@ -5,10 +5,14 @@ namespace {
 
 const char* name_of(Space space) {
   switch (space) {
-    case Space::Shared: return "shared";
-    case Space::Local: return "local";
-    case Space::Param: return "parameter";
-    default: return "global";
+    case Space::Shared:
+      return "shared";
+    case Space::Local:
+      return "local";
+    case Space::Param:
+      return "parameter";
+    default:
+      return "global";
   }
 }
 
@@ -28,10 +32,14 @@ std::string describe_bytes(const Site& site, uint64_t address, unsigned size) {
 std::string Site::describe(uint64_t address) const {
   const Launch& launch = warp.launch;
   switch (space) {
-    case Space::Shared: return launch.shared_layout.describe(uint32_t(address));
-    case Space::Local: return launch.kernel.local.describe(address);
-    case Space::Param: return launch.kernel.parameters.describe(address);
-    default: return launch.gpu.heap.describe(address);
+    case Space::Shared:
+      return launch.shared_layout.describe(uint32_t(address));
+    case Space::Local:
+      return launch.kernel.local.describe(address);
+    case Space::Param:
+      return launch.kernel.parameters.describe(address);
+    default:
+      return launch.gpu.heap.describe(address);
   }
 }
 

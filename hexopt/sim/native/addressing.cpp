@@ -8,11 +8,14 @@ namespace sim {
 Location locate(Instruction& in, unsigned index, Space space) {
   const Operand& operand = in.operand(index);
   if (operand.kind != Operand::Address) in.reject(format("operand %u must be an address", index + 1));
+  // Only a kernel's own parameters are in parameter space. Those of calls are local.
+  const bool in_call = in.assembler.return_label().has_value();
+  const Space computed = space == Space::Param && in_call ? Space::Local : space;
   const Reg zero = in.constant(0);
-  if (operand.name.empty()) return {space, zero, zero, operand.value, true};
+  if (operand.name.empty()) return {computed, zero, zero, operand.value, true};
   const Symbol base = in.symbol(operand);
   if (base.kind == Symbol::Register && base.type.bits >= 32)
-    return {space, Reg(base.value), base.type.bits == 64 ? Reg(base.value + 1) : zero, operand.value, false};
+    return {computed, Reg(base.value), base.type.bits == 64 ? Reg(base.value + 1) : zero, operand.value, false};
   const bool is_call_parameter = space == Space::Param && base.space == Space::Local;
   if (base.kind != Symbol::Variable || (space != Space::Generic && space != base.space && !is_call_parameter))
     in.reject(std::string(operand.name) + " is not an address in this state space");

@@ -65,7 +65,7 @@ Kernel Assembler::assemble(const Source& source, const GlobalAddresses& globals,
   Scope parameters;
   for (const Variable& parameter : entry.parameters) {
     uint64_t address = kernel.parameters.append(parameter.name, parameter.bytes, parameter.alignment);
-    parameters.symbols[parameter.name] = {Symbol::Variable, kB64, Space::Param, address};
+    parameters.symbols[parameter.name] = Symbol::variable(Space::Param, address);
   }
   assembler.assemble_function({&entry, {parameters}, assembler.new_label()});
   Statement exit;
@@ -102,16 +102,16 @@ Reg Assembler::carry_flag() {
   return carry_flag_;
 }
 
-// The parameters of a call live in local memory, like any other variable of a thread's own.
+// A variable is placed once, however often its function is inlined. The parameters of a call live in local memory.
 Symbol Assembler::place(const Variable& variable) {
-  if (variable.space == Space::Local || variable.space == Space::Param)
-    return {Symbol::Variable, kB64, Space::Local,
-            kernel.local.append(variable.name, variable.bytes, variable.alignment)};
-  if (variable.space != Space::Shared) reject("unsupported state space for", variable.name);
-  if (variable.bytes == 0) return {Symbol::Variable, kB64, Space::Shared, kernel.dynamic_shared};
-  uint64_t address = kernel.shared.append(variable.name, variable.bytes, variable.alignment);
+  if (auto known = placed_.find(&variable); known != placed_.end()) return known->second;
+  const Space space = variable.space == Space::Param ? Space::Local : variable.space;
+  if (space != Space::Local && space != Space::Shared) reject("unsupported state space for", variable.name);
+  if (space == Space::Shared && variable.bytes == 0) return Symbol::variable(space, kernel.dynamic_shared);
+  Segment& segment = space == Space::Shared ? kernel.shared : kernel.local;
+  const uint64_t address = segment.append(variable.name, variable.bytes, variable.alignment);
   if (kernel.shared.bytes() > kStaticSharedLimit) reject("over 48 KB of static shared memory with", variable.name);
-  return {Symbol::Variable, kB64, Space::Shared, address};
+  return placed_[&variable] = Symbol::variable(space, address);
 }
 
 std::optional<Symbol> Assembler::look_up_in(Scope& scope, std::string_view name) {
@@ -125,21 +125,20 @@ std::optional<Symbol> Assembler::look_up_in(Scope& scope, std::string_view name)
     if (declared == scope.registers.end() || number >= declared->second->numbered) return std::nullopt;
   }
   Type type = declared->second->type;
-  return scope.symbols[name] = {Symbol::Register, type, Space::Register, new_rows(type)};
+  return scope.symbols[name] = {Symbol::Register, new_rows(type), Space::Register, type};
 }
 
 std::optional<Symbol> Assembler::look_up_in_module(std::string_view name) {
-  if (auto known = module_symbols_.find(name); known != module_symbols_.end()) return known->second;
+  if (auto known = special_registers_.find(name); known != special_registers_.end()) return known->second;
   for (auto [spelling, value] : kSpecialRegisters) {
     if (spelling != name) continue;
     kernel.specials.push_back({new_rows(kU32), value});
-    return module_symbols_[name] = {Symbol::Register, kU32, Space::Const, kernel.specials.back().reg};
+    return special_registers_[name] = {Symbol::Register, kernel.specials.back().reg, Space::Const, kU32};
   }
   for (const Variable& variable : source_.variables) {
     if (variable.name != name) continue;
     auto global = globals_.find(name);
-    if (global == globals_.end()) return module_symbols_[name] = place(variable);
-    return Symbol{Symbol::Variable, kB64, variable.space, global->second};
+    return global == globals_.end() ? place(variable) : Symbol::variable(variable.space, global->second);
   }
   return std::nullopt;
 }
@@ -150,6 +149,12 @@ Symbol Assembler::look_up(std::string_view name) {
     if (std::optional<Symbol> symbol = look_up_in(*scope, name)) return *symbol;
   if (std::optional<Symbol> symbol = look_up_in_module(name)) return *symbol;
   reject("unknown name", name);
+}
+
+uint32_t Assembler::label(std::string_view name) {
+  const Symbol symbol = look_up(name);
+  if (symbol.kind != Symbol::Label) reject("expected a label, found", name);
+  return symbol.value;
 }
 
 std::optional<uint32_t> Assembler::return_label() const {
@@ -187,36 +192,38 @@ void Assembler::assemble_function(Frame frame) {
   frames_.pop_back();
 }
 
-void Assembler::assemble_scope(const std::vector<Statement>& body) {
-  auto scope = [&]() -> Scope& { return frames_.back().scopes.back(); };
-  frames_.back().scopes.emplace_back();
+// Everything that a scope declares is visible in all of it, as a branch may go forward.
+Assembler::Scope Assembler::declarations_in(const std::vector<Statement>& body) {
+  Scope scope;
+  auto declare = [&](std::string_view name, Symbol symbol) {
+    if (!scope.symbols.emplace(name, symbol).second) reject("duplicate name", name);
+  };
   for (const Statement& statement : body) {
-    if (statement.kind == Statement::Label &&
-        !scope().symbols.emplace(statement.name, Symbol{Symbol::Label, kB64, Space::Generic, new_label()}).second)
-      reject("duplicate label", statement.name);
+    if (statement.kind == Statement::Label) declare(statement.name, {Symbol::Label, new_label()});
+    if (statement.kind == Statement::BranchTargets) {
+      declare(statement.name, {Symbol::JumpTable, kernel.jump_tables.size()});
+      kernel.jump_tables.emplace_back();
+    }
     for (const Variable& variable : statement.variables) {
       if (variable.space == Space::Register) {
-        scope().registers[variable.name] = &variable;
+        scope.registers[variable.name] = &variable;
       } else {
-        scope().symbols.emplace(variable.name, place(variable));
+        declare(variable.name, place(variable));
       }
     }
   }
-  auto label_named = [&](std::string_view name) {
-    Symbol symbol = look_up(name);
-    if (symbol.kind != Symbol::Label) reject("expected a label, found", name);
-    return uint32_t(symbol.value);
-  };
+  return scope;
+}
+
+void Assembler::assemble_scope(const std::vector<Statement>& body) {
+  frames_.back().scopes.push_back(declarations_in(body));
   for (const Statement& statement : body) {
     if (statement.kind == Statement::Instruction) assemble_instruction(statement);
     if (statement.kind == Statement::Scope) assemble_scope(statement.body);
-    if (statement.kind == Statement::Label) kernel.labels[label_named(statement.name)] = kernel.steps.size();
-    if (statement.kind == Statement::BranchTargets) {
-      scope().symbols.emplace(statement.name,
-                              Symbol{Symbol::JumpTable, kB64, Space::Generic, kernel.jump_tables.size()});
-      kernel.jump_tables.emplace_back();
-      for (const Operand& target : statement.operands) kernel.jump_tables.back().push_back(label_named(target.name));
-    }
+    if (statement.kind == Statement::Label) kernel.labels[label(statement.name)] = kernel.steps.size();
+    if (statement.kind == Statement::BranchTargets)
+      for (const Operand& target : statement.operands)
+        kernel.jump_tables[look_up(statement.name).value].push_back(label(target.name));
   }
   frames_.back().scopes.pop_back();
 }

@@ -10,9 +10,11 @@ namespace sim {
 struct Symbol {
   enum Kind { Register, Variable, Label, JumpTable };
   Kind kind;
+  uint64_t value;                // the row, the address, or an index into the kernel's labels or jump tables
+  Space space = Space::Generic;  // Const for a register that cannot be written
   Type type = kB64;              // of a register
-  Space space = Space::Generic;  // of a variable
-  uint64_t value = 0;            // the row, the address, or an index into the kernel's labels or jump tables
+
+  static Symbol variable(Space space, uint64_t address) { return {Variable, address, space}; }
 };
 
 // The addresses of a module's global and constant variables.
@@ -25,6 +27,7 @@ class Assembler {
   Kernel kernel;
 
   Symbol look_up(std::string_view name);
+  uint32_t label(std::string_view name);
   Reg constant(uint64_t value, Type type);
   // Rows that live for one instruction.
   Reg temporary(unsigned number);
@@ -39,7 +42,7 @@ class Assembler {
  private:
   struct Scope {
     std::map<std::string_view, Symbol> symbols;
-    std::map<std::string_view, const sim::Variable*> registers;  // declared; given rows on first use
+    std::map<std::string_view, const Variable*> registers;  // declared; given rows on first use
   };
   struct Frame {
     const Function* function;
@@ -54,13 +57,15 @@ class Assembler {
   Symbol place(const Variable& variable);
   std::optional<Symbol> look_up_in(Scope& scope, std::string_view name);
   std::optional<Symbol> look_up_in_module(std::string_view name);
+  Scope declarations_in(const std::vector<Statement>& body);
   void assemble_function(Frame frame);
   void assemble_scope(const std::vector<Statement>& body);
   void assemble_instruction(const Statement& statement);
 
   const Source& source_;
   const GlobalAddresses& globals_;
-  std::map<std::string_view, Symbol> module_symbols_;
+  std::map<std::string_view, Symbol> special_registers_;
+  std::map<const Variable*, Symbol> placed_;
   std::vector<Frame> frames_;
   std::optional<Frame> pending_call_;
   std::map<std::pair<uint64_t, bool>, Reg> constants_;

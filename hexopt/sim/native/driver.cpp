@@ -80,6 +80,8 @@ Status record_current_exception() {
     return record(fault.status, fault.report.c_str());
   } catch (const std::bad_alloc&) {
     return record(Status::OutOfMemory, "out of memory on the host that runs the simulator");
+  } catch (const std::exception& error) {
+    return record(Status::Unknown, error.what());
   }
 }
 

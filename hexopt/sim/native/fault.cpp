@@ -34,20 +34,36 @@ void fail(Status status, const char* pattern, ...) {
 
 const char* name_of(Status status) {
   switch (status) {
-    case Status::Success: return "CUDA_SUCCESS";
-    case Status::InvalidValue: return "CUDA_ERROR_INVALID_VALUE";
-    case Status::OutOfMemory: return "CUDA_ERROR_OUT_OF_MEMORY";
-    case Status::NotInitialized: return "CUDA_ERROR_NOT_INITIALIZED";
-    case Status::InvalidDevice: return "CUDA_ERROR_INVALID_DEVICE";
-    case Status::InvalidContext: return "CUDA_ERROR_INVALID_CONTEXT";
-    case Status::InvalidPtx: return "CUDA_ERROR_INVALID_PTX";
-    case Status::InvalidHandle: return "CUDA_ERROR_INVALID_HANDLE";
-    case Status::NotFound: return "CUDA_ERROR_NOT_FOUND";
-    case Status::IllegalAddress: return "CUDA_ERROR_ILLEGAL_ADDRESS";
-    case Status::LaunchTimeout: return "CUDA_ERROR_LAUNCH_TIMEOUT";
-    case Status::MisalignedAddress: return "CUDA_ERROR_MISALIGNED_ADDRESS";
-    case Status::LaunchFailed: return "CUDA_ERROR_LAUNCH_FAILED";
-    case Status::NotSupported: return "CUDA_ERROR_NOT_SUPPORTED";
+    case Status::Success:
+      return "CUDA_SUCCESS";
+    case Status::InvalidValue:
+      return "CUDA_ERROR_INVALID_VALUE";
+    case Status::OutOfMemory:
+      return "CUDA_ERROR_OUT_OF_MEMORY";
+    case Status::NotInitialized:
+      return "CUDA_ERROR_NOT_INITIALIZED";
+    case Status::InvalidDevice:
+      return "CUDA_ERROR_INVALID_DEVICE";
+    case Status::InvalidContext:
+      return "CUDA_ERROR_INVALID_CONTEXT";
+    case Status::InvalidPtx:
+      return "CUDA_ERROR_INVALID_PTX";
+    case Status::InvalidHandle:
+      return "CUDA_ERROR_INVALID_HANDLE";
+    case Status::NotFound:
+      return "CUDA_ERROR_NOT_FOUND";
+    case Status::IllegalAddress:
+      return "CUDA_ERROR_ILLEGAL_ADDRESS";
+    case Status::LaunchTimeout:
+      return "CUDA_ERROR_LAUNCH_TIMEOUT";
+    case Status::MisalignedAddress:
+      return "CUDA_ERROR_MISALIGNED_ADDRESS";
+    case Status::LaunchFailed:
+      return "CUDA_ERROR_LAUNCH_FAILED";
+    case Status::NotSupported:
+      return "CUDA_ERROR_NOT_SUPPORTED";
+    case Status::Unknown:
+      return "CUDA_ERROR_UNKNOWN";
   }
   return nullptr;
 }

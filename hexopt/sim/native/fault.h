@@ -21,6 +21,7 @@ enum class Status : int {
   MisalignedAddress = 716,
   LaunchFailed = 719,
   NotSupported = 801,
+  Unknown = 999,
 };
 
 struct Fault {

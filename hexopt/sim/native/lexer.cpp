@@ -28,13 +28,17 @@ std::optional<Operand> literal(std::string_view text) {
   if (text.size() > 2 && text[0] == '0') {
     switch (text[1]) {
       case 'f':
-      case 'F': return read(Operand::Float32, 2, 16);
+      case 'F':
+        return read(Operand::Float32, 2, 16);
       case 'd':
-      case 'D': return read(Operand::Float64, 2, 16);
+      case 'D':
+        return read(Operand::Float64, 2, 16);
       case 'x':
-      case 'X': return read(Operand::Integer, 2, 16);
+      case 'X':
+        return read(Operand::Integer, 2, 16);
       case 'b':
-      case 'B': return read(Operand::Integer, 2, 2);
+      case 'B':
+        return read(Operand::Integer, 2, 2);
     }
   }
   if (text.find_first_of(".eE") == text.npos) return read(Operand::Integer, 0, text[0] == '0' ? 8 : 10);

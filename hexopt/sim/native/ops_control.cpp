@@ -5,24 +5,19 @@
 namespace sim {
 namespace {
 
-uint64_t target(Instruction& in, unsigned operand, Symbol::Kind kind) {
-  const Symbol symbol = in.symbol(in.operand(operand));
-  if (symbol.kind != kind) in.reject("cannot jump to " + std::string(in.operand(operand).name));
-  return symbol.value;
-}
-
 void jump(Instruction& in, uint64_t label) { in.emit(Flow::Jump).immediate = label; }
 
 void bra(Instruction& in) {
   in.take("uni");
-  jump(in, target(in, 0, Symbol::Label));
+  jump(in, in.assembler.label(in.operand(0).name));
 }
 
 void brx(Instruction& in) {
   in.expect("idx");
   in.take("uni");
-  const uint64_t table = target(in, 1, Symbol::JumpTable);
-  in.emit(Flow::JumpIndexed, {}, {in.source(0, kU32)}).immediate = table;
+  const Symbol table = in.symbol(in.operand(1));
+  in.require(table.kind == Symbol::JumpTable);
+  in.emit(Flow::JumpIndexed, {}, {in.source(0, kU32)}).immediate = table.value;
 }
 
 // The callee's body follows in line, so it is the lanes that do not call that jump.

@@ -108,10 +108,13 @@ void accumulate(ResultRow (&sums)[2][kRows], const Row& upper, const Row& lower,
       left[1][lane] = A::get(lower[lane], element);
       right[lane] = B::get(b[lane], element);
     }
-    const ResultRow b_rows[] = {{right[0], right[8], right[16], right[24], right[4], right[12], right[20], right[28]},
-                                {right[1], right[9], right[17], right[25], right[5], right[13], right[21], right[29]},
-                                {right[2], right[10], right[18], right[26], right[6], right[14], right[22], right[30]},
-                                {right[3], right[11], right[19], right[27], right[7], right[15], right[23], right[31]}};
+    // Lane 4 * n + k holds B[k][n]. These are its four rows, in the order of a ResultRow.
+    const ResultRow b_rows[kQuarters] = {
+        {right[0], right[8], right[16], right[24], right[4], right[12], right[20], right[28]},
+        {right[1], right[9], right[17], right[25], right[5], right[13], right[21], right[29]},
+        {right[2], right[10], right[18], right[26], right[6], right[14], right[22], right[30]},
+        {right[3], right[11], right[19], right[27], right[7], right[15], right[23], right[31]},
+    };
     for (unsigned half = 0; half < 2; ++half) {
       for (unsigned row = 0; row < kRows; ++row) {
         const float* a = &left[half][row * kQuarters];

@@ -51,12 +51,18 @@ void store(Warp& warp, const Step& step, Mask mask) {
 template <class Choose>
 Handler for_size(Instruction& in, unsigned size, Choose choose) {
   switch (size) {
-    case 1: return choose(std::integral_constant<unsigned, 1>{});
-    case 2: return choose(std::integral_constant<unsigned, 2>{});
-    case 4: return choose(std::integral_constant<unsigned, 4>{});
-    case 8: return choose(std::integral_constant<unsigned, 8>{});
-    case kWidestAccess: return choose(std::integral_constant<unsigned, kWidestAccess>{});
-    default: in.reject(format("no access has %u bytes", size));
+    case 1:
+      return choose(std::integral_constant<unsigned, 1>{});
+    case 2:
+      return choose(std::integral_constant<unsigned, 2>{});
+    case 4:
+      return choose(std::integral_constant<unsigned, 4>{});
+    case 8:
+      return choose(std::integral_constant<unsigned, 8>{});
+    case kWidestAccess:
+      return choose(std::integral_constant<unsigned, kWidestAccess>{});
+    default:
+      in.reject(format("no access has %u bytes", size));
   }
 }
 
@@ -69,7 +75,8 @@ struct Transfer {
         count(in.take("v4")   ? 4
               : in.take("v2") ? 2
                               : 1) {
-    in.take_any({"weak", "volatile"});
+    // In global memory `volatile` polls a flag. In shared memory it is more often a stand-in for __syncwarp.
+    if (in.take_any({"weak", "volatile"}) == "volatile" && space != Space::Shared) atomic = true;
     take_cache_hints(in);
     in.allow_wider_registers();
   }
@@ -83,7 +90,7 @@ struct Transfer {
     return rows;
   }
 
-  const bool atomic;
+  bool atomic;
   const Space space;
   const Type type;
   const unsigned count;

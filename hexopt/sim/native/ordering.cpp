@@ -42,8 +42,9 @@ size_t Ordering::block_of(Stamp stamp) const {
 
 bool Ordering::excused(Stamp earlier, Stamp later) const {
   if (earlier.atomic() && later.atomic()) return true;
+  if (acquired_ && earlier.time() < blocks_[block_of(earlier)].last_fence) return true;
   Distance gap = epoch_.distance(earlier, later.thread());
-  if (gap == Distance::Block) return acquired_ && earlier.time() < blocks_[block_of(earlier)].last_fence;
+  if (gap == Distance::Block) return false;
   const WarpTimes& seen = warps_[later.thread() / kLanes];
   if (earlier.time() < seen.warps[earlier.thread() / kLanes]) return true;
   return gap == Distance::Lane && earlier.time() < seen.lanes[later.thread() % kLanes][earlier.thread() % kLanes];

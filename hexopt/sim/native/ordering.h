@@ -32,7 +32,8 @@ class Ordering {
   void block_barrier() { epoch_.barrier = ++now_; }
   void barrier_of_warps(Mask warps);
   void barrier_of_lanes(unsigned warp, Mask lanes);
-  // Blocks hand data on by a fence in one and an atomic in the other. Which atomic reads which is not followed.
+  // Threads also hand data on by a fence in one and an atomic in the other. Which atomic reads which is not followed:
+  // after any atomic, a block has seen what each block did before its last fence.
   void fence() { blocks_.back().last_fence = ++now_; }
   void acquire() { acquired_ = true; }
 
