@@ -18,3 +18,5 @@ class Options:
         for name, value, choices in (("target", self.target, TARGETS), ("precision", self.precision, PRECISIONS)):
             if value not in choices:
                 raise UsageError(f"unknown {name} {value!r}; choose one of: {', '.join(choices)}")
+        if not isinstance(self.opset, int | None):
+            raise UsageError(f"the opset must be an integer, not {self.opset!r}")

@@ -113,6 +113,10 @@ class Guesses(Facts):
         except ZeroDivisionError:
             return None
 
+    def settle(self, size: Size) -> Size:
+        """A size that is 0 only by the accident of equal guesses, such as `n - m`, is not typical."""
+        return super().settle(size) or size
+
 
 class Guards(Facts):
     def __init__(self, values: Mapping[Symbol, int]) -> None:

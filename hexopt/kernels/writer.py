@@ -117,10 +117,12 @@ class Writer:
             *(["unsigned* fault", "const unsigned first_fault"] if self._faults else []),
         ]
         signature = ",".join(f"\n    {parameter}" for parameter in parameters)
+        # Where shared memory limits occupancy anyway, the assembler must not spill registers to fit in another block.
+        limits = f"{threads}, 1" if shared_bytes else threads
         sections = [
             f"// {', '.join(operators)}\n\nusing Index = {'int' if narrow else 'long long'};\n",
             *map(_header, ("prelude", *headers)),
-            f'extern "C" __global__ void __launch_bounds__({threads}) {name}({signature}) {{\n{self.source.text}}}\n',
+            f'extern "C" __global__ void __launch_bounds__({limits}) {name}({signature}) {{\n{self.source.text}}}\n',
         ]
         inputs, sizes, faults = tuple(self._inputs), tuple(self._sizes), tuple(self._faults)
         return Kernel(name, "\n".join(sections), inputs, sizes, faults, blocks, threads, shared_bytes)

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 
-from hexopt.expr import scalar
+from onnx_ir import DataType
+
 from hexopt.expr.scalar import Scalar
-from hexopt.ops.elementwise import real
+from hexopt.ops.elementwise import cast, real
 from hexopt.ops.reduction import Reduction, mean, reduce, squared, total
 from hexopt.ops.registry import operator
-from hexopt.ops.tensor import Tensor, pointwise
+from hexopt.ops.tensor import Tensor, Unsupported, pointwise
 
 
 def _below_peak(x: Tensor, axes: Collection[int]) -> tuple[Tensor, Tensor]:
@@ -39,17 +40,29 @@ _register("Softmax", softmax)
 _register("LogSoftmax", log_softmax)
 
 
+def _inverse_rms(x: Tensor, axis: int, epsilon: float) -> Tensor:
+    return pointwise(lambda power: 1 / real("sqrt", power + epsilon), mean(squared(x), _axes_from(x, axis)))
+
+
+def _scaled(x: Tensor, factor: Tensor, gain: Tensor) -> Tensor:
+    if gain.dtype != x.dtype:
+        raise Unsupported("a scale of another type than the input")
+    return pointwise(lambda a, b, c: a * b * c, x, factor, gain.broadcast_to(x.shape))
+
+
 @operator("RMSNormalization")
 def rms_normalization(x: Tensor, scale: Tensor, *, axis: int, epsilon: float) -> Tensor:
-    def normalize(value: Scalar, power: Scalar, gain: Scalar) -> Scalar:
-        return scalar.cast(value * (1 / real("sqrt", power + epsilon)), gain.dtype) * gain
-
-    result = pointwise(normalize, x, mean(squared(x), _axes_from(x, axis)), scale.broadcast_to(x.shape))
-    return scale.like(result.shape, result.at)
+    return _scaled(x, _inverse_rms(x, axis, epsilon), scale)
 
 
 @operator("LayerNormalization")
-def layer_normalization(x: Tensor, scale: Tensor, bias: Tensor | None, *, axis: int, epsilon: float) -> Tensor:
-    centred = pointwise(Scalar.__sub__, x, mean(x, _axes_from(x, axis)))
-    scaled = rms_normalization(centred, scale, axis=axis, epsilon=epsilon)
-    return scaled if bias is None else pointwise(Scalar.__add__, scaled, bias.broadcast_to(x.shape))
+def layer_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor | None, *, axis: int, epsilon: float, outputs: int
+) -> list[Tensor]:
+    centre = mean(x, _axes_from(x, axis))
+    centred = pointwise(Scalar.__sub__, x, centre)
+    inverse = _inverse_rms(centred, axis, epsilon)
+    y = _scaled(centred, inverse, scale)
+    if bias is not None:
+        y = pointwise(Scalar.__add__, y, bias.broadcast_to(x.shape))
+    return [y, cast(centre, to=DataType.FLOAT), cast(inverse, to=DataType.FLOAT)][:outputs]

@@ -5,6 +5,7 @@ import onnx_ir as ir
 from hexopt.graph import fused
 from hexopt.graph.edit import Editor
 from hexopt.graph.shapes import Analysis
+from hexopt.ops.kind import Kind
 from hexopt.passes.fusion.extraction import Extractor
 from hexopt.passes.fusion.grouping import find_groups
 from hexopt.passes.fusion.strictness import nodes_that_decide_sizes
@@ -18,7 +19,8 @@ def fuse(model: ir.Model, analysis: Analysis, precision: str) -> None:
     strict = nodes_that_decide_sizes(model.graph, analysis)
     extractor = Extractor(model, Editor(model.graph), analysis)
     for group in groups:
-        extractor.extract(group, "fp32" if group.root in strict else precision)
+        may_round = group.kind == Kind.CONTRACTION and group.root not in strict
+        extractor.extract(group, precision if may_round else "fp32")
     extractor.connect()
     model.opset_imports[fused.DOMAIN] = fused.VERSION
     model.ir_version = max(model.ir_version, fused.IR_VERSION)

@@ -94,6 +94,8 @@ class _Grouper:
         infos = [self._proved.get(value) for value in (*node.inputs, *node.outputs) if value is not None]
         if not all(info and info.dtype in TYPES and can_spell(info, self._proved.opset) for info in infos):
             return None
+        if not all(value.name for value in node.outputs):  # a function cannot skip an output
+            return None
         try:
             proved = kind_of(self._proved.lower(node))
         except (Unsupported, ShapeError):

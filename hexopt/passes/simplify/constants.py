@@ -83,6 +83,8 @@ def _evaluate(node: ir.Node, analysis: Analysis) -> list[np.ndarray]:
 
 def _is_foldable(node: ir.Node, analysis: Analysis) -> bool:
     """Only operators that hexopt defines: none is random, and tests hold the evaluator to ONNX Runtime on each."""
+    if not all(map(analysis.get, node.outputs)):
+        return False
     try:
         outputs = analysis.lower(node)
         # The evaluator sums half precision in half precision, and knows only the newest meaning of Softmax.
