@@ -1,0 +1,50 @@
+"""The kernels that a model needs, and what the compiler makes of them."""
+
+import importlib.metadata
+import re
+import shutil
+import subprocess
+import tempfile
+
+import onnx_ir as ir
+
+from hexopt.ep import nvrtc
+from hexopt.ep.program import Constant, Program
+from hexopt.graph.load import load
+from hexopt.graph.shapes import constant_info
+from hexopt.kernels import Gpu
+from hexopt.ops import TensorInfo
+
+A100 = Gpu(multiprocessors=108, shared_bytes=163 * 1024)
+
+
+def program_for(model, shapes, gpu=A100):
+    """For an optimized model that runs wholly on the device. Nothing is allocated, so the sizes may be huge."""
+    model = model if isinstance(model, ir.Model) else load(model)
+    constants = {value: Constant(constant_info(value.const_value), 0) for value in model.graph.initializers.values()}
+    inputs = {value: TensorInfo(value.dtype, shape) for value, shape in zip(model.graph.inputs, shapes, strict=True)}
+    return Program(model, constants, inputs, gpu)
+
+
+def kernels_for(model, *shapes, gpu=A100):
+    return [call.kernel for call in program_for(model, shapes, gpu).calls]
+
+
+def _nvdisasm():
+    try:
+        return next(
+            file.locate() for file in importlib.metadata.files("nvidia-cuda-nvdisasm") if file.name == "nvdisasm"
+        )
+    except importlib.metadata.PackageNotFoundError:
+        return shutil.which("nvdisasm") or "nvdisasm"
+
+
+def machine_code(kernel, architecture="sm_80"):
+    """The kernel's SASS. It must compile without warnings or spills."""
+    compiled = nvrtc.compile_source(kernel.source, architecture)
+    assert "warning" not in compiled.log, compiled.log
+    assert set(re.findall(r"(\d+) bytes spill", compiled.log)) == {"0"}, compiled.log
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(compiled.cubin)
+        file.flush()
+        return subprocess.run([_nvdisasm(), "-c", file.name], capture_output=True, text=True, check=True).stdout

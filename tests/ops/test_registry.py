@@ -1,0 +1,57 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from hexopt.graph.load import load
+from hexopt.graph.shapes import Analysis
+from hexopt.ops import Unsupported
+from hexopt.ops.kind import Kind, kind_of
+from hexopt.ops.registry import _OPERATORS
+from tests.harness import parse
+
+
+def lowered(node, opset=23):
+    inputs = "float[N,8] x, float[8] row, float[8,8] square, int64[N] i"
+    model = load(parse(f"g ({inputs}) => (y) <int64[1] flat = {{-1}}> {{ {node} }}", opset))
+    return Analysis(model).lower(model.graph[0])
+
+
+@pytest.mark.parametrize(
+    ("node", "kind"),
+    [
+        ("y = Reshape(x, flat)", Kind.VIEW),
+        ("y = Transpose(x)", Kind.VIEW),
+        ("y = Gelu(x)", Kind.ELEMENTWISE),
+        ("y = Add(x, row)", Kind.BROADCAST),
+        ("y = Gather(x, i)", Kind.INJECTIVE),
+        ("y = Concat<axis=1>(x, x)", Kind.INJECTIVE),
+        ("y = Softmax(x)", Kind.REDUCTION),
+        ("y = Gemm(x, square, row)", Kind.CONTRACTION),
+    ],
+)
+def test_the_kind_follows_from_the_lowering(node, kind):
+    assert kind_of(lowered(node)) == kind
+
+
+@pytest.mark.parametrize(
+    ("node", "opset"),
+    [
+        ("y = Relu<novel=1>(x)", 23),
+        ("y = LayerNormalization<stash_type=11>(x, row)", 23),
+        ("y = Neg(x, x)", 23),
+        ("y = Pow(i, i)", 23),
+        ("y = com.microsoft.Gelu(x)", 23),
+        ("y = Gelu(x)", 19),
+        ("y = Add(x, row)", 6),
+    ],
+)
+def test_what_a_lowering_does_not_know_of_is_refused(node, opset):
+    with pytest.raises(Unsupported):
+        lowered(node, opset)
+
+
+def test_the_manual_lists_exactly_the_defined_operators():
+    manual = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
+    table = [line for line in manual.partition("\n## ")[0].splitlines() if line.startswith("|")]
+    assert set(re.findall(r"`(\w+)`", " ".join(table))) == set(_OPERATORS)
