@@ -1,1 +1,1 @@
-"""The model zoo: real models to fetch, and their architectures with random weights, which need no download."""
+"""Models to test on: `zoo` has the real ones, which `recipes` make, and `synthetic` has ones with random weights."""

@@ -26,9 +26,8 @@ from hexopt.graph.save import save
 from hexopt.optimizer import optimize
 from hexopt.verifier import verify
 from hexopt.verifier.agreement import Agreement
-from models import kernels
-from models.builder import Arrays
-from models.zoo import FULL, TINY, Architecture
+from models.synthetic import FULL, TINY, Architecture, kernels
+from models.synthetic.builder import Arrays
 from tools.gpu_check import RESULT_PREFIX
 
 WARM_UP_SECONDS = 0.2

@@ -9,11 +9,10 @@ import onnx_ir as ir
 import torch
 from torch.nn import functional
 
-from models import kernels
-from models.blocks import EPSILON
-from models.builder import Arrays
-from models.encoders import Bert, Encoder, Vit, WhisperEncoder
-from models.zoo import Architecture
+from models.synthetic import Architecture, kernels
+from models.synthetic.blocks import EPSILON
+from models.synthetic.builder import Arrays
+from models.synthetic.encoders import Bert, Encoder, Vit, WhisperEncoder
 
 Tensor = Any  # PyTorch is no dependency, so its types may be missing when this file is checked
 

@@ -8,7 +8,7 @@ import pytest
 
 from hexopt.cli import main
 from hexopt.graph.save import save
-from models.zoo import TINY
+from models.synthetic import TINY
 from tests.graph.weighty import write
 
 

@@ -5,7 +5,7 @@ import pytest
 from hexopt.base.errors import UsageError
 from hexopt.graph.load import load
 from hexopt.verifier.inputs import drawn_feeds, given_feed
-from models.zoo import TINY
+from models.synthetic import TINY
 
 
 def model(inputs, body="y = Identity(x)", weights=""):

@@ -4,7 +4,7 @@ import pytest
 
 from hexopt.optimizer import optimize
 from hexopt.verifier import verify
-from models.zoo import TINY
+from models.synthetic import TINY
 
 pytestmark = pytest.mark.device
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from models.blocks import additive_mask, attend, convolution, gelu, layer_norm, linear, split_heads
-from models.builder import Arrays, Builder, noise
+from models.synthetic.blocks import additive_mask, attend, convolution, gelu, layer_norm, linear, split_heads
+from models.synthetic.builder import Arrays, Builder, noise
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from models.builder import Builder
+from models.synthetic.builder import Builder
 
 EPSILON = 1e-5
 MASKED = float(np.finfo(np.float32).min)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from models.blocks import convolution
-from models.builder import Arrays, Builder, noise
+from models.synthetic.blocks import convolution
+from models.synthetic.builder import Arrays, Builder, noise
 
 _EXPANSION = 4
 

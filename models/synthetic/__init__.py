@@ -1,13 +1,16 @@
-"""Each architecture at the size of a real model, and at a size that the simulator runs in a moment."""
+"""The zoo's architectures with seeded random weights, which need no download.
+
+Each comes at the size of the real model, and at a size that the simulator runs in a moment.
+"""
 
 from typing import Protocol
 
 import onnx_ir as ir
 
-from models.builder import Arrays
-from models.encoders import Bert, Vit, WhisperEncoder
-from models.llama import Llama
-from models.resnet import ResNet
+from models.synthetic.builder import Arrays
+from models.synthetic.encoders import Bert, Vit, WhisperEncoder
+from models.synthetic.llama import Llama
+from models.synthetic.resnet import ResNet
 
 
 class Architecture(Protocol):

@@ -4,7 +4,7 @@ import onnxruntime as ort
 import pytest
 
 from hexopt.graph.save import to_proto
-from models.zoo import FULL, TINY
+from models.synthetic import FULL, TINY
 
 
 def run(architecture, feed):

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from models.blocks import gelu, layer_norm
-from models.builder import Arrays, Builder, noise
+from models.synthetic.blocks import gelu, layer_norm
+from models.synthetic.builder import Arrays, Builder, noise
 
 
 @dataclass(frozen=True)

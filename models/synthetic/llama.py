@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from models.blocks import MASKED, attend, linear, rms_norm, split_heads
-from models.builder import Arrays, Builder, Dims
+from models.synthetic.blocks import MASKED, attend, linear, rms_norm, split_heads
+from models.synthetic.builder import Arrays, Builder, Dims
 
 _ROLES = ("key", "value")
 _ROTARY_BASE = 100_000.0
