@@ -5,6 +5,13 @@
 #include <cstdint>
 #include <cstring>
 
+// Marks a loop in which no lane depends on another. GCC would unroll it first, and then fail to vectorize it.
+#if defined(__clang__)
+#define SIM_VECTOR_LOOP
+#else
+#define SIM_VECTOR_LOOP _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
+#endif
+
 namespace sim {
 
 constexpr unsigned kLanes = 32;
@@ -46,7 +53,7 @@ inline constexpr Lanes<Mask> kLaneBits = [] {
 // The lanes in which a predicate is true.
 inline Mask ballot(const Row& predicate) {
   Mask mask = 0;
-#pragma GCC unroll 1
+  SIM_VECTOR_LOOP
   for (unsigned lane = 0; lane < kLanes; ++lane) mask |= -predicate[lane] & kLaneBits[lane];
   return mask;
 }

@@ -80,8 +80,7 @@ struct Lanewise<Function, Result (Function::*)(Arguments...) const> {
     const Function function = stateless<Function>();
     const Row* in[] = {&warp[step.in[kIndex]]...};
     // The result may be one of the arguments, but only ever in the same lane.
-#pragma GCC ivdep
-#pragma GCC unroll 1
+    SIM_VECTOR_LOOP
     for (unsigned lane = 0; lane < kLanes; ++lane)
       write_lane<Result>(out, lane, function(read_lane<Arguments>(in[kIndex], lane)...));
   }

@@ -99,30 +99,39 @@ void approximate(Instruction& in, Operation operation) {
 void add(Instruction& in) {
   emit_rounded(in, handlers<2, kAllFormats>([](auto a, auto b) { return a + b; }));
 }
+
 void sub(Instruction& in) {
   emit_rounded(in, handlers<2, kAllFormats>([](auto a, auto b) { return a - b; }));
 }
+
 void mul(Instruction& in) {
   emit_rounded(in, handlers<2, kAllFormats>([](auto a, auto b) { return a * b; }));
 }
+
 void neg(Instruction& in) {
   emit(in, handlers<1, kAllFormats>([](auto a) { return -a; }));
 }
+
 void abs(Instruction& in) {
   emit(in, handlers<1, kAllFormats>([](auto a) { return std::abs(a); }));
 }
+
 void ex2(Instruction& in) {
   approximate<kHalves | kSingle>(in, [](float a) { return std::exp2(a); });
 }
+
 void tanh(Instruction& in) {
   approximate<kHalves | kSingle>(in, [](float a) { return std::tanh(a); });
 }
+
 void lg2(Instruction& in) {
   approximate<kSingle>(in, [](float a) { return std::log2(a); });
 }
+
 void sin(Instruction& in) {
   approximate<kSingle>(in, [](float a) { return std::sin(a); });
 }
+
 void cos(Instruction& in) {
   approximate<kSingle>(in, [](float a) { return std::cos(a); });
 }

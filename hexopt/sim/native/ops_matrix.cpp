@@ -102,7 +102,7 @@ template <class A, class B>
 void accumulate(ResultRow (&sums)[2][kRows], const Row& upper, const Row& lower, const Row& b) {
   for (unsigned element = 0; element < A::kPerRegister; ++element) {
     Lanes<float> left[2], right;
-#pragma GCC unroll 1
+    SIM_VECTOR_LOOP
     for (unsigned lane = 0; lane < kLanes; ++lane) {
       left[0][lane] = A::get(upper[lane], element);
       left[1][lane] = A::get(lower[lane], element);
@@ -140,7 +140,7 @@ void multiply_tiles(Warp& warp, const Step& step, Mask lanes) {
       const float* quarters = reinterpret_cast<const float*>(&sums[fragment / 2][row]);
       std::memcpy(&products[row * kQuarters], &quarters[fragment % 2 * kQuarters], kQuarters * sizeof(float));
     }
-#pragma GCC unroll 1
+    SIM_VECTOR_LOOP
     for (unsigned lane = 0; lane < kLanes; ++lane)
       write_lane(&results[fragment], lane, canonical(read_lane<float>(&c, lane) + products[lane]));
   }

@@ -28,7 +28,7 @@ void Warp::write(Reg reg, const Row& values, Mask lanes) {
     row = values;
     return;
   }
-#pragma GCC ivdep
+  SIM_VECTOR_LOOP
   for (unsigned lane = 0; lane < kLanes; ++lane) {
     uint32_t kept = -uint32_t((lanes & kLaneBits[lane]) == 0);
     row[lane] = (row[lane] & kept) | (values[lane] & ~kept);
@@ -119,7 +119,7 @@ void Warp::redirect(const Step& step, Mask lanes) {
 Mask Warp::members(const Step& step, Mask lanes) const {
   const Row& masks = registers_[step.in[0]];
   Mask named = 0, naming_themselves = 0;
-#pragma GCC unroll 1
+  SIM_VECTOR_LOOP
   for (unsigned lane = 0; lane < kLanes; ++lane) {
     named |= masks[lane] & -Mask((lanes & kLaneBits[lane]) != 0);
     naming_themselves |= masks[lane] & kLaneBits[lane];
