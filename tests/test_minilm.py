@@ -8,7 +8,7 @@ import pytest
 import hexopt
 from hexopt import sim
 from hexopt.graph.load import load
-from models.hub import fetch_minilm
+from models.zoo import ZOO
 from tests.ep.placement import ops_by_provider, profiling_options
 from tests.harness import PROVIDER
 from tests.kernels.inspection import kernels_for, machine_code
@@ -29,13 +29,13 @@ FEEDS = [tokens(32), tokens(19, 11, 4)]
 @pytest.fixture(scope="module")
 def optimized(tmp_path_factory):
     path = tmp_path_factory.mktemp("minilm") / "out.onnx"
-    hexopt.optimize(fetch_minilm(), path)
+    hexopt.optimize(ZOO["minilm"].path(), path)
     return path
 
 
 @pytest.fixture(scope="module")
 def worst_error():
-    original = ort.InferenceSession(fetch_minilm(), providers=["CPUExecutionProvider"])
+    original = ort.InferenceSession(ZOO["minilm"].path(), providers=["CPUExecutionProvider"])
     expected = [original.run(None, feed)[0] for feed in FEEDS]
 
     def measure(session):

@@ -10,7 +10,7 @@ from hexopt import cli  # noqa: E402
 from hexopt.base.errors import DeviceError  # noqa: E402
 from hexopt.cli.output import Status  # noqa: E402
 from hexopt.ep.device import open_device  # noqa: E402
-from models.hub import fetch_minilm  # noqa: E402
+from models.zoo import ZOO, RecipeError  # noqa: E402
 
 
 def choose_device() -> str:
@@ -25,9 +25,9 @@ def choose_device() -> str:
 def main() -> int:
     print("Fetching MiniLM (90 MB) from the Hugging Face hub, unless it is cached", flush=True)
     try:
-        original = str(fetch_minilm())
-    except Exception as error:  # the hub's client passes on the errors of whichever HTTP library it uses
-        print(f"Cannot fetch MiniLM: {' '.join(str(error).split())}", file=sys.stderr)
+        original = str(ZOO["minilm"].path())
+    except RecipeError as error:
+        print(error, file=sys.stderr)
         return Status.BAD_INPUT
     optimized = ROOT / "build" / "minilm.onnx"
     optimized.parent.mkdir(exist_ok=True)
