@@ -42,7 +42,7 @@ def optimize(
     model = load(source)
     nodes_before = _count(model)
     notes: list[str] = []
-    model = pipelines.run(model, options, notes)
+    model = pipelines.run(model, options, [], notes).model
     if destination is not None:
         save(model, destination)
     free = size_arithmetic(model)

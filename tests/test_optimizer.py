@@ -37,7 +37,7 @@ def test_a_bad_option_writes_nothing(path, tmp_path, options):
 
 def test_a_failing_pass_leaves_the_input_alone_even_when_it_is_the_output(path, tmp_path, monkeypatch):
     before = path.read_bytes()
-    monkeypatch.setattr(pipelines, "fuse", None)
+    monkeypatch.setattr(pipelines, "declare_shapes", None)
     with pytest.raises(TypeError):
         hexopt.optimize(path, path)
     assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], before)

@@ -15,3 +15,7 @@ class UsageError(HexoptError):
 
 class DeviceError(HexoptError):
     """The GPU, the simulator or something that they need is missing or has failed."""
+
+
+class RuleError(HexoptError):
+    """A rule file cannot be loaded, or one of its rules has failed."""

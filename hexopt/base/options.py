@@ -1,11 +1,45 @@
 """The options of one `optimize` call."""
 
-from dataclasses import dataclass
+import difflib
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from hexopt.base.errors import UsageError
 
 TARGETS = ("cuda", "onnx")
 PRECISIONS = ("tf32", "fp32")
+GPUS = {
+    "a100": "sm_80",
+    "a10": "sm_86",
+    "rtx3090": "sm_86",
+    "l4": "sm_89",
+    "l40s": "sm_89",
+    "rtx4090": "sm_89",
+    "h100": "sm_90",
+    "h200": "sm_90",
+    "b200": "sm_100",
+    "rtx5090": "sm_120",
+}
+
+_MOST_LISTED = 12
+
+
+def check_choice(what: str, name: object, choices: Collection[str]) -> None:
+    """Raise unless `name` is one of `choices`, and suggest the nearest."""
+    if name in choices:
+        return
+    nearest = difflib.get_close_matches(str(name), choices, n=1, cutoff=0.6 if len(choices) <= _MOST_LISTED else 0)
+    listed = f"choose one of: {', '.join(choices)}" if choices else "there are none"
+    raise UsageError(f"unknown {what} {name!r}; {f'did you mean {nearest[0]!r}?' if nearest else listed}")
+
+
+def architecture_of(gpu: str) -> str:
+    """A GPU is named by its model or by its architecture."""
+    if re.fullmatch(r"sm_\d+", gpu):
+        return gpu
+    check_choice("GPU", gpu, GPUS)
+    return GPUS[gpu]
 
 
 @dataclass(frozen=True)
@@ -13,10 +47,16 @@ class Options:
     target: str = "cuda"
     precision: str = "tf32"
     opset: int | None = None
+    dim: Mapping[str, int] = field(default_factory=dict)
+    input_shape: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    skip: frozenset[str] = frozenset()
+    explain: str | None = None
+    gpu: str | None = None
 
     def __post_init__(self) -> None:
-        for name, value, choices in (("target", self.target, TARGETS), ("precision", self.precision, PRECISIONS)):
-            if value not in choices:
-                raise UsageError(f"unknown {name} {value!r}; choose one of: {', '.join(choices)}")
+        check_choice("target", self.target, TARGETS)
+        check_choice("precision", self.precision, PRECISIONS)
+        if self.gpu is not None:
+            architecture_of(self.gpu)
         if not isinstance(self.opset, int | None):
             raise UsageError(f"the opset must be an integer, not {self.opset!r}")

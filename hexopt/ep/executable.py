@@ -10,7 +10,7 @@ from hexopt.ep.device import Device, DeviceBuffer
 from hexopt.ep.plan import Plan
 from hexopt.ep.program import Constant, Program
 from hexopt.graph import fused
-from hexopt.graph.shapes import constant_info
+from hexopt.graph.constants import constant_info
 from hexopt.kernels import Gpu, Kernel
 from hexopt.ops import TensorInfo
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 import onnx_ir as ir
 
 from hexopt.graph import fused
-from hexopt.graph.shapes import constant_of
+from hexopt.graph.constants import constant_of
 from hexopt.passes.placement import MEASURING, size_arithmetic
 
 

@@ -42,6 +42,14 @@ class Condition:
         """True if proved, False if refuted, None if unknown."""
         return True if self.zero == 0 else False if is_nonzero(self.zero) else None
 
+    @property
+    def positive_symbols(self) -> list[Symbol]:
+        """The symbols that cannot be 0 if this holds, as far as that is plain to see."""
+        match self.zero:
+            case Call(name="min", operands=(0, Symbolic() as excess)) if len(product := terms(excess + 1)) == 1:
+                return [atom for monomial in product for atom in monomial if isinstance(atom, Symbol)]
+        return []
+
     def holds(self, values: Mapping[Symbol, int]) -> bool:
         return evaluate(self.zero, values) == 0
 
@@ -59,6 +67,9 @@ def divisible(a: Size, divisor: Size) -> Condition:
 
 
 class Facts:
+    def __init__(self) -> None:
+        self.assumed: list[Condition] = []  # what was required and could not be proved
+
     def decide(self, condition: Condition) -> bool | None:
         """Whether the condition holds; None if that is unknown."""
         return condition.truth
@@ -94,6 +105,8 @@ class Facts:
             raise ShapeError(complaint.format(*map(self._show, sizes)))
 
     def _is_broken(self, condition: Condition) -> bool:
+        if condition.truth is None:
+            self.assumed.append(condition)
         return condition.truth is False
 
     def _show(self, size: Size | tuple[Size, ...]) -> str:
@@ -120,6 +133,7 @@ class Guesses(Facts):
 
 class Guards(Facts):
     def __init__(self, values: Mapping[Symbol, int]) -> None:
+        super().__init__()
         self._values = values
         self._answers: dict[Condition, bool] = {}
 

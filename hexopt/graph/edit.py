@@ -1,42 +1,74 @@
-"""Changing a graph without disturbing its interface or the names in its subgraphs."""
+"""Changing a model while it stays sorted, free of dead nodes, and the same at its interface."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 
-def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    found: list[ir.Graph] = []
     for attribute in node.attributes.values():
         if attribute.type is ir.AttributeType.GRAPH:
-            yield attribute.as_graph()
+            found.append(attribute.value)
         elif attribute.type is ir.AttributeType.GRAPHS:
-            yield from attribute.as_graphs()
+            found += attribute.value
+    return found
+
+
+def nodes_in(graph: Iterable[ir.Node]) -> Iterator[ir.Node]:
+    """Each node, and after it those of its subgraphs. The graph may be edited meanwhile."""
+    for node in graph:
+        yield node
+        for subgraph in subgraphs(node) if node.graph is not None else ():
+            yield from nodes_in(subgraph)
 
 
 def values_in(graph: ir.Graph) -> Iterator[ir.Value]:
-    """Every value that the graph or one of its subgraphs defines."""
-    yield from (*graph.inputs, *graph.initializers.values())
-    for node in graph:
-        yield from node.outputs
-        for subgraph in subgraphs(node):
-            yield from values_in(subgraph)
+    """Every value that the graph or one of its subgraphs defines, the graph's own first."""
+    yield from dict.fromkeys([*graph.inputs, *graph.initializers.values()])
+    yield from (value for node in graph for value in node.outputs)
+    yield from (value for node in graph for subgraph in subgraphs(node) for value in values_in(subgraph))
+
+
+def reads(node: ir.Node) -> list[ir.Value]:
+    """The node's inputs, and those of every node inside it."""
+    return [value for each in nodes_in([node]) for value in each.inputs if value is not None]
 
 
 def is_used(value: ir.Value) -> bool:
     return bool(value.uses()) or value.is_graph_output()
 
 
-class Editor:
-    def __init__(self, graph: ir.Graph) -> None:
-        self.graph = graph
-        taken = {value.name for value in values_in(graph)} | {node.name for node in graph}
-        self._names = (name for number in itertools.count() if (name := f"hexopt_{number}") not in taken)
+def is_standard(node: ir.Node | None, *op_types: str) -> bool:
+    return node is not None and node.domain == "" and node.op_type in op_types
 
-    def constant(self, contents: np.ndarray | ir.TensorProtocol) -> ir.Value:
-        name = next(self._names)
+
+class Editor:
+    """Makes every name unique across subgraphs, so that a value can be used or moved anywhere that it is defined."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.graph = model.graph
+        values = [value for value in values_in(self.graph) if value.name]
+        nodes = list(nodes_in(self.graph))
+        self._taken = {value.name for value in values} | {node.name for node in nodes}
+        self._numbers = itertools.count()
+        # Tuples that sort as the nodes of a graph do, and between any two of which there is room for another.
+        self._places: dict[ir.Node, tuple[float, ...]] = {node: (n, math.inf) for n, node in enumerate(nodes)}
+        owners: dict[str | None, ir.Value] = {}
+        for value in values:
+            if owners.setdefault(value.name, value) is not value:
+                value.name = self.fresh_name()
+
+    def fresh_name(self, stem: str = "v") -> str:
+        return next(name for number in self._numbers if (name := f"{stem}{number}") not in self._taken)
+
+    def constant(self, contents: np.ndarray | ir.TensorProtocol, name: str | None = None) -> ir.Value:
+        """A new initializer. All of them live in the main graph, where every subgraph can see them."""
+        name = name or self.fresh_name("c")
         tensor = ir.tensor(contents, name=name) if isinstance(contents, np.ndarray) else contents
         value = ir.val(name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
         self.graph.register_initializer(value)
@@ -50,10 +82,24 @@ class Editor:
         attributes: Mapping[str, Any] | None = None,
         outputs: int = 1,
     ) -> ir.Node:
-        results = [ir.Value(name=next(self._names)) for _ in range(outputs)]
+        results = [ir.Value(name=self.fresh_name()) for _ in range(outputs)]
         node = ir.node(op_type, inputs, attributes, outputs=results, name=results[0].name)
-        self.graph.insert_before(before, node)
+        self.move(node, before)
         return node
+
+    def move(self, node: ir.Node, before: ir.Node) -> None:
+        """Put a node, new or from any graph, right in front of another."""
+        if node.graph is not None:
+            if node.graph is not before.graph:
+                node.name = self.fresh_name("n")  # node names are unique only within a graph
+            node.graph.remove(node)
+        assert before.graph is not None
+        before.graph.insert_before(before, node)
+        self._places[node] = (*self._places[before][:-1], next(self._numbers), math.inf)
+
+    def place(self, node: ir.Node) -> tuple[float, ...]:
+        """Orders the nodes of one graph."""
+        return self._places[node]
 
     def replace(self, old: ir.Value, new: ir.Value) -> bool:
         """Use `new` wherever `old` was used. It must be defined by then. Returns whether anything changed."""
@@ -64,9 +110,9 @@ class Editor:
             return bool(uses)
         producer = old.producer()
         assert producer is not None
-        # An output keeps its name, and only a node's result that is no output yet is free to take it.
-        if new.producer() is None or new.is_graph_output():
-            if producer.op_identifier() == ("", "Identity", "") and producer.inputs[0] is new:
+        # An output keeps its name, and only a result from its own graph that is no output yet is free to take it.
+        if new.producer() is None or new.graph is not old.graph or new.is_graph_output():
+            if is_standard(producer, "Identity") and producer.inputs[0] is new:
                 return bool(uses)
             new = self.insert(producer, "Identity", [new]).outputs[0]
         self.supersede(old, new)
@@ -74,7 +120,23 @@ class Editor:
 
     def supersede(self, old: ir.Value, new: ir.Value) -> None:
         """`new` takes over all that `old` had: its uses, its name and what is declared of it."""
-        new.name, old.name = old.name, next(self._names)
+        new.name, old.name = old.name, self.fresh_name()
         new.type, new.shape, new.doc_string = old.type, old.shape, old.doc_string
         new.metadata_props.update(old.metadata_props)
         old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+    def discard(self, values: Iterable[ir.Value]) -> None:
+        """Remove what defines these values if nothing uses it, then whatever only that used, and so on."""
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            if (node := value.producer()) is None:
+                if value.is_initializer() and not is_used(value) and not value.is_graph_input():
+                    assert value.graph is not None and value.name is not None
+                    del value.graph.initializers[value.name]
+            elif node.graph is not None and not any(map(is_used, node.outputs)):
+                pending += reads(node)
+                for each in list(nodes_in([node])):
+                    for position in range(len(each.inputs)):
+                        each.replace_input_with(position, None)
+                node.graph.remove(node)

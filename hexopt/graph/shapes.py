@@ -1,60 +1,89 @@
-"""Shape analysis: the type, the symbolic shape and, for sizes, the values of everything in a graph.
+"""Shape analysis: the type, the symbolic shape and, for sizes, the values of everything in a model.
 
-It starts from the graph's inputs and constants alone. What the file says about other values may be stale.
+It starts from the inputs and the constants alone, since what the file says about other values may be stale. What it
+proves holds for every run that the model accepts.
 """
 
-import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+import copy
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Self
 
 import onnx
 import onnx_ir as ir
 
 from hexopt.expr.facts import Facts, ShapeError
 from hexopt.expr.size import Size, Symbol
+from hexopt.graph import onnx_inference
+from hexopt.graph.constants import SMALL_BYTES, constant_info, constant_of, contents_key, operation_key
+from hexopt.graph.edit import subgraphs
+from hexopt.graph.onnx_inference import Outline
 from hexopt.ops import Ambiguous, Tensor, TensorInfo, Unsupported, lower
-from hexopt.ops.tensor import LONGEST_LITERAL, may_hold_sizes
 
 # A size that is nested deeper than this is replaced by a new symbol: always true, and it bounds the cost of proofs.
 _DEEPEST_SIZE = 6
+_MOST_TERMS = 16
 
+# Exporters write these for any unknown size, without meaning that two of them are equal.
+_PLACEHOLDERS = ("", "?", "*", "-1", "none", "unk", "unknown")
 
-def constant_of(value: ir.Value) -> ir.TensorProtocol | None:
-    """The value's contents if they are fixed. An initializer that is also an input is only a default."""
-    return None if value.is_graph_input() else value.const_value
-
-
-def constant_info(tensor: ir.TensorProtocol) -> TensorInfo:
-    shape = tuple(tensor.shape.numpy())
-    values = tuple(map(int, tensor.numpy().flat)) if may_hold_sizes(tensor.dtype, shape) else None
-    return TensorInfo(tensor.dtype, shape, values)
-
-
-def is_static(dimension: object) -> bool:
-    """Whether a declared dimension is a number. Some exporters write -1 for "unknown"."""
-    return isinstance(dimension, int) and dimension >= 0
+Axis = tuple[ir.Value, int]
 
 
 def opset_of(model: ir.Model) -> int:
     return model.opset_imports.get("", model.opset_imports.get("ai.onnx", 0))
 
 
+def name_in(dimension: int | ir.SymbolicDim) -> str | None:
+    """The name of a declared dimension, if it has a real one."""
+    name = None if isinstance(dimension, int) else dimension.value
+    return None if name is None or name.lower() in _PLACEHOLDERS else name
+
+
 class Analysis:
-    def __init__(self, model: ir.Model, facts: Facts | None = None) -> None:
-        self.facts = facts or Facts()
+    def __init__(self, model: ir.Model) -> None:
+        self.facts = Facts()
         self.opset = opset_of(model)
-        self.origins: dict[Symbol, tuple[ir.Value, int]] = {}  # the axis that each symbol is the length of
-        self._infos: dict[ir.Value, TensorInfo] = {}
+        self.origins: dict[Symbol, Axis] = {}  # the axis that each symbol is the length of
+        self._graph = model.graph
+        self._symbols: dict[Axis, Symbol] = {}
         self._named: dict[str, Symbol] = {}
-        for value in model.graph.inputs:
+        self._infos: dict[ir.Value, TensorInfo] = {}
+        self._constants: dict[ir.Value, TensorInfo] = {}
+        self._inherited: dict[ir.Value, TensorInfo] = {}
+        self._known: dict[Hashable, list[Outline | None]] = {}  # layers repeat, and so do rounds of rewriting
+        self._positive: set[Axis] = set()
+        self.refresh()
+        # A Reshape that fails on an empty axis proves that the axis is never empty, before that node and after.
+        while learnt := {self.origins[s] for c in self.facts.assumed for s in c.positive_symbols} - self._positive:
+            self._positive |= learnt
+            self._symbols, self._named, self.origins = {}, {}, {}
+            self.refresh()
+
+    def under(self, facts: Facts) -> Self:
+        """The same model analyzed with other answers to questions about sizes."""
+        other = copy.copy(self)
+        other.facts, other._known = facts, {}
+        other.refresh()
+        return other
+
+    def refresh(self) -> None:
+        """Analyze the model as it is now."""
+        self._infos = {}
+        self.facts.assumed.clear()
+        for value in self._graph.inputs:
             if isinstance(value.type, ir.TensorType) and value.shape is not None:
-                self._record(value, value.type.dtype, [self._declared(value, axis) for axis in range(len(value.shape))])
-        self.visit(model.graph)
+                shape = [self._declared(value, axis, each) for axis, each in enumerate(value.shape)]
+                self._record(value, Outline(value.type.dtype, shape))
+        self.visit(self._graph)
 
     def get(self, value: ir.Value) -> TensorInfo | None:
         """None if the value is no tensor, or not even its rank is known."""
-        if value not in self._infos and (tensor := constant_of(value)) is not None:
-            self._infos[value] = constant_info(tensor)
-        return self._infos.get(value)
+        if (info := self._infos.get(value) or self._constants.get(value)) is None:
+            if (tensor := constant_of(value)) is None:
+                return None
+            info = self._constants[value] = constant_info(tensor)
+        return info
 
     def __getitem__(self, value: ir.Value) -> TensorInfo:
         info = self.get(value)
@@ -77,97 +106,127 @@ class Analysis:
         """The node's outputs over what is known of its inputs. Raises as `ops.lower` does."""
         return lower(node, self.tensor, self.opset, self.facts)
 
+    def inherit(self, new: ir.Value, old: ir.Value) -> None:
+        """A new node's result replaces `old`, so what was known of that still holds, whatever the operator is."""
+        if (info := self.get(old)) is not None:
+            self._infos[new] = self._inherited[new] = info
+
     def visit(self, nodes: Iterable[ir.Node]) -> None:
         """Analyze nodes, in order, whose inputs have been analyzed."""
         for node in nodes:
-            with contextlib.suppress(Ambiguous, ShapeError):
-                try:
-                    infos = [tensor.info for tensor in self.lower(node)]
-                except Ambiguous:
-                    raise
-                except Unsupported:
-                    self._visit_opaque(node)
-                else:
-                    for value, info in zip(node.outputs, infos, strict=True):
-                        self._record(value, info.dtype, info.shape, info.values)
+            for value, outline in zip(node.outputs, self._outlines(node), strict=True):
+                if outline is None and (info := self._inherited.get(value)) is not None:
+                    outline = Outline(info.dtype, [size if self._is_of_inputs(size) else None for size in info.shape])
+                self._record(value, outline)
 
-    def _record(
-        self, value: ir.Value, dtype: ir.DataType, shape: Sequence[Size | None], values: tuple[Size, ...] | None = None
-    ) -> None:
-        def shallow(size: Size) -> bool:
-            return isinstance(size, int) or size.depth <= _DEEPEST_SIZE
+    def _outlines(self, node: ir.Node) -> Sequence[Outline | None]:
+        if bodies := subgraphs(node):
+            assumed = len(self.facts.assumed)
+            outlines = self._through_control_flow(node, bodies)
+            del self.facts.assumed[assumed:]  # a body need not run
+            return [*outlines, *[None] * len(node.outputs)][: len(node.outputs)]
+        if (operation := operation_key(node)) is None:
+            return self._infer(node)
+        operands = tuple(value and self.get(value) for value in node.inputs)
+        key = (operation, operands, *map(contents_key, self._small_constants(node).values()))
+        if (known := self._known.get(key)) is None:
+            known = self._known[key] = self._infer(node)
+        return known
 
-        extents = tuple(s if s is not None and shallow(s) else self._fresh(value, a) for a, s in enumerate(shape))
-        self._infos[value] = TensorInfo(dtype, extents, values if all(map(shallow, values or ())) else None)
+    def _infer(self, node: ir.Node) -> list[Outline | None]:
+        infos = {value: self.get(value) for value in node.inputs if value is not None}
+        if node.domain != "" or not all(infos.values()) or not onnx.defs.has(node.op_type, self.opset):
+            return [None] * len(node.outputs)
+        try:
+            return [Outline(each.dtype, each.shape, each.info.values) for each in self.lower(node)]
+        except (Ambiguous, ShapeError):
+            return [None] * len(node.outputs)
+        except Unsupported:
+            return onnx_inference.infer(node, {v: self[v] for v in infos}, self._small_constants(node), self.opset)
 
-    def _fresh(self, value: ir.Value, axis: int, name: str | None = None) -> Symbol:
-        symbol = Symbol(name or f"size{len(self.origins)}")
-        self.origins[symbol] = (value, axis)
+    def _small_constants(self, node: ir.Node) -> dict[ir.Value, ir.TensorProtocol]:
+        """The inputs whose contents may decide a shape: scales, counts, pads."""
+        found = ((value, constant_of(value)) for value in node.inputs if value is not None)
+        return {v: t for v, t in found if t is not None and len(t.shape) <= 1 and t.size * 32 <= SMALL_BYTES}
+
+    def _record(self, value: ir.Value, outline: Outline | None) -> None:
+        if outline is None:
+            self._infos.pop(value, None)
+            return
+        shape = tuple(
+            s if s is not None and _is_simple(s) else self._symbol(value, a) for a, s in enumerate(outline.shape)
+        )
+        values = outline.values if all(map(_is_simple, outline.values or ())) else None
+        self._infos[value] = TensorInfo(outline.dtype, shape, values)
+
+    def _symbol(self, value: ir.Value, axis: int, name: str | None = None) -> Symbol:
+        if (symbol := self._symbols.get((value, axis))) is None:
+            least = int((value, axis) in self._positive)
+            symbol = self._symbols[value, axis] = Symbol(name or f"size{len(self.origins)}", (least, math.inf))
+            self.origins[symbol] = (value, axis)
         return symbol
 
-    def _declared(self, value: ir.Value, axis: int) -> Size | None:
-        assert value.shape is not None
-        dimension = value.shape[axis]
+    def _declared(self, value: ir.Value, axis: int, dimension: int | ir.SymbolicDim) -> Size | None:
         if isinstance(dimension, int):
-            return dimension if is_static(dimension) else None
-        name = dimension.value
-        # Exporters write these for any unknown size, without meaning that two of them are equal.
-        if name is None or name.lower() in ("", "?", "*", "-1", "none", "unk", "unknown"):
+            return dimension if dimension >= 0 else None
+        if (name := name_in(dimension)) is None:
             return None
         if name not in self._named:
-            self._named[name] = self._fresh(value, axis, name)
+            self._named[name] = self._symbol(value, axis, name)
         return self._named[name]
 
-    def _visit_opaque(self, node: ir.Node) -> None:
-        if node.domain != "" or not onnx.defs.has(node.op_type, self.opset):
-            return
-        if node.op_type == "If":
-            self._visit_branches(node)
-        elif not any(attribute.type is ir.AttributeType.GRAPH for attribute in node.attributes.values()):
-            self._ask_onnx(node)
+    def _is_of_inputs(self, size: Size) -> bool:
+        """Whether a size can be computed anywhere in the model, without dividing."""
+        inputs = self._graph.inputs
+        return isinstance(size, int) or (not size.depth and all(self.origins[s][0] in inputs for s in size.symbols))
 
-    def _visit_branches(self, node: ir.Node) -> None:
-        branches = [attribute.as_graph() for attribute in node.attributes.values()]
-        outside = set(self.origins)
-        for branch in branches:
-            self.visit(branch)
-        for value, *results in zip(node.outputs, *(branch.outputs for branch in branches), strict=False):
-            a, b = map(self.get, results)
-            if a and b and a.dtype == b.dtype and len(a.shape) == len(b.shape):
-                # A size that divides by another is safe to compute only inside its branch.
-                plain = [s if isinstance(s, int) or (not s.depth and s.symbols <= outside) else None for s in a.shape]
-                self._record(value, a.dtype, [s if s == t else None for s, t in zip(plain, b.shape, strict=True)])
+    def _through_control_flow(self, node: ir.Node, bodies: list[ir.Graph]) -> list[Outline | None]:
+        given = [None if value is None else self.get(value) for value in node.inputs]
+        if node.op_identifier() == ("", "Loop", ""):
+            # A body may take its counter and its condition as scalars or as vectors, so their ranks are left unknown.
+            return self._through_loop(bodies[0], bodies[0].inputs[2:], bodies[0].outputs[1:], given[2:])
+        if node.op_identifier() == ("", "Scan", "") and self.opset >= 9:
+            scanned = node.attributes.get_int("num_scan_inputs", 0)
+            axes = node.attributes.get_ints("scan_input_axes") or [0] * scanned
+            for value, info, axis in zip(bodies[0].inputs[-scanned:], given[-scanned:], axes, strict=False):
+                if info and info.shape:
+                    kept = [size for at, size in enumerate(info.shape) if at != axis % len(info.shape)]
+                    self._record(value, Outline(info.dtype, kept))
+            return self._through_loop(bodies[0], bodies[0].inputs, bodies[0].outputs, given[:-scanned])
+        for body in bodies:
+            self.visit(body)
+        if node.op_identifier() != ("", "If", ""):
+            return []
+        results = zip(*([self.get(value) for value in body.outputs] for body in bodies), strict=False)
+        merged = [_merge(a and Outline(a.dtype, a.shape), b) for a, b in results]
+        return [
+            m and Outline(m.dtype, [s if s is not None and self._is_of_inputs(s) else None for s in m.shape])
+            for m in merged
+        ]
 
-    def _ask_onnx(self, node: ir.Node) -> None:
-        """ONNX's own inference, for an operator that hexopt does not define."""
-        inputs = {value.name or "": value for value in node.inputs if value is not None}
-        if any(self.get(value) is None for value in inputs.values()):
-            return
-        labels = {size: f"size{n}" for n, size in enumerate({s: 0 for v in inputs.values() for s in self[v].shape})}
-        types = {name: _type_proto(self[value], labels) for name, value in inputs.items()}
-        data = {
-            name: ir.serde.serialize_tensor(tensor)
-            for name, value in inputs.items()
-            if (tensor := constant_of(value)) is not None and tensor.size <= LONGEST_LITERAL
-        }
-        schema = onnx.defs.get_schema(node.op_type, self.opset)
-        imports = [onnx.helper.make_opsetid("", self.opset)]
-        try:
-            found = onnx.shape_inference.infer_node_outputs(
-                schema, ir.serde.serialize_node(node), types, data, opset_imports=imports
-            )
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-            return
-        sizes = {label: size for size, label in labels.items()}
-        # Where a size comes from rounding, ONNX's answer has not always been ONNX Runtime's.
-        rounded = node.attributes.get_int("ceil_mode") or node.op_type in ("Resize", "Upsample", "Range")
-        for value in node.outputs:
-            if value.name in found and (tensor_type := found[value.name].tensor_type).HasField("shape"):
-                shape = [d.dim_value if d.dim_value > 0 else sizes.get(d.dim_param) for d in tensor_type.shape.dim]
-                if tensor_type.elem_type:
-                    self._record(value, ir.DataType(tensor_type.elem_type), [None if rounded else s for s in shape])
+    def _through_loop(
+        self, body: ir.Graph, taken: Sequence[ir.Value], passed: Sequence[ir.Value], first: Sequence[TensorInfo | None]
+    ) -> list[Outline | None]:
+        """Assumes that what is carried keeps its shape, and gives up each size that the body does not keep."""
+        carried = [None if info is None else Outline(info.dtype, info.shape) for info in first]
+        while True:
+            for value, outline in zip(taken, carried, strict=False):
+                self._record(value, outline)
+            self.visit(body)
+            merged = [_merge(outline, self.get(value)) for outline, value in zip(carried, passed, strict=False)]
+            if merged == carried:
+                return merged
+            carried = merged
 
 
-def _type_proto(info: TensorInfo, labels: Mapping[Size, str]) -> onnx.TypeProto:
-    shape = [size if isinstance(size, int) else labels[size] for size in info.shape]
-    return onnx.helper.make_tensor_type_proto(info.dtype, shape)
+def _is_simple(size: Size) -> bool:
+    return isinstance(size, int) or (size.depth <= _DEEPEST_SIZE and len(size.terms) <= _MOST_TERMS)
+
+
+def _merge(a: Outline | None, b: TensorInfo | None) -> Outline | None:
+    """What is true of both."""
+    if a is None or b is None or a.dtype != b.dtype or len(a.shape) != len(b.shape):
+        return None
+    return Outline(
+        a.dtype, tuple(size if size == other else None for size, other in zip(a.shape, b.shape, strict=True))
+    )

@@ -1,4 +1,4 @@
-"""The shapes that a file declares for its inner values: stale ones out, proved ones in."""
+"""The shapes that a file declares: stale ones out, proved ones in."""
 
 import itertools
 from collections import defaultdict
@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from hexopt.expr.size import Size
-from hexopt.graph.edit import values_in
+from hexopt.graph.edit import nodes_in, values_in
 from hexopt.graph.shapes import Analysis
 
 
 def _inner_values(graph: ir.Graph) -> Iterator[ir.Value]:
-    return (value for node in graph for value in node.outputs if value.name and not value.is_graph_output())
+    return (value for node in nodes_in(graph) for value in node.outputs if value.name and not value.is_graph_output())
 
 
 def forget_shapes(model: ir.Model) -> None:
@@ -21,12 +21,22 @@ def forget_shapes(model: ir.Model) -> None:
         value.shape = None
 
 
-def declare_shapes(model: ir.Model, analysis: Analysis) -> None:
+def declare_shapes(model: ir.Model, analysis: Analysis, *, everywhere: bool) -> None:
+    """For every inner value, or else only where a runtime could not work it out, or the file had a declaration."""
     shapes = (value.shape for value in values_in(model.graph) if value.shape is not None)
     taken = {str(dimension) for shape in shapes for dimension in shape}
     unused = (name for number in itertools.count() if (name := f"size_{number}") not in taken)
     names: defaultdict[Size, str] = defaultdict(lambda: next(unused))
     for value in _inner_values(model.graph):
-        if (info := analysis.get(value)) is not None:
+        node, info = value.producer(), analysis.get(value)
+        if node and info and node.graph is model.graph and (everywhere or value.type is not None or node.domain):
             value.dtype = info.dtype
             value.shape = ir.Shape([s if isinstance(s, int) else analysis.name_of(s) or names[s] for s in info.shape])
+
+
+def declare_frozen_outputs(model: ir.Model, analysis: Analysis) -> None:
+    """The outputs' sizes that have become numbers."""
+    for value in model.graph.outputs:
+        if (info := analysis.get(value)) and value.shape is not None and len(value.shape) == len(info.shape):
+            pairs = zip(info.shape, value.shape, strict=True)
+            value.shape = ir.Shape([size if isinstance(size, int) else declared for size, declared in pairs])

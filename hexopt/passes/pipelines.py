@@ -1,50 +1,123 @@
-"""The passes, in the order in which they run."""
+"""The passes and rules, in the order in which they run."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import onnx_ir as ir
 
-from hexopt.base.options import Options
+from hexopt.base.options import Options, check_choice
 from hexopt.graph import fused
 from hexopt.graph.edit import Editor
-from hexopt.graph.shapes import Analysis, opset_of
-from hexopt.passes.annotations import declare_shapes, forget_shapes
+from hexopt.graph.shapes import opset_of
+from hexopt.passes import composites, weights
+from hexopt.passes.annotations import declare_frozen_outputs, declare_shapes, forget_shapes
+from hexopt.passes.freezing import freeze_dimensions
 from hexopt.passes.fusion import fuse
 from hexopt.passes.opset import ConversionError, convert_opset
+from hexopt.passes.simplify import CANONICAL_RULES, MOVEMENT_RULES, sizes
 from hexopt.passes.simplify.constants import fold_constants, lift_constants
+from hexopt.passes.simplify.control_flow import hoist_invariants, inline_constant_ifs
 from hexopt.passes.simplify.dead_code import remove_dead_code
-from hexopt.passes.simplify.duplicates import merge_duplicates
-from hexopt.passes.simplify.rules import RULES
-from hexopt.rewrite import apply_rules
+from hexopt.passes.simplify.duplicates import merge_duplicates, merge_weights
+from hexopt.rewrite.context import Context
+from hexopt.rewrite.driver import RuleSet
+from hexopt.rewrite.rule import Rule, rules_in
 
 # ONNX Runtime inlines a function at the model's opset, so the functions and the model must share one.
 FUSION_OPSET = 23
 
 
-def run(model: ir.Model, options: Options, notes: list[str]) -> ir.Model:
-    """The optimized model. `model` is used up. What the user should know goes into `notes`."""
+@dataclass(frozen=True)
+class Pass:
+    """A transform that is no local rewrite. Its function returns the number of changes."""
+
+    function: Callable[[Context], int]
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def summary(self) -> str:
+        return (inspect.getdoc(self.function) or "").partition("\n")[0]
+
+    def run(self, context: Context) -> bool:
+        changes = 0 if self.name in context.options.skip else self.function(context)
+        context.fired.update({self.name: changes} if changes else {})
+        return changes > 0
+
+
+Stage: TypeAlias = Sequence[Pass | Rule]
+
+FIRST = Pass(merge_weights)
+CANONICALIZE: Stage = [
+    Pass(fold_constants),
+    Pass(inline_constant_ifs),
+    Pass(merge_duplicates),
+    *CANONICAL_RULES,
+    *rules_in(sizes),
+    Pass(hoist_invariants),
+]
+FUSE = Pass(fuse)
+
+
+def stages(user_rules: Sequence[Rule] = ()) -> dict[str, Stage]:
+    """A stage runs only on a graph that none before it can change. So composites are recognized in canonical form,
+    and before their scales vanish into weights."""
+    return {
+        "canonicalize": CANONICALIZE,
+        "user rules": user_rules,
+        "raise composites": composites.RULES,
+        "move data less": MOVEMENT_RULES,
+        "fold into weights": weights.FOLDING_RULES,
+        "combine branches": weights.COMBINING_RULES,
+    }
+
+
+def catalogue(user_rules: Sequence[Rule] = ()) -> dict[str, Stage]:
+    """All that can be skipped."""
+    return {"prepare": [FIRST], **stages(user_rules), "for --target cuda": [FUSE]}
+
+
+def run(model: ir.Model, options: Options, user_rules: Sequence[Rule], notes: list[str]) -> Context:
+    """`model` is used up. What the user should know goes into `notes`."""
+    known = {step.name: step for stage in catalogue(user_rules).values() for step in stage}
+    for name in sorted(options.skip):
+        check_choice("pass or rule", name, known)
     fused.check(model)
     forget_shapes(model)
-    model = _to_one_opset(model, options, notes)
-    lift_constants(model)
-    analysis = simplify(model)
-    declare_shapes(model, analysis)
+    freeze_dimensions(model, options)
+    context = prepare(_to_one_opset(model, options, notes), options)
+    FIRST.run(context)
+    simplify(context, user_rules)
+    if options.dim or options.input_shape:
+        declare_frozen_outputs(context.model, context.analysis)
+    declare_shapes(context.model, context.analysis, everywhere=options.target == "cuda")
     if options.target == "cuda":
-        fuse(model, analysis, options.precision)
-        remove_dead_code(model.graph)
-    return model
+        FUSE.run(context)
+    return context
 
 
-def simplify(model: ir.Model) -> Analysis:
-    """Runs to a fixed point, and returns the analysis of the result."""
-    while True:
-        remove_dead_code(model.graph)
-        editor, analysis = Editor(model.graph), Analysis(model)
-        changes = [
-            fold_constants(editor, analysis),
-            apply_rules(RULES, editor, analysis),
-            merge_duplicates(editor, analysis),
-        ]
-        if not any(changes):
-            return analysis
+def prepare(model: ir.Model, options: Options) -> Context:
+    editor = Editor(model)
+    remove_dead_code(editor)
+    lift_constants(editor)
+    return Context(model, options, editor)
+
+
+def simplify(context: Context, user_rules: Sequence[Rule]) -> None:
+    """Runs to a fixed point, at which the analysis is up to date."""
+    plan = [
+        (
+            [step for step in stage if isinstance(step, Pass)],
+            RuleSet([s for s in stage if isinstance(s, Rule)], context),
+        )
+        for stage in stages(user_rules).values()
+    ]
+    while any(any([*(step.run(context) for step in passes), rules.apply()]) for passes, rules in plan):
+        context.analysis.refresh()
 
 
 def _to_one_opset(model: ir.Model, options: Options, notes: list[str]) -> ir.Model:
@@ -53,6 +126,8 @@ def _to_one_opset(model: ir.Model, options: Options, notes: list[str]) -> ir.Mod
         return convert_opset(model, options.opset)
     own = opset_of(model) or FUSION_OPSET
     for version in dict.fromkeys([max(own, FUSION_OPSET) if options.target == "cuda" else own, own]):
+        if version == opset_of(model) and not model.functions:
+            break
         try:
             return convert_opset(model, version)
         except ConversionError as error:

@@ -8,7 +8,8 @@ import onnx_ir as ir
 from hexopt.expr.facts import Facts, ShapeError
 from hexopt.expr.scalar import TYPES
 from hexopt.expr.size import Symbol
-from hexopt.graph.shapes import constant_info, constant_of, opset_of
+from hexopt.graph.constants import constant_info, constant_of
+from hexopt.graph.shapes import opset_of
 from hexopt.ops import Tensor, TensorInfo, Unsupported, lower
 
 MEASURING = ("Shape", "Size")

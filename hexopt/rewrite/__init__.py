@@ -1,7 +1,7 @@
-"""Local rewrites: a small pattern language, and the worklist that applies its rules."""
+"""Local rewrites: a small pattern language, and the driver that applies its rules."""
 
-from hexopt.rewrite.driver import apply_rules
-from hexopt.rewrite.pattern import Exactly, op
-from hexopt.rewrite.rule import Builder, Rule, rule
+from hexopt.rewrite.builder import Builder
+from hexopt.rewrite.pattern import AnyOf, Const, Exactly, Maybe, Rest, Siblings, Together, Var, op
+from hexopt.rewrite.rule import rule
 
-__all__ = ["Builder", "Exactly", "Rule", "apply_rules", "op", "rule"]
+__all__ = ["AnyOf", "Builder", "Const", "Exactly", "Maybe", "Rest", "Siblings", "Together", "Var", "op", "rule"]

@@ -1,90 +1,127 @@
 """Patterns: trees of operators with named holes, as in `op.Transpose(op.Transpose("x", perm="inner"), perm="outer")`.
 
-Matching is strict. A name that appears twice matches one value; an attribute that a pattern does not mention must be
-at its default; a constant is compared exactly.
+They are plain data; `matching` gives them their meaning. docs/rules.md is their manual.
 """
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
-from hexopt.graph.shapes import constant_of
-from hexopt.ops.registry import attribute_defaults, attributes_of
 
-Captures: TypeAlias = Mapping[str, Any]
-Pattern: TypeAlias = "str | Exactly | Op"  # a string captures any value under that name
+@dataclass(frozen=True)
+class Var:
+    """Any value that is proved to meet the conditions. A bare string is short for one with none."""
 
-_COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
+    name: str
+    _: KW_ONLY
+    dtype: ir.DataType | Sequence[ir.DataType] | None = None
+    rank: int | None = None
+    shape: Sequence[int | str | None] | None = None  # a string captures a size; None matches any
+
+
+@dataclass(frozen=True)
+class Const(Var):
+    """A constant. An initializer that the caller may override is none."""
+
+    _: KW_ONLY
+    where: Callable[[np.ndarray], object] | None = None
 
 
 @dataclass(frozen=True)
 class Exactly:
-    """A constant with one element, which is this number. It may have any rank."""
+    """As an operand, a constant of any shape that holds only this number, rounded to its type if that is a float.
+    As a parameter, this value; which is how to ask for a string."""
 
-    number: float
+    value: float | str
+
+
+@dataclass(frozen=True)
+class Maybe:
+    """An operand that may be omitted. Its names are then not captured, and reach the rule as None."""
+
+    pattern: Pattern
+
+
+@dataclass(frozen=True)
+class Rest:
+    """As the last operand, all that remain, as a tuple."""
+
+    name: str
+
+
+class AnyOf:
+    def __init__(self, *options: Pattern) -> None:
+        self.options = options
 
 
 @dataclass(frozen=True)
 class Op:
-    """A standard operator's first output. Each entry of `attributes` names the capture for that attribute."""
+    """The first output of an operator. Its other outputs must be unused, or captured with `all_outputs`."""
 
     op_type: str
     operands: tuple[Pattern, ...]
-    attributes: Mapping[str, str]
+    parameters: Mapping[str, Any]
+    domain: str = ""
+    name: str | None = None
+    outputs_name: str | None = None
+    is_unshared: bool = False
+    ignores_attributes: bool = False
+
+    def named(self, name: str) -> Op:
+        """Capture the result."""
+        return replace(self, name=name)
+
+    def all_outputs(self, name: str) -> Op:
+        """Match any of the node's outputs, and capture them all as a tuple."""
+        return replace(self, outputs_name=name)
+
+    def unshared(self) -> Op:
+        """Only one node may read the result, so that a rewrite makes it dead."""
+        return replace(self, is_unshared=True)
+
+    def any_attributes(self) -> Op:
+        """The attributes that are not mentioned need not be at their defaults."""
+        return replace(self, ignores_attributes=True)
+
+
+class Together:
+    """Several roots, each of which shares a captured value with those before it."""
+
+    def __init__(self, *roots: Op) -> None:
+        self.roots = roots
+
+
+@dataclass(frozen=True)
+class Siblings:
+    """Two or more roots of one pattern that agree on the `sharing` names. Every other name captures a tuple."""
+
+    root: Op
+    _: KW_ONLY
+    sharing: str | Sequence[str]
+
+
+Pattern: TypeAlias = str | Var | Exactly | Maybe | Rest | AnyOf | Op
+Root: TypeAlias = Op | AnyOf | Together | Siblings
 
 
 class _Operators:
+    """`op.Add(a, b)`, or `op["com.microsoft"].Gelu(x)` for another domain."""
+
+    def __init__(self, domain: str = "") -> None:
+        self._domain = domain
+
+    def __getitem__(self, domain: str) -> _Operators:
+        return _Operators(domain)
+
     def __getattr__(self, op_type: str) -> Callable[..., Op]:
-        return lambda *operands, **attributes: Op(op_type, operands, attributes)
+        if op_type.startswith("_"):
+            raise AttributeError(op_type)
+        return lambda *operands, **parameters: Op(op_type, operands, parameters, self._domain)
 
 
 op = _Operators()
-
-
-def matches(pattern: Pattern, value: ir.Value | None, opset: int, captures: Captures) -> Iterator[Captures]:
-    """Each way in which `captures` can be extended so that the pattern describes `value`."""
-    if value is None:
-        return
-    if isinstance(pattern, str):
-        yield from _capture(captures, {pattern: value})
-    elif isinstance(pattern, Exactly):
-        tensor = constant_of(value)
-        if tensor is not None and tensor.size == 1 and np.all(tensor.numpy() == np.float64(pattern.number)):
-            yield captures
-    elif (node := value.producer()) is not None and node.outputs[0] is value:
-        yield from _node_matches(pattern, node, opset, captures)
-
-
-def _capture(captures: Captures, new: Captures) -> Iterator[Captures]:
-    if all(captures.get(name, found) == found for name, found in new.items()):
-        yield {**captures, **new}
-
-
-def _node_matches(pattern: Op, node: ir.Node, opset: int, captures: Captures) -> Iterator[Captures]:
-    inputs = list(node.inputs)
-    while inputs and inputs[-1] is None:
-        inputs.pop()
-    if (node.domain, node.op_type, len(inputs)) != ("", pattern.op_type, len(pattern.operands)):
-        return
-    attributes, defaults = attributes_of(node, opset), attribute_defaults(node.op_type, opset)
-    if any(name not in pattern.attributes and value != defaults.get(name) for name, value in attributes.items()):
-        return
-    for start in _capture(captures, {capture: attributes.get(name) for name, capture in pattern.attributes.items()}):
-        for order in itertools.permutations(inputs) if node.op_type in _COMMUTATIVE else [inputs]:
-            yield from _all_match(pattern.operands, order, opset, start)
-
-
-def _all_match(
-    patterns: Sequence[Pattern], values: Sequence[ir.Value | None], opset: int, captures: Captures
-) -> Iterator[Captures]:
-    if not patterns:
-        yield captures
-        return
-    for extended in matches(patterns[0], values[0], opset, captures):
-        yield from _all_match(patterns[1:], values[1:], opset, extended)

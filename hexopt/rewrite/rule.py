@@ -1,63 +1,84 @@
 """A rule says what it matches, when it is safe, and what it builds."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from types import ModuleType
+from typing import Any, TypeAlias
 
-import numpy as np
 import onnx_ir as ir
 
-from hexopt.graph.edit import Editor
-from hexopt.graph.shapes import Analysis
-from hexopt.ops import TensorInfo
-from hexopt.rewrite.pattern import Captures, Op
+from hexopt.base.errors import UsageError
+from hexopt.base.options import TARGETS, Options, architecture_of, check_choice
+from hexopt.rewrite.builder import Builder
+from hexopt.rewrite.matching import Captures
+from hexopt.rewrite.pattern import AnyOf, Op, Root, Siblings, Together
 
-
-class Builder:
-    """What a rule sees of the graph, and how it adds to it: `build.Transpose(x, perm=[1, 0])`."""
-
-    def __init__(self, root: ir.Node, editor: Editor, analysis: Analysis) -> None:
-        self.root = root
-        self.opset = analysis.opset
-        self.built: list[ir.Node] = []
-        self._editor, self._analysis = editor, analysis
-
-    @property
-    def result(self) -> TensorInfo | None:
-        """What is proved about the value that is being replaced."""
-        return self.info(self.root.outputs[0])
-
-    def info(self, value: ir.Value) -> TensorInfo | None:
-        return self._analysis.get(value)
-
-    def ints(self, numbers: Sequence[int]) -> ir.Value:
-        return self._editor.constant(np.array(numbers, np.int64))
-
-    def __getattr__(self, op_type: str) -> Callable[..., ir.Value]:
-        def build(*inputs: ir.Value, **attributes: Any) -> ir.Value:
-            self.built.append(node := self._editor.insert(self.root, op_type, inputs, attributes))
-            self._analysis.visit([node])
-            return node.outputs[0]
-
-        return build
+# One value for each root. None declines the rewrite; in a sequence, it leaves that root as it is.
+Replacement: TypeAlias = ir.Value | Sequence[ir.Value | None] | None
 
 
 @dataclass(frozen=True)
 class Rule:
-    patterns: tuple[Op, ...]
-    function: Callable[..., ir.Value | None]
+    name: str
+    summary: str
+    patterns: tuple[Op | Together | Siblings, ...]
+    function: Callable[..., Replacement]
+    opset: int = 0
+    target: str | None = None
+    gpus: tuple[str, ...] = ()
+    file: str | None = None  # for a user's rule, whose results are checked
 
-    @property
-    def name(self) -> str:
-        return self.function.__name__
+    def excuse(self, options: Options, opset: int) -> str | None:
+        """Why the rule is off for this model, if it is."""
+        if self.name in options.skip:
+            return "it is skipped"
+        if self.target not in (None, options.target):
+            return f"it is for --target {self.target}"
+        if self.gpus and not (options.gpu and {options.gpu, architecture_of(options.gpu)} & set(self.gpus)):
+            return f"it is for --gpu {' or '.join(self.gpus)}"
+        return f"it needs --opset {self.opset}" if opset < self.opset else None
 
-    def rewrite(self, build: Builder, captures: Captures) -> ir.Value | None:
-        """The replacement for the root's first output, or None where the rule is not proved safe."""
-        wanted = inspect.signature(self.function).parameters
-        return self.function(build, **{name: found for name, found in captures.items() if name in wanted})
+    def rewrite(self, build: Builder, captures: Captures) -> Replacement:
+        return self.function(build, **{name: captures.get(name) for name in self._wanted})
+
+    @cached_property
+    def _wanted(self) -> list[str]:
+        return list(inspect.signature(self.function).parameters)[1:]
 
 
-def rule(*patterns: Op) -> Callable[[Callable[..., ir.Value | None]], Rule]:
-    """Make a rule of a function that takes a `Builder` and, by name, those captures that it needs."""
-    return lambda function: Rule(patterns, function)
+def rule(
+    *patterns: Root, opset: int = 0, target: str | None = None, gpu: str | Sequence[str] = ()
+) -> Callable[[Callable[..., Any]], Rule]:
+    """Make a rule of a function that takes a `Builder` and, by name, those captures that it needs.
+
+    It is tried on each of `patterns`, from `opset` on, and only for the given `target` and `gpu` if there are any.
+    """
+    gpus = (gpu,) if isinstance(gpu, str) else tuple(gpu)
+    check_choice("target", target or TARGETS[0], TARGETS)
+    for name in gpus:
+        architecture_of(name)
+
+    def define(function: Callable[..., Any]) -> Rule:
+        summary = (inspect.getdoc(function) or "").partition("\n")[0]
+        return Rule(function.__name__, summary, tuple(_roots(patterns)), function, opset, target, gpus)
+
+    return define
+
+
+def _roots(patterns: Sequence[object]) -> Iterator[Op | Together | Siblings]:
+    for pattern in patterns:
+        if isinstance(pattern, AnyOf):
+            yield from _roots(pattern.options)
+        elif isinstance(pattern, Op | Together | Siblings):
+            yield pattern
+        else:
+            raise UsageError(f"a rule's pattern must start with an operator, as in op.Add(...), not with {pattern!r}")
+
+
+def rules_in(*modules: ModuleType) -> list[Rule]:
+    """In the order in which they are written, which is the order in which they are tried on a node."""
+    return list(
+        {id(each): each for module in modules for each in vars(module).values() if isinstance(each, Rule)}.values()
+    )

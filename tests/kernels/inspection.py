@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from hexopt.ep import nvrtc
 from hexopt.ep.program import Constant, Program
+from hexopt.graph.constants import constant_info
 from hexopt.graph.load import load
-from hexopt.graph.shapes import constant_info
 from hexopt.kernels import Gpu
 from hexopt.ops import TensorInfo
 

@@ -7,9 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from hexopt.expr.size import Size, Symbol
+from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import Editor
 from hexopt.graph.fused import DOMAIN, Body
-from hexopt.graph.shapes import Analysis, constant_of
+from hexopt.graph.shapes import Analysis
 from hexopt.ops.kind import Kind
 from hexopt.passes.fusion.grouping import Group
 from hexopt.passes.fusion.sizes import SizeSpeller
@@ -112,6 +113,7 @@ class Extractor:
         for root, call in self._calls:
             for old, new in zip(root.outputs, call.outputs, strict=True):
                 self._editor.supersede(old, new)
+        self._editor.discard(value for root, _ in self._calls for value in root.outputs)
 
     def constant(self, contents: np.ndarray) -> ir.Value:
         return self._editor.constant(contents)

@@ -56,7 +56,7 @@ class _Grouper:
     def __init__(self, model: ir.Model, analysis: Analysis) -> None:
         self._graph, self._proved = model.graph, analysis
         # Only speed depends on this one: the runtime lowers each group again, for the real sizes.
-        self._likely = Analysis(model, Guesses())
+        self._likely = analysis.under(Guesses())
         self._kinds: dict[ir.Node, Kind] = {}
         self._groups_of: dict[ir.Node, list[Group]] = {}
         self._absorbed: set[ir.Node] = set()  # size arithmetic that only fused nodes read; `sizes` replaces it

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from hexopt.graph.edit import subgraphs
+from hexopt.graph.edit import reads, subgraphs
 from hexopt.graph.shapes import Analysis
 
 # The inputs whose values decide the shape of an output.
@@ -25,16 +25,11 @@ def nodes_that_decide_sizes(graph: ir.Graph, analysis: Analysis) -> set[ir.Node]
             continue
         found.add(node)
         if node.op_type not in ("Shape", "Size"):
-            pending += _all_inputs(node)
+            pending += reads(node)
     return found
 
 
-def _all_inputs(node: ir.Node) -> list[ir.Value | None]:
-    inner = [value for subgraph in subgraphs(node) for each in subgraph.all_nodes() for value in each.inputs]
-    return [*node.inputs, *inner]
-
-
 def _deciding_inputs(node: ir.Node) -> list[ir.Value | None]:
-    if list(subgraphs(node)):  # a condition or a trip count may come from anything that goes in
-        return _all_inputs(node)
+    if subgraphs(node):  # a condition or a trip count may come from anything that goes in
+        return list(reads(node))
     return list(node.inputs[_DECIDING_INPUTS.get(node.op_type, slice(0))])

@@ -1,93 +1,156 @@
-"""Constant evaluation: what depends only on weights and static sizes is computed now."""
+"""Constant evaluation: what depends only on weights and static sizes is computed now, unless it would swell the file."""
 
-import warnings
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
-from hexopt.expr.facts import ShapeError
-from hexopt.expr.scalar import TYPES
-from hexopt.graph.edit import Editor, is_used
-from hexopt.graph.shapes import Analysis, constant_of
-from hexopt.ops import Unsupported
-from hexopt.ops.kind import Kind, kind_of
+from hexopt.expr.scalar import TYPES, computed_as
+from hexopt.graph.constants import SMALL_BYTES, constant_of
+from hexopt.graph.edit import Editor, is_standard, nodes_in, subgraphs
+from hexopt.ops import TensorInfo
+from hexopt.passes.simplify.evaluation import can_evaluate, evaluate, rearrangement
+from hexopt.rewrite.context import Context
 
-# A folded result may be this much larger than the constants that folding it frees.
-_ALLOWED_GROWTH_BYTES = 1024
+_NODE_BYTES = 256  # about what a node and its small operands take in a file, and so what folding it may add
+_LARGEST_TEMPORARY_BYTES = 2**27  # of a result that is not stored, but may lead to a small one
 
 
-def lift_constants(model: ir.Model) -> None:
-    """Constant nodes become initializers, so that a constant has one spelling."""
-    editor = Editor(model.graph)
-    for node in model.graph:
-        dense = (node.domain, node.op_type) == ("", "Constant") and "sparse_value" not in node.attributes
+def lift_constants(editor: Editor) -> None:
+    """Every constant becomes an initializer of the main graph, so that it has one spelling."""
+    for node in list(nodes_in(editor.graph)):
+        for subgraph in subgraphs(node):
+            for value in list(subgraph.initializers.values()):
+                if (tensor := constant_of(value)) is not None and not value.is_graph_output():
+                    editor.replace(value, editor.constant(tensor))
+                    editor.discard([value])
+        dense = is_standard(node, "Constant") and "sparse_value" not in node.attributes
         if dense and (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None:
             editor.replace(node.outputs[0], editor.constant(tensor))
-            model.graph.remove(node, safe=True)
+            editor.discard(node.outputs)
 
 
-def fold_constants(editor: Editor, analysis: Analysis) -> bool:
-    changed = False
-    for node in editor.graph:
-        # An output that is a constant needs its Identity, to have a name of its own.
-        if node.op_type == "Identity" or not any(map(is_used, node.outputs)):
-            continue
-        arrays = _known_sizes(node, analysis) or _evaluate(node, analysis)
-        for value, array in zip(node.outputs, arrays, strict=False):
-            editor.replace(value, editor.constant(array))
-        if arrays:
-            editor.graph.remove(node, safe=True)  # now, so that a weight that only it used counts as freed
-            changed = True
-    return changed
+def fold_constants(context: Context) -> int:
+    """What depends only on weights and static sizes becomes a constant, unless that would swell the file."""
+    return _Folder(context).run()
 
 
-def _known_sizes(node: ir.Node, analysis: Analysis) -> list[np.ndarray]:
-    """The outputs, if shape analysis has found them all to be numbers."""
-    arrays = []
-    for value in node.outputs:
-        values = analysis.values(value)
-        if values is None or not all(isinstance(size, int) for size in values):
+def _lazily(
+    compute: Callable[..., np.ndarray], tensors: Sequence[ir.TensorProtocol], info: TensorInfo
+) -> ir.TensorProtocol:
+    """A tensor that is computed whenever it is read, so that rearranged weights never pile up in memory."""
+
+    def tensor() -> ir.TensorProtocol:
+        return ir.Tensor(np.ascontiguousarray(compute(*(each.numpy() for each in tensors))), info.dtype)
+
+    return ir.LazyTensor(tensor, info.dtype, ir.Shape(_static(info)))
+
+
+def _static(info: TensorInfo) -> list[int]:
+    return [extent for extent in info.shape if isinstance(extent, int)]
+
+
+def _bytes(info: TensorInfo) -> float:
+    static = _static(info)
+    return math.prod(static) * info.dtype.itemsize if len(static) == len(info.shape) else math.inf
+
+
+class _Folder:
+    def __init__(self, context: Context) -> None:
+        self._context, self._analysis = context, context.analysis
+        self._unstored: dict[ir.Value, ir.Node] = {}  # results that depend only on constants, but are too large
+        self._changed: set[ir.Value] = set()  # values of which more is known than when the sweep began
+
+    def run(self) -> int:
+        folded = 0
+        for node in nodes_in(self._context.model.graph):
+            if self._changed.intersection(node.inputs):
+                before = list(map(self._analysis.get, node.outputs))
+                self._analysis.visit([node])
+                self._changed.update(
+                    v for v, was in zip(node.outputs, before, strict=True) if self._analysis.get(v) != was
+                )
+            # An output that is a constant needs its Identity, to have a name of its own.
+            if is_standard(node, "Identity") or not (tensors := self._known_sizes(node) or self._affordable(node)):
+                continue
+            for value, tensor in zip(node.outputs, tensors, strict=True):
+                self._changed.add(constant := self._context.editor.constant(tensor))
+                self._context.replace(value, constant)
+            folded += 1
+        return folded
+
+    def _known_sizes(self, node: ir.Node) -> list[ir.TensorProtocol]:
+        """The outputs, if shape analysis has found them all to be numbers."""
+        tensors: list[ir.TensorProtocol] = []
+        for info in map(self._analysis.get, node.outputs):
+            if info is None or info.values is None or not all(isinstance(size, int) for size in info.values):
+                return []
+            tensors.append(ir.Tensor(np.array(info.values, info.dtype.numpy()).reshape(_static(info))))
+        return tensors
+
+    def _affordable(self, node: ir.Node) -> list[ir.TensorProtocol]:
+        inputs = [value for value in node.inputs if value is not None]
+        if not all(constant_of(value) is not None or value in self._unstored for value in inputs):
             return []
-        arrays.append(np.array(values, analysis[value].dtype.numpy()).reshape(_static_shape(analysis, value)))
-    return arrays
+        infos = [info for info in map(self._analysis.get, node.outputs) if info and info.dtype in TYPES]
+        if len(infos) < len(node.outputs) or not can_evaluate(node, self._analysis.opset):
+            return []
+        # A size that depends on the data, as NonZero's does, shows only in the result.
+        sized = math.isfinite(needed := sum(map(_bytes, infos)))
+        if not sized and (node.op_type not in ("Compress", "NonZero", "Range") or not self._is_short(node)):
+            return []
+        allowed = self._freed(node) + self._context.spare_bytes
+        if sized and needed > allowed:
+            self._unstored.update(dict.fromkeys(node.outputs, node) if needed <= _LARGEST_TEMPORARY_BYTES else {})
+            return []
+        tensors = self._results(node)
+        growth = sum(tensor.nbytes for tensor in tensors) - self._freed(node)
+        if growth > self._context.spare_bytes:
+            return []
+        self._context.spare_bytes -= max(growth, 0) if tensors else 0
+        return tensors
 
+    def _is_short(self, node: ir.Node) -> bool:
+        if node.op_type != "Range":
+            return True
+        start, limit, delta = (np.float64(self._tensor(value).numpy().item()) for value in node.inputs if value)
+        return bool(abs(limit - start) * 8 <= abs(delta) * _LARGEST_TEMPORARY_BYTES)
 
-def _static_shape(analysis: Analysis, value: ir.Value) -> list[int]:
-    return [extent for extent in analysis[value].shape if isinstance(extent, int)]
+    def _freed(self, node: ir.Node) -> int:
+        """The bytes that leave the file with this node."""
+        freed = _NODE_BYTES
+        for value in set(node.inputs):
+            if value and not value.is_graph_output() and len(value.consumers()) == 1:
+                tensor = constant_of(value)
+                freed += self._freed(self._unstored[value]) if tensor is None else tensor.nbytes
+        return freed
 
+    def _tensor(self, value: ir.Value) -> ir.TensorProtocol:
+        if (tensor := constant_of(value)) is not None:
+            return tensor
+        if not (results := self._results(self._unstored[value])):
+            raise LookupError(value)
+        return results[value.index() or 0]
 
-def _evaluate(node: ir.Node, analysis: Analysis) -> list[np.ndarray]:
-    """The outputs of a node over constants; nothing if they cannot be trusted or would swell the file."""
-    inputs = {value: tensor for value in node.inputs if value and (tensor := constant_of(value)) is not None}
-    if any(value and value not in inputs for value in node.inputs) or not _is_foldable(node, analysis):
-        return []
-    wanted = [(analysis[value].dtype, _static_shape(analysis, value)) for value in node.outputs]
-    freed = [t for value, t in inputs.items() if not value.is_graph_output() and list(value.consumers()) == [node]]
-    growth = sum(dtype.itemsize * np.prod(shape, dtype=float) for dtype, shape in wanted) - sum(t.nbytes for t in freed)
-    if growth > _ALLOWED_GROWTH_BYTES:
-        return []
-
-    from onnx.reference import ReferenceEvaluator  # slow to import, and most models never get here
-
-    feeds = {value.name or "": tensor.numpy() for value, tensor in inputs.items()}
-    try:
-        # A warning means an overflow or a division by zero, where NumPy's answer need not be the runtime's.
-        with warnings.catch_warnings(action="error", category=RuntimeWarning):
-            results = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": analysis.opset}).run(None, feeds)
-    except Exception:  # the evaluator raises all kinds; the node then stays for the runtime to run or refuse
-        return []
-    arrays = [np.array(result, order="C") for result in results]
-    found = [(array.dtype, list(array.shape)) for array in arrays]
-    return arrays if found == [(dtype.numpy(), shape) for dtype, shape in wanted] else []
-
-
-def _is_foldable(node: ir.Node, analysis: Analysis) -> bool:
-    """Only operators that hexopt defines: none is random, and tests hold the evaluator to ONNX Runtime on each."""
-    if not all(map(analysis.get, node.outputs)):
-        return False
-    try:
-        outputs = analysis.lower(node)
-        # The evaluator sums half precision in half precision, and knows only the newest meaning of Softmax.
-        return all(output.dtype in TYPES for output in outputs) and kind_of(outputs) < Kind.REDUCTION
-    except (Unsupported, ShapeError):
-        return False
+    def _results(self, node: ir.Node) -> list[ir.TensorProtocol]:
+        infos, opset = [self._analysis[value] for value in node.outputs], self._analysis.opset
+        try:
+            tensors = {value: self._tensor(value) for value in node.inputs if value is not None}
+        except LookupError:
+            return []
+        if move := rearrangement(node, _static(infos[0]), opset):
+            moved = _lazily(move, [tensors[value] for value in node.inputs if value is not None], infos[0])
+            return [moved if moved.nbytes > SMALL_BYTES else ir.Tensor(moved.numpy().reshape(_static(infos[0])))]
+        arrays = evaluate(node, [None if value is None else tensors[value].numpy() for value in node.inputs], opset)
+        results: list[ir.TensorProtocol] = []
+        for array, info in zip(arrays or (), infos, strict=False):
+            sizes = zip(array.shape, info.shape, strict=False)
+            fits = array.ndim == len(info.shape) and all(a == b for a, b in sizes if isinstance(b, int))
+            if fits and array.dtype in (info.dtype.numpy(), computed_as(info.dtype).numpy()):
+                with np.errstate(over="ignore"):
+                    narrowed = array.astype(info.dtype.numpy(), copy=False)
+                # A runtime may carry half precision as float32 from node to node, where this would not overflow.
+                if narrowed is array or np.array_equal(np.isinf(array), np.isinf(narrowed)):
+                    results.append(ir.Tensor(narrowed, info.dtype))
+        return results if len(results) == len(infos) else []

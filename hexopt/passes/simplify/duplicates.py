@@ -1,49 +1,62 @@
 """Common-subexpression elimination. onnx-ir's own would merge random operators of other domains, and Bernoulli."""
 
+from collections import ChainMap, defaultdict
 from collections.abc import Hashable
 
+import numpy as np
 import onnx_ir as ir
 
-from hexopt.graph.edit import Editor, subgraphs
-from hexopt.graph.shapes import Analysis, constant_of
+from hexopt.graph.constants import SMALL_BYTES, constant_of, contents_key, operation_key
+from hexopt.graph.edit import is_standard, subgraphs
+from hexopt.rewrite.context import Context
 
-# Comparing larger constants would mean reading the weights.
-_LARGEST_COMPARED_BYTES = 1024
-
-_RANDOM = frozenset(
-    ["Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"]
-)
+_SAMPLE = 16  # elements from each end of a weight
 
 
-def merge_duplicates(editor: Editor, analysis: Analysis) -> bool:
-    """Merge equal small constants, equal nodes, and sizes that are proved equal however they are computed."""
+def _constants(graph: ir.Graph) -> list[tuple[ir.Value, ir.TensorProtocol]]:
+    found = ((value, constant_of(value)) for value in graph.initializers.values() if not value.is_graph_output())
+    return [(value, tensor) for value, tensor in found if tensor is not None]
+
+
+def merge_weights(context: Context) -> int:
+    """Weights with equal bits are stored once."""
+    alike: defaultdict[Hashable, list[tuple[ir.Value, np.ndarray]]] = defaultdict(list)
+    merged = 0
+    for value, tensor in _constants(context.model.graph):
+        if tensor.dtype != ir.DataType.STRING and tensor.nbytes > SMALL_BYTES:
+            # Only weights that agree at both ends are read whole.
+            flat = tensor.numpy().reshape(-1)
+            rivals = alike[tensor.dtype, *tensor.shape.numpy(), flat[:_SAMPLE].tobytes(), flat[-_SAMPLE:].tobytes()]
+            bits = flat.view(np.uint8)
+            if (twin := next((other for other, theirs in rivals if np.array_equal(bits, theirs)), None)) is None:
+                rivals.append((value, bits))
+            else:
+                merged += context.replace(value, twin)
+    return merged
+
+
+def merge_duplicates(context: Context) -> int:
+    """Equal small constants, equal nodes, and sizes that are proved equal are each computed once."""
     first: dict[Hashable, ir.Value] = {}
+    merged = 0
+    for value, tensor in _constants(context.model.graph):
+        if (original := first.setdefault(contents_key(tensor), value)) is not value:
+            merged += context.replace(value, original)
+    return merged + _merge_nodes(context, context.model.graph, ChainMap())
 
-    def merge(key: Hashable, value: ir.Value) -> bool:
-        original = first.setdefault(key, value)
-        return original is not value and editor.replace(value, original)
 
-    changed = False
-    for value in list(editor.graph.initializers.values()):
-        tensor = constant_of(value)
-        if tensor is not None and not value.is_graph_output() and _is_comparable(tensor):
-            changed |= merge((tensor.dtype, tensor.shape.numpy(), tensor.tobytes()), value)
-    for node in editor.graph:
+def _merge_nodes(context: Context, graph: ir.Graph, first: ChainMap[Hashable, ir.Value]) -> int:
+    analysis, merged = context.analysis, 0
+    for node in graph:
+        merged += sum(_merge_nodes(context, subgraph, first.new_child()) for subgraph in subgraphs(node))
         # An Identity that is still here only gives an output its name.
-        if node.op_type != "Identity" and (computation := _computation(node)) is not None:
-            for position, value in enumerate(node.outputs):
-                changed |= merge((computation, position) if analysis.values(value) is None else analysis[value], value)
-    return changed
-
-
-def _is_comparable(tensor: ir.TensorProtocol) -> bool:
-    return tensor.dtype != ir.DataType.STRING and tensor.nbytes <= _LARGEST_COMPARED_BYTES
-
-
-def _computation(node: ir.Node) -> Hashable | None:
-    """Equal for two nodes only if they give equal results; None for a node that is never merged."""
-    tensors = [each.as_tensor() for each in node.attributes.values() if each.type is ir.AttributeType.TENSOR]
-    if node.domain != "" or node.op_type in _RANDOM or list(subgraphs(node)) or not all(map(_is_comparable, tensors)):
-        return None
-    attributes = frozenset(ir.serde.serialize_attribute(each).SerializeToString() for each in node.attributes.values())
-    return node.op_type, node.inputs, attributes, tuple(bool(value.name) for value in node.outputs)
+        if is_standard(node, "Identity") or (operation := operation_key(node)) is None:
+            continue
+        inputs = frozenset(node.inputs) if is_standard(node, "Add", "Mul") else node.inputs
+        for position, value in enumerate(node.outputs):
+            key = (operation, inputs, position) if analysis.values(value) is None else analysis[value]
+            if (original := first.get(key)) is None or original.graph is None:
+                first[key] = value
+            elif node.graph is not None:
+                merged += context.replace(value, original)
+    return merged

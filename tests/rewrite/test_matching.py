@@ -1,10 +1,9 @@
 import pytest
 
-from hexopt.graph.edit import Editor
 from hexopt.graph.load import load
 from hexopt.graph.shapes import Analysis
-from hexopt.rewrite import Exactly, apply_rules, op, rule
-from hexopt.rewrite.pattern import matches
+from hexopt.rewrite import Exactly, op
+from hexopt.rewrite.matching import Matcher
 from tests.harness import parse
 
 
@@ -15,7 +14,8 @@ def model_of(nodes):
 
 
 def captures(pattern, nodes):
-    found = matches(pattern, model_of(nodes).graph.outputs[0], 23, {})
+    model = model_of(nodes)
+    found = [match.captures for match in Matcher(Analysis(model)).matches(pattern, model.graph[-1])]
     return [{name: getattr(value, "name", value) for name, value in each.items()} for each in found]
 
 
@@ -37,18 +37,3 @@ def captures(pattern, nodes):
 )
 def test_matching_is_strict(pattern, nodes, expected):
     assert captures(pattern, nodes) == expected
-
-
-def test_a_rewrite_lets_its_neighbours_match():
-    @rule(op.Abs("x"))
-    def to_neg(build, x):
-        return build.Neg(x)
-
-    @rule(op.Neg(op.Neg("x")))
-    def cancel(build, x):
-        return x
-
-    model = model_of("p = Neg(a)  q = Abs(p)  y = Exp(q)")
-    assert apply_rules([to_neg, cancel], Editor(model.graph), Analysis(model))
-    assert model.graph.outputs[0].producer().inputs[0].name == "a"
-    assert not apply_rules([to_neg, cancel], Editor(model.graph), Analysis(model))

@@ -1,6 +1,5 @@
 import pytest
 
-from hexopt.rewrite.driver import MADE_BY
 from tests.harness import op_types, optimized, parse
 from tests.passes.checks import assert_becomes, assert_unchanged
 
@@ -56,7 +55,7 @@ def test_a_default_that_can_be_overridden_is_no_constant():
 
 def test_cast_like_becomes_cast_only_for_a_known_type():
     result = assert_becomes("g (float[N] x, double[N] d) => (double[N] y) { y = CastLike(x, d) }", "Cast")
-    assert {entry.key: entry.value for entry in result.graph.node[0].metadata_props} == {MADE_BY: "resolve_cast_like"}
+    assert result.graph.node[0].name.startswith("resolve_cast_like")
     assert_unchanged(
         "g (double[N] x, float[N] f) => (float[N] y) { q = com.microsoft.QuickGelu(f)  y = CastLike(x, q) }"
     )

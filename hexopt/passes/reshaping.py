@@ -1,0 +1,32 @@
+"""Reshapes to symbolic shapes, for rules to build with."""
+
+from collections.abc import Sequence
+
+from onnx_ir import Value
+
+from hexopt.expr.size import Size, is_nonzero
+from hexopt.rewrite import Builder
+
+
+def constant_target(before: Sequence[Size], after: Sequence[Size]) -> list[int] | None:
+    """A target that takes one shape to the other for all sizes, with 0 to copy a size and -1 for what is left."""
+    target = [
+        size if isinstance(size, int) and size > 0 else 0 if tuple(before[axis : axis + 1]) == (size,) else -1
+        for axis, size in enumerate(after)
+    ]
+    # A -1 has no solution beside a size that turns out to be 0.
+    others = [size for size, entry in zip(after, target, strict=True) if entry != -1]
+    return (
+        target
+        if len(others) == len(after) or (len(others) == len(after) - 1 and all(map(is_nonzero, others)))
+        else None
+    )
+
+
+def reshaped(build: Builder, x: Value, shape: Sequence[Size]) -> Value:
+    """`x` in a shape that has as many elements. Declines if no constant target is proved to give it."""
+    if tuple(shape) == build.shape(x):
+        return x
+    target = constant_target(build.shape(x), shape)
+    build.require(target is not None, f"no constant target reshapes {list(build.shape(x))} to {list(shape)}")
+    return build.Reshape(x, target)
