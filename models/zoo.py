@@ -30,9 +30,9 @@ class Entry:
     recipe: str  # the module in `models.recipes` that has a function of this name
     inputs: Callable[..., Arrays]  # with no arguments, the usual ones
     other_size: Mapping[str, int]  # arguments of `inputs`, for a size that was not traced
-    target: int  # the most nodes to aim for at the model's own opset: the best result of any peer
-    target_at_23: int | None = None
-    unquantized: str | None = None  # for an int8 model, the float model that it approximates
+    goal: int  # the most nodes to aim for at the model's own opset: the best result of any peer
+    goal_at_23: int | None = None
+    unquantized: "Entry | None" = None  # for an int8 model, the float model that it approximates
 
     def feeds(self) -> dict[str, Arrays]:
         return {"usual": self.inputs(), "other": self.inputs(**self.other_size)}
@@ -50,19 +50,21 @@ class Entry:
 
 _SENTENCES = {"batch": 3, "sequence": 19}
 _BATCH = {"batch": 3}
+_MINILM = Entry("minilm", "published", inputs.sentences, _SENTENCES, 323, 101)
+_RESNET = Entry("resnet50_ts", "resnet", inputs.images, _BATCH, 122)
 
 ZOO = {
     entry.name: entry
     for entry in (
-        Entry("minilm", "published", inputs.sentences, _SENTENCES, 323, 101),
-        Entry("minilm_q8", "published", inputs.sentences, _SENTENCES, 458, unquantized="minilm"),
+        _MINILM,
+        Entry("minilm_q8", "published", inputs.sentences, _SENTENCES, 458, unquantized=_MINILM),
         Entry("bert_ts", "encoders", inputs.sentences, _SENTENCES, 695, 191),
         Entry("vit_dyn", "encoders", inputs.images, _BATCH, 484, 200),
         Entry("whisper_enc_dyn", "encoders", inputs.spectrograms, _BATCH, 160, 80),
         Entry("smollm2_kv_dyn", "decoder", inputs.decoding_step, {"batch": 3, "sequence": 5, "past": 7}, 2425, 600),
-        Entry("resnet50_ts", "resnet", inputs.images, _BATCH, 122),
+        _RESNET,
         Entry("resnet50_bn_dyn", "resnet", inputs.images, _BATCH, 122),
-        Entry("resnet50_qdq", "resnet", inputs.images, _BATCH, 329, unquantized="resnet50_ts"),
+        Entry("resnet50_qdq", "resnet", inputs.images, _BATCH, 329, unquantized=_RESNET),
         Entry("piper", "published", inputs.utterance, {"phonemes": 47}, 2613, 1800),
     )
 }
