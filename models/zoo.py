@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from models import inputs
+from models.prefill import prefill
 from models.synthetic.builder import Arrays
 
 _ROOT = Path(__file__).parents[1]
@@ -33,9 +34,12 @@ class Entry:
     goal: int  # the most nodes to aim for at the model's own opset: the best result of any peer
     goal_at_23: int | None = None
     unquantized: "Entry | None" = None  # for an int8 model, the float model that it approximates
+    has_cache: bool = False
 
     def feeds(self) -> dict[str, Arrays]:
-        return {"usual": self.inputs(), "other": self.inputs(**self.other_size)}
+        """The inputs to compare results on, at both sizes."""
+        feeds = {"usual": self.inputs(), "other": self.inputs(**self.other_size)}
+        return prefill(self.path(), feeds) if self.has_cache else feeds
 
     def path(self) -> Path:
         """The model's file. It is made if it is missing, or if its recipe has changed."""
@@ -49,6 +53,7 @@ class Entry:
 
 
 _SENTENCES = {"batch": 3, "sequence": 19}
+_DECODING = {"batch": 3, "sequence": 5, "past": 7}
 _BATCH = {"batch": 3}
 _MINILM = Entry("minilm", "published", inputs.sentences, _SENTENCES, 323, 101)
 _RESNET = Entry("resnet50_ts", "resnet", inputs.images, _BATCH, 122)
@@ -61,7 +66,7 @@ ZOO = {
         Entry("bert_ts", "encoders", inputs.sentences, _SENTENCES, 695, 191),
         Entry("vit_dyn", "encoders", inputs.images, _BATCH, 484, 200),
         Entry("whisper_enc_dyn", "encoders", inputs.spectrograms, _BATCH, 160, 80),
-        Entry("smollm2_kv_dyn", "decoder", inputs.decoding_step, {"batch": 3, "sequence": 5, "past": 7}, 2425, 600),
+        Entry("smollm2_kv_dyn", "decoder", inputs.decoding_step, _DECODING, 2425, 600, has_cache=True),
         _RESNET,
         Entry("resnet50_bn_dyn", "resnet", inputs.images, _BATCH, 122),
         Entry("resnet50_qdq", "resnet", inputs.images, _BATCH, 329, unquantized=_RESNET),

@@ -63,7 +63,7 @@ def test_a_failing_recipe_leaves_the_cache_as_it_was(package):
 def test_each_model_has_a_recipe_and_repeatable_inputs_of_two_sizes(name):
     entry = ZOO[name]
     assert f"def {name}(" in (zoo._ROOT / f"models/recipes/{entry.recipe}.py").read_text(encoding="utf-8")
-    usual, other = entry.feeds().values()
+    usual, other = entry.inputs(), entry.inputs(**entry.other_size)
     assert list(usual) == list(other)
     assert any(usual[key].shape != other[key].shape for key in usual)
     np.testing.assert_equal(entry.inputs(), usual)
