@@ -1,18 +1,25 @@
 """`hexopt.optimize`."""
 
+import dataclasses
 import os
 from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from hexopt.base.options import Options
+from hexopt.base.options import Options, check_choice
 from hexopt.graph import fused
+from hexopt.graph.edit import is_standard, nodes_in
 from hexopt.graph.load import Source, load
 from hexopt.graph.save import save
 from hexopt.graph.shapes import opset_of
 from hexopt.passes import pipelines
+from hexopt.passes.opset import ConversionError, convert_opset
 from hexopt.passes.placement import size_arithmetic
+from hexopt.rewrite.explaining import explanation
+from hexopt.rewrite.rule import Rule
+from hexopt.rewrite.rule_files import load_rules
 
 
 @dataclass(frozen=True)
@@ -22,8 +29,10 @@ class Result:
     nodes_after: int
     fused: dict[str, int]  # fused nodes, by type
     unfused: dict[str, int]  # for the target `cuda`: the nodes that are left to another provider, by operator
+    fired: dict[str, int]  # how many changes each pass and rule has made
     opset: int
     notes: tuple[str, ...]
+    explanation: tuple[str, ...]
 
 
 def optimize(
@@ -33,24 +42,67 @@ def optimize(
     target: str = Options.target,
     precision: str = Options.precision,
     opset: int | None = None,
+    dim: Mapping[str, int] | None = None,
+    input_shape: Mapping[str, Sequence[int]] | None = None,
+    rules: object = (),
+    skip: str | Iterable[str] = (),
+    explain: str | None = None,
+    gpu: str | None = None,
 ) -> Result:
     """Optimize a model, given as a path, an `onnx.ModelProto` or an `onnx_ir.Model`, which is left as it is.
 
     The result is written to `destination`, if there is one: whole, or not at all.
     """
-    options = Options(target, precision, opset)
+    skipped = frozenset([skip] if isinstance(skip, str) else skip)
+    options = Options(target, precision, opset, dim or {}, input_shape or {}, skipped, explain, gpu)
+    user_rules = load_rules(rules if isinstance(rules, list | tuple) else [rules])
+    steps = pipelines.steps_by_name(user_rules)
+    all_rules = {name: step for name, step in steps.items() if isinstance(step, Rule)}
+    for name in sorted(skipped):
+        check_choice("pass or rule", name, steps)
+    if explain is not None:
+        check_choice("rule", explain, all_rules)
+
     model = load(source)
-    nodes_before = _count(model)
-    notes: list[str] = []
-    model = pipelines.run(model, options, [], notes).model
+    nodes_before, notes = _count(model), list[str]()
+    context = pipelines.run(model, options, user_rules, notes)
+    model = context.model
+    if target == "onnx" and opset is None:
+        notes += _gain_from_a_higher_opset(model, options)
     if destination is not None:
         save(model, destination)
-    free = size_arithmetic(model)
-    ours = Counter(node.op_type for node in model.graph if node.domain == fused.DOMAIN)
-    others = Counter(node.op_type for node in model.graph if node.domain != fused.DOMAIN and node not in free)
-    unfused = dict(others) if target == "cuda" else {}
-    return Result(model, nodes_before, _count(model), dict(ours), unfused, opset_of(model), tuple(notes))
+    return Result(
+        model,
+        nodes_before,
+        nodes_after=_count(model),
+        fused=dict(Counter(node.op_type for node in model.graph if node.domain == fused.DOMAIN)),
+        unfused=_left_behind(model) if target == "cuda" else {},
+        fired=dict(context.fired),
+        opset=opset_of(model),
+        notes=tuple(notes),
+        explanation=() if explain is None else tuple(explanation(all_rules[explain], context)),
+    )
 
 
 def _count(model: ir.Model) -> int:
-    return sum(node.op_type != "Constant" for node in model.graph.all_nodes())
+    return sum(not is_standard(node, "Constant") for node in nodes_in(model.graph))
+
+
+def _left_behind(model: ir.Model) -> dict[str, int]:
+    free = size_arithmetic(model)
+    return dict(Counter(node.op_type for node in model.graph if node.domain != fused.DOMAIN and node not in free))
+
+
+def _gain_from_a_higher_opset(model: ir.Model, options: Options) -> list[str]:
+    """Tries the highest opset that composites need and the model can be converted to."""
+    for version in pipelines.opsets_worth_trying(model):
+        try:
+            higher = convert_opset(model, version)
+        except ConversionError:
+            continue
+        pipelines.simplify(pipelines.prepare(higher, dataclasses.replace(options, explain=None)), ())
+        before, after = (Counter(node.op_type for node in nodes_in(each.graph)) for each in (model, higher))
+        new = ", ".join(f"{count} {name}" for name, count in after.most_common() if name not in before)
+        gain = f"--opset {version} would leave {_count(higher)} nodes{f', with {new}' if new else ''}"
+        return [gain] if _count(higher) < _count(model) else []
+    return []

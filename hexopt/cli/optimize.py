@@ -2,12 +2,17 @@
 
 import argparse
 import json
+import re
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
-from hexopt.base.options import PRECISIONS, TARGETS, Options
+from hexopt.base.errors import UsageError
+from hexopt.base.options import GPUS, PRECISIONS, TARGETS, Options
 from hexopt.cli.output import Status, print_summary
+
+T = TypeVar("T")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +31,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="how the GPU multiplies float32 matrices; fp32 is strict (default: %(default)s)",
     )
     parser.add_argument("--opset", type=int, metavar="N", help="raise the model to this opset")
+    for flag, parse, metavar, purpose in (
+        ("--dim", _dimension, "NAME=N", "fix a dynamic dimension"),
+        ("--input-shape", _shape, "NAME=1,128", "fix the shape of an input"),
+        ("--rules", str, "FILE", "also apply the rules in this Python file"),
+        ("--skip", str, "NAME", "leave out a pass or a rule that `hexopt passes` lists"),
+    ):
+        parser.add_argument(
+            flag, type=parse, action="append", default=[], metavar=metavar, help=f"{purpose}; repeatable"
+        )
+    parser.add_argument("--explain", metavar="RULE", help="say where a rule nearly matched, and what stopped it")
+    parser.add_argument("--gpu", metavar="NAME", help=f"turn on the rules for this GPU: sm_NN, {', '.join(GPUS)}")
+
+
+def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")  # a name may hold anything
+    if not name or not re.fullmatch(r"(\s*\d+\s*(,\s*\d+\s*)*)?", sizes, re.ASCII):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name, then =, then whole numbers with commas between")
+    return name, tuple(map(int, sizes.split(","))) if sizes else ()
+
+
+def _dimension(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not re.fullmatch(r"\s*\d+\s*", size, re.ASCII):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name, then =, then a whole number")
+    return name, int(size)
+
+
+def _once_each(flag: str, pairs: Sequence[tuple[str, T]]) -> dict[str, T]:
+    given: dict[str, T] = {}
+    for name, value in pairs:
+        if given.setdefault(name, value) != value:
+            raise UsageError(f"{flag} gives {name!r} as both {given[name]} and {value}")
+    return given
 
 
 def run(arguments: argparse.Namespace) -> Status:
@@ -35,13 +73,20 @@ def run(arguments: argparse.Namespace) -> Status:
     bytes_before = _stored_bytes(source)
     start = time.perf_counter()
     result = optimize(
-        source, destination, target=arguments.target, precision=arguments.precision, opset=arguments.opset
+        source,
+        destination,
+        dim=_once_each("--dim", arguments.dim),
+        input_shape=_once_each("--input-shape", arguments.input_shape),
+        **{
+            name: getattr(arguments, name)
+            for name in ("target", "precision", "opset", "rules", "skip", "explain", "gpu")
+        },
     )
     seconds = time.perf_counter() - start
     bytes_after = _stored_bytes(destination)
 
     if arguments.json:
-        reported = ("nodes_before", "nodes_after", "fused", "unfused", "opset", "notes")
+        reported = ("nodes_before", "nodes_after", "fused", "unfused", "fired", "opset", "notes", "explanation")
         measured = {"bytes_before": bytes_before, "bytes_after": bytes_after, "seconds": seconds}
         print(json.dumps({name: getattr(result, name) for name in reported} | measured))
         return Status.DONE
@@ -51,6 +96,7 @@ def run(arguments: argparse.Namespace) -> Status:
         ("not fused", _by_count(result.unfused)),
         ("opset", str(result.opset)),
         ("size", f"{_size(bytes_before)} -> {_size(bytes_after)}"),
+        *(("explain", line) for line in result.explanation),
         *(("note", note) for note in result.notes),
     ]
     print_summary(f"Wrote {destination} in {seconds:.1f} s", [(label, text) for label, text in rows if text])

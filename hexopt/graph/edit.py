@@ -39,6 +39,11 @@ def reads(node: ir.Node) -> list[ir.Value]:
     return [value for each in nodes_in([node]) for value in each.inputs if value is not None]
 
 
+def label(node: ir.Node) -> str:
+    """What a message calls a node."""
+    return node.name or node.outputs[0].name or ""
+
+
 def is_used(value: ir.Value) -> bool:
     return bool(value.uses()) or value.is_graph_output()
 

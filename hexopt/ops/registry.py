@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import onnx
 import onnx_ir as ir
 
-from hexopt.expr.facts import Facts
+from hexopt.expr.facts import Facts, ShapeError
 from hexopt.ops.tensor import Tensor, Unsupported
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Tensor | Sequence[Tensor]])
@@ -32,10 +32,10 @@ class _Entry:
 _OPERATORS: defaultdict[str, list[_Entry]] = defaultdict(list)
 
 # Before opset 7, broadcasting itself meant something else.
-_OLDEST_OPSET = 7
+OLDEST_OPSET = 7
 
 
-def operator(name: str, since: int = _OLDEST_OPSET) -> Callable[[Lowering], Lowering]:
+def operator(name: str, since: int = OLDEST_OPSET) -> Callable[[Lowering], Lowering]:
     """Register the meaning that an operator has from opset `since` on."""
 
     def register(function: Lowering) -> Lowering:
@@ -53,6 +53,9 @@ def lower(node: ir.Node, operand: Callable[[ir.Value], Tensor], opset: int, fact
     if entry is None or not onnx.defs.has(node.op_type, opset):
         raise Unsupported(f"{node.op_type} has no lowering")
     operands = [None if value is None else operand(value) for value in node.inputs]
+    inputs, attributes = _required(node.op_type, opset)
+    if not all(operands[:inputs]) or len(operands) < inputs or not attributes.issubset(node.attributes):
+        raise ShapeError("an input or an attribute that the operator requires is missing")
     arguments, keywords = _bind(entry.signature, node, operands, opset, facts)
     result = entry.function(*arguments, **keywords)
     results = [result] if isinstance(result, Tensor) else result
@@ -75,6 +78,12 @@ def attribute_defaults(op_type: str, opset: int) -> dict[str, Any]:
     declared = onnx.defs.get_schema(op_type, opset).attributes
     defaults = {name: attribute.default_value for name, attribute in declared.items() if attribute.default_value.type}
     return {name: ir.serde.deserialize_attribute(default).value for name, default in defaults.items()}
+
+
+@functools.cache
+def _required(op_type: str, opset: int) -> tuple[int, frozenset[str]]:
+    schema = onnx.defs.get_schema(op_type, opset)
+    return schema.min_input, frozenset(name for name, attribute in schema.attributes.items() if attribute.required)
 
 
 def _bind(

@@ -7,12 +7,13 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
-from hexopt.base.options import Options, check_choice
+from hexopt.base.errors import RuleError
+from hexopt.base.options import Options
 from hexopt.graph import fused
-from hexopt.graph.edit import Editor
+from hexopt.graph.annotations import declare_frozen_outputs, declare_shapes, forget_shapes
+from hexopt.graph.edit import Editor, nodes_in
 from hexopt.graph.shapes import opset_of
 from hexopt.passes import composites, weights
-from hexopt.passes.annotations import declare_frozen_outputs, declare_shapes, forget_shapes
 from hexopt.passes.freezing import freeze_dimensions
 from hexopt.passes.fusion import fuse
 from hexopt.passes.opset import ConversionError, convert_opset
@@ -23,6 +24,7 @@ from hexopt.passes.simplify.dead_code import remove_dead_code
 from hexopt.passes.simplify.duplicates import merge_duplicates, merge_weights
 from hexopt.rewrite.context import Context
 from hexopt.rewrite.driver import RuleSet
+from hexopt.rewrite.pattern import Op
 from hexopt.rewrite.rule import Rule, rules_in
 
 # ONNX Runtime inlines a function at the model's opset, so the functions and the model must share one.
@@ -34,6 +36,7 @@ class Pass:
     """A transform that is no local rewrite. Its function returns the number of changes."""
 
     function: Callable[[Context], int]
+    limits = ""
 
     @property
     def name(self) -> str:
@@ -81,11 +84,16 @@ def catalogue(user_rules: Sequence[Rule] = ()) -> dict[str, Stage]:
     return {"prepare": [FIRST], **stages(user_rules), "for --target cuda": [FUSE]}
 
 
+def steps_by_name(user_rules: Sequence[Rule]) -> dict[str, Pass | Rule]:
+    steps: dict[str, Pass | Rule] = {}
+    for step in (step for stage in catalogue(user_rules).values() for step in stage):
+        if steps.setdefault(step.name, step) is not step:
+            raise RuleError(f"two passes or rules are named {step.name!r}; rename yours")
+    return steps
+
+
 def run(model: ir.Model, options: Options, user_rules: Sequence[Rule], notes: list[str]) -> Context:
     """`model` is used up. What the user should know goes into `notes`."""
-    known = {step.name: step for stage in catalogue(user_rules).values() for step in stage}
-    for name in sorted(options.skip):
-        check_choice("pass or rule", name, known)
     fused.check(model)
     forget_shapes(model)
     freeze_dimensions(model, options)
@@ -118,6 +126,14 @@ def simplify(context: Context, user_rules: Sequence[Rule]) -> None:
     ]
     while any(any([*(step.run(context) for step in passes), rules.apply()]) for passes, rules in plan):
         context.analysis.refresh()
+
+
+def opsets_worth_trying(model: ir.Model) -> list[int]:
+    """The opsets, highest first, at which a composite that the model may hold would become one operator."""
+    present = {node.op_type for node in nodes_in(model.graph)}
+    waiting = [rule for rule in composites.RULES if opset_of(model) < rule.opset <= FUSION_OPSET]
+    roots = {root.op_type for rule in waiting for root in rule.patterns if isinstance(root, Op)}
+    return sorted({rule.opset for rule in waiting}, reverse=True) if roots & present else []
 
 
 def _to_one_opset(model: ir.Model, options: Options, notes: list[str]) -> ir.Model:

@@ -5,13 +5,14 @@ import signal
 import threading
 import traceback
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import onnx
 import onnx_ir as ir
 
 from hexopt.base.errors import RuleError
 from hexopt.expr.facts import ShapeError, equal
+from hexopt.graph.edit import label
 from hexopt.ops import Unsupported
 from hexopt.rewrite.builder import Builder
 from hexopt.rewrite.rule import Rule
@@ -29,19 +30,15 @@ def failure(error: BaseException, file: str) -> str:
     return f"{type(error).__name__}{f' on line {lines[-1]}' if lines else ''}: {' '.join(str(error).split())}"
 
 
-@contextlib.contextmanager
-def blaming(rule: Rule, node: ir.Node) -> Iterator[None]:
-    try:
-        yield
-    except RuleError:
-        raise
-    except Exception as error:
-        if rule.file is None:
-            error.add_note(f"This is a bug in hexopt's rule {rule.name}; --skip {rule.name} avoids it.")
-            raise
-        what = f"broke the graph: {error}" if isinstance(error, _Broken) else f"raised {failure(error, rule.file)}"
-        where = f"{node.op_type} node {node.name or node.outputs[0].name!r}"
-        raise RuleError(f"rule {rule.name!r} of {rule.file}, at {where}, {what}; fix it, or --skip it") from error
+def blame(rule: Rule, node: ir.Node, error: Exception) -> NoReturn:
+    if isinstance(error, RuleError):
+        raise error
+    if rule.file is None:
+        error.add_note(f"This is a bug in hexopt's rule {rule.name}; --skip {rule.name} avoids it.")
+        raise error
+    what = f"broke the graph: {error}" if isinstance(error, _Broken) else f"raised {failure(error, rule.file)}"
+    where = f"{node.op_type} node {label(node)!r}"
+    raise RuleError(f"rule {rule.name!r} of {rule.file}, at {where}, {what}; fix it, or --skip it") from error
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """A model while it is being optimized: what every pass and rule works on."""
 
 from collections import Counter
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
@@ -9,6 +10,13 @@ from hexopt.graph.edit import Editor
 from hexopt.graph.shapes import Analysis
 
 _GROWTH = 0.004
+
+
+@dataclass(frozen=True)
+class NearMiss:
+    progress: int  # how much of the pattern matched
+    reason: str
+    where: str
 
 
 class Context:
@@ -23,7 +31,7 @@ class Context:
         )
         self.fired: Counter[str] = Counter()  # how often each pass or rule has changed something
         self.lineage: dict[ir.Node, tuple[str, ...]] = {}  # the rules that led to a node, each rewriting the last's
-        self.near_misses: dict[ir.Node, tuple[int, str]] = {}  # of the rule to explain: how far it came, and why
+        self.near_misses: dict[ir.Node, NearMiss] = {}  # of the rule to explain
 
     def replace(self, old: ir.Value, new: ir.Value) -> bool:
         """Use `new` for `old`, and remove what that leaves dead. Returns whether anything changed."""

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 import onnx_ir as ir
 
 from hexopt.base.errors import RuleError
-from hexopt.graph.edit import nodes_in, reads
+from hexopt.graph.annotations import declare_shapes
+from hexopt.graph.edit import label, nodes_in, reads
 from hexopt.rewrite import auditing
 from hexopt.rewrite.builder import Builder, Declined
-from hexopt.rewrite.context import Context
+from hexopt.rewrite.context import Context, NearMiss
 from hexopt.rewrite.matching import Match, Matcher, first_root
-from hexopt.rewrite.pattern import Op, Siblings, Together
+from hexopt.rewrite.pattern import External, Root
 from hexopt.rewrite.rule import Rule
 
 # A node that has been rewritten this many times over is taken as proof of rules that never settle.
@@ -24,41 +25,58 @@ class RuleSet:
 
     def __init__(self, rules: Iterable[Rule], context: Context) -> None:
         self._context = context
-        self._by_root: defaultdict[str, list[tuple[Op | Together | Siblings, Rule]]] = defaultdict(list)
+        self._by_root: defaultdict[str | None, list[tuple[Root, Rule]]] = defaultdict(list)
+        self._has_external = False
         for rule in rules:
             for pattern in () if rule.excuse(context.options, context.analysis.opset) else rule.patterns:
-                self._by_root[first_root(pattern).op_type].append((pattern, rule))
+                self._has_external |= isinstance(pattern, External)
+                root = pattern if isinstance(pattern, External) else first_root(pattern)
+                self._by_root[root.op_type].append((pattern, rule))
 
     def apply(self) -> bool:
         """Returns whether anything changed."""
-        changed = False
-        pending = [node for node in nodes_in(self._context.model.graph) if node.op_type in self._by_root][::-1]
+        if not self._by_root:
+            return False
+        if self._has_external:
+            declare_shapes(self._context.model, self._context.analysis, everywhere=True)
+        changed, anywhere = False, self._by_root.get(None, [])
+        pending = list(nodes_in(self._context.model.graph))[::-1]
         while pending:
             node = pending.pop()
-            for pattern, rule in self._by_root.get(node.op_type, ()) if node.graph is not None else ():
-                if (built := self._try(rule, pattern, node)) is not None:
+            for pattern, rule in (*self._by_root.get(node.op_type, ()), *anywhere) if node.graph is not None else ():
+                try:
+                    built = self._try(rule, pattern, node)
+                except Exception as error:
+                    auditing.blame(rule, node, error)
+                if built is not None:
                     pending += reversed(built)
                     changed = True
                     break
         return changed
 
-    def _try(self, rule: Rule, pattern: Op | Together | Siblings, node: ir.Node) -> list[ir.Node] | None:
+    def _matches(self, matcher: Matcher, pattern: Root, node: ir.Node) -> Iterable[Match]:
+        if not isinstance(pattern, External):
+            return matcher.matches(pattern, node)
+        matcher.obstacle = (0, "onnxscript finds no match")
+        return [] if (found := pattern.find(self._context.model, node)) is None else [Match(*found)]
+
+    def _try(self, rule: Rule, pattern: Root, node: ir.Node) -> list[ir.Node] | None:
         """If the rule fires, the nodes that it built."""
         context = self._context
         matcher = Matcher(context.analysis)
-        with auditing.blaming(rule, node):
-            for match in matcher.matches(pattern, node):
-                build = Builder(match.results, context.editor, context.analysis)
-                try:
-                    self._fire(rule, match, build)
-                except Declined as declined:
-                    matcher.obstacle = (_WHOLE_PATTERN, str(declined))
-                    continue
-                finally:
-                    context.editor.discard([*(each.outputs[0] for each in build.nodes), *build.constants])
-                return build.nodes
-        if rule.name == context.options.explain and matcher.obstacle[0] >= context.near_misses.get(node, (0, ""))[0]:
-            context.near_misses[node] = matcher.obstacle
+        for match in self._matches(matcher, pattern, node):
+            build = Builder(match.results, context.editor, context.analysis)
+            try:
+                self._fire(rule, match, build)
+            except Declined as declined:
+                matcher.obstacle = (_WHOLE_PATTERN, str(declined))
+                continue
+            finally:
+                context.editor.discard([*(each.outputs[0] for each in build.nodes), *build.constants])
+            return build.nodes
+        if rule.name == context.options.explain:
+            miss = NearMiss(*matcher.obstacle, where=f"{node.op_type} node {label(node)!r}")
+            context.near_misses[node] = max(miss, context.near_misses.get(node, miss), key=lambda each: each.progress)
         return None
 
     def _fire(self, rule: Rule, match: Match, build: Builder) -> None:
@@ -74,17 +92,21 @@ class RuleSet:
         build.require(pairs, "the rule returned nothing")
         if len(match.results) > 1:
             self._order(build, {old for old, _ in pairs})
+        roots = [node for old, _ in pairs if (node := old.producer())]
         lineage = (*context.lineage.get(build.anchor, ()), rule.name)
         changes = [context.editor.replace(old, new) for old, new in pairs]
         build.require(any(changes), "the node gives an output its name")
         for old, new in pairs:
             if new.producer() in build.nodes:
                 context.analysis.inherit(new, old)
+                new.type, new.shape = old.type, old.shape
         context.editor.discard(old for old, _ in pairs)
         for node in build.nodes:
             node.name, context.lineage[node] = context.editor.fresh_name(f"{rule.name}_"), lineage
             context.model.opset_imports.setdefault(node.domain, build.domains[node.domain])
         context.fired[rule.name] += 1
+        for root in roots if rule.name == context.options.explain else ():
+            context.near_misses.pop(root, None)
         if len(lineage) > _LONGEST_LINEAGE:
             culprits = ", ".join(dict.fromkeys(lineage[-_LONGEST_LINEAGE // 2 :]))
             raise RuleError(f"these rules rewrite their own results forever: {culprits}; fix one, or --skip it")

@@ -105,8 +105,16 @@ class Siblings:
     sharing: str | Sequence[str]
 
 
+@dataclass(frozen=True)
+class External:
+    """A root that another library matches, given declared shapes. It finds the values to replace, and the captures."""
+
+    op_type: str | None  # None for any
+    find: Callable[[ir.Model, ir.Node], tuple[Sequence[ir.Value], Mapping[str, Any]] | None]
+
+
 Pattern: TypeAlias = str | Var | Exactly | Maybe | Rest | AnyOf | Op
-Root: TypeAlias = Op | AnyOf | Together | Siblings
+Root: TypeAlias = Op | Together | Siblings | External
 
 
 class _Operators:

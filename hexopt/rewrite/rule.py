@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from hexopt.base.errors import UsageError
 from hexopt.base.options import TARGETS, Options, architecture_of, check_choice
+from hexopt.ops.registry import OLDEST_OPSET
 from hexopt.rewrite.builder import Builder
 from hexopt.rewrite.matching import Captures
 from hexopt.rewrite.pattern import AnyOf, Op, Root, Siblings, Together
@@ -23,12 +24,22 @@ Replacement: TypeAlias = ir.Value | Sequence[ir.Value | None] | None
 class Rule:
     name: str
     summary: str
-    patterns: tuple[Op | Together | Siblings, ...]
+    patterns: tuple[Root, ...]
     function: Callable[..., Replacement]
     opset: int = 0
     target: str | None = None
     gpus: tuple[str, ...] = ()
     file: str | None = None  # for a user's rule, whose results are checked
+
+    @property
+    def limits(self) -> str:
+        """When the rule is on, as an afterthought to its summary."""
+        limits = [
+            f"opset {self.opset}+" if self.opset > OLDEST_OPSET else "",
+            self.target and f"--target {self.target}",
+        ]
+        text = ", ".join(filter(None, [*limits, *self.gpus]))
+        return f" ({text})" if text else ""
 
     def excuse(self, options: Options, opset: int) -> str | None:
         """Why the rule is off for this model, if it is."""
@@ -49,7 +60,7 @@ class Rule:
 
 
 def rule(
-    *patterns: Root, opset: int = 0, target: str | None = None, gpu: str | Sequence[str] = ()
+    *patterns: Root | AnyOf, opset: int = 0, target: str | None = None, gpu: str | Sequence[str] = ()
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Make a rule of a function that takes a `Builder` and, by name, those captures that it needs.
 
@@ -67,7 +78,7 @@ def rule(
     return define
 
 
-def _roots(patterns: Sequence[object]) -> Iterator[Op | Together | Siblings]:
+def _roots(patterns: Sequence[object]) -> Iterator[Root]:
     for pattern in patterns:
         if isinstance(pattern, AnyOf):
             yield from _roots(pattern.options)

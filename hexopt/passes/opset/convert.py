@@ -11,10 +11,10 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from hexopt.graph.load import load
+from hexopt.ops.registry import OLDEST_OPSET
 from hexopt.passes.opset.adapters import ADAPTERS, FLATTENING_ENDS, FLATTENING_OPS, softmax_stops_flattening
 from hexopt.passes.opset.site import Conversion, ConversionError, Site
 
-OLDEST_OPSET = 7
 NEWEST_OPSET = 26  # the last that ONNX Runtime 1.30 loads
 
 # The opset from which ONNX Runtime's CPU provider has no kernel for an operator that it ran before.

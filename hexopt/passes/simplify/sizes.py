@@ -17,8 +17,10 @@ from hexopt.rewrite import Builder, Rest, op, rule
 
 _SHAPE_TAKES_A_RANGE = 15
 
-_ON_SIZES = ("Abs", "Add", "Cast", "Concat", "Div", "Gather", "Max", "Min", "Mul", "ReduceProd", "Reshape", "Shape")
-_ON_SIZES += ("Size", "Slice", "Squeeze", "Sub", "Unsqueeze", "Where")
+_ON_SIZES = (
+    *("Shape", "Size", "Gather", "Slice", "Concat", "Reshape", "Squeeze", "Unsqueeze", "Cast"),
+    *("Abs", "Add", "Div", "Max", "Min", "Mul", "ReduceProd", "Sub", "Where"),
+)
 
 
 @rule(op.Reshape("x", "shape").any_attributes())
