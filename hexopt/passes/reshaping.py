@@ -23,10 +23,24 @@ def constant_target(before: Sequence[Size], after: Sequence[Size]) -> list[int] 
     )
 
 
+def added_axes(short: Sequence[Size], long: Sequence[Size]) -> list[int] | None:
+    """Where `long` has axes of length 1 that `short` lacks, if that is all that differs."""
+    added: list[int] = []
+    for axis, size in enumerate(long):
+        if tuple(short[axis - len(added) :][:1]) != (size,):
+            added.append(axis)
+    return added if len(long) - len(added) == len(short) and all(long[axis] == 1 for axis in added) else None
+
+
 def reshaped(build: Builder, x: Value, shape: Sequence[Size]) -> Value:
-    """`x` in a shape that has as many elements. Declines if no constant target is proved to give it."""
-    if tuple(shape) == build.shape(x):
+    """`x` in a shape that has as many elements. Declines if no node with constant operands is proved to give it."""
+    before = build.shape(x)
+    if tuple(shape) == before:
         return x
-    target = constant_target(build.shape(x), shape)
-    build.require(target is not None, f"no constant target reshapes {list(build.shape(x))} to {list(shape)}")
-    return build.Reshape(x, target)
+    if (target := constant_target(before, shape)) is not None:
+        return build.Reshape(x, target)
+    if axes := added_axes(before, shape):
+        return build.Unsqueeze(x, axes=axes)
+    if axes := added_axes(shape, before):
+        return build.Squeeze(x, axes=axes)
+    return build.decline(f"no constant target reshapes {list(before)} to {list(shape)}")

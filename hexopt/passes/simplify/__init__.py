@@ -1,7 +1,32 @@
 """Transforms that make a graph smaller and leave it in standard operators."""
 
-from hexopt.passes.simplify import identities, transposes
+from hexopt.passes.simplify import (
+    arithmetic,
+    broadcasts,
+    casts,
+    identities,
+    logic,
+    pieces,
+    reshapes,
+    sequences,
+    slices,
+    transposes,
+)
 from hexopt.rewrite.rule import rules_in
 
-CANONICAL_RULES = rules_in(identities, transposes)
-MOVEMENT_RULES = rules_in()
+# These blur the outline of a composite, so they wait until it has been raised.
+MOVEMENT_RULES = [
+    arithmetic.merge_factors,
+    arithmetic.merge_addends,
+    arithmetic.divide_directly,
+    reshapes.merge_reshapes_around,
+    transposes.reshape_unit_transpose,
+    pieces.split_once,
+]
+CANONICAL_RULES = [
+    rule
+    for rule in rules_in(
+        identities, arithmetic, logic, casts, broadcasts, reshapes, transposes, slices, pieces, sequences
+    )
+    if rule not in MOVEMENT_RULES
+]

@@ -1,7 +1,8 @@
-"""Transposes: merged, and sunk until they cancel or land on a constant."""
+"""Chains of Transposes."""
 
 from onnx_ir import Value
 
+from hexopt.passes.reshaping import reshaped
 from hexopt.rewrite import Builder, op, rule
 
 
@@ -17,3 +18,12 @@ def merge_transposes(build: Builder, x: Value, inner: list[int] | None, outer: l
     """Two transposes in a row are one."""
     reverse = range(len(build.shape(x)))[::-1]
     return build.Transpose(x, perm=[(inner or reverse)[axis] for axis in outer or reverse]) if reverse else x
+
+
+@rule(op.Transpose("x", perm="perm"), opset=7)
+def reshape_unit_transpose(build: Builder, x: Value, perm: list[int] | None) -> Value:
+    """A Transpose that only moves axes of length 1 is a reshape, which copies nothing."""
+    shape = build.shape(x)
+    moved = [axis for axis in perm or range(len(shape))[::-1] if shape[axis] != 1]
+    build.require(moved == sorted(moved), "it reorders the elements")
+    return reshaped(build, x, build.shape(build.result))

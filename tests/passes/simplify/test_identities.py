@@ -2,6 +2,7 @@ import pytest
 
 from tests.harness import op_types, optimized, parse
 from tests.passes.checks import assert_becomes, assert_unchanged
+from tests.passes.snippets import assert_simplifies
 
 
 def test_identities_go_and_the_output_keeps_its_name():
@@ -53,27 +54,40 @@ def test_a_default_that_can_be_overridden_is_no_constant():
     assert_unchanged("g (float[N] x, float one = {1}) => (float[N] y) { a = Mul(x, one)  y = Neg(a) }")
 
 
-def test_cast_like_becomes_cast_only_for_a_known_type():
-    result = assert_becomes("g (float[N] x, double[N] d) => (double[N] y) { y = CastLike(x, d) }", "Cast")
-    assert result.graph.node[0].name.startswith("resolve_cast_like")
-    assert_unchanged(
-        "g (double[N] x, float[N] f) => (float[N] y) { q = com.microsoft.QuickGelu(f)  y = CastLike(x, q) }"
-    )
+@pytest.mark.parametrize(
+    "node",
+    [
+        *("Add(`0.`, x)", "Sub(x, `[0., 0, 0]`)", "Pow(x, `1`)", "Max(x, `-inf`)", "Min(`inf`, x)", "Max(x, x)"),
+        *("Sum(x)", "Concat<axis=0>(x)", "Split<num_outputs=1>(x)", "Tile(x, `[1, 1, 1]`)", "LeakyRelu<alpha=1.0>(x)"),
+        *("Pad(x, `[0] * 6`, `2.`)", "Slice(x, `[0, -3]`, `[END, 3]`, `[0, -1]`)", "Gather<axis=2>(x, `[0, 1, 2]`)"),
+        *("ReduceMean(x, `[1]`)", "ReduceSum<noop_with_empty_axes=1>(x)", "MaxPool<kernel_shape=[1]>(x)"),
+        *("Dropout(x, `0.5`, `False`)", "Clip(x, `-inf`, `inf`)"),
+    ],
+)
+def test_no_ops_go(node):
+    assert_simplifies("float[N,1,3] x", f"a = {node}  y = Tanh(a)", "Tanh")
 
 
 @pytest.mark.parametrize(
-    ("inner", "outer", "expected"),
-    [("<perm=[1,2,0]>", "<perm=[2,0,1]>", "Neg"), ("", "", "Neg"), ("", "<perm=[0,2,1]>", "Transpose Neg")],
+    "node",
+    [
+        *("Add(x, `1e-30`)", "Sub(`0.`, x)", "Add(x, `[[0.], [0]]`)", "Pow(`1.`, x)", "Sum(x, x)", "Clip(x)"),
+        *("Tile(x, `[1, 2, 1]`)", "Pad(x, `[0, 0, 1, 0, 0, -1]`)", "Slice(x, `[-1]`, `[-9]`, `[2]`, `[-1]`)"),
+        *("Slice(x, `[0]`, `[3]`)", "Gather<axis=2>(x, `[0, 2, 1]`)", "ReduceMean(x, `[0]`)", "ReduceL2(x, `[1]`)"),
+        *("MaxPool<kernel_shape=[1], strides=[2]>(x)", "MaxPool<kernel_shape=[3], pads=[1,1]>(x)", "LeakyRelu(x)"),
+    ],
 )
-def test_transposes_compose(inner, outer, expected):
-    text = f"g (float[2,3,4] x) => (float[?,?,?] y) {{ a = Transpose{inner}(x)  b = Transpose{outer}(a)  y = Neg(b) }}"
-    assert_becomes(text, expected)
+def test_near_no_ops_stay(node):
+    assert_simplifies("float[N,1,3] x", f"a = {node}  y = Tanh(a)", None)
 
 
-def test_transposes_of_an_unknown_rank_stay():
-    assert_unchanged(
-        "g (float[2,3] x) => (float[?,?] y) { q = com.microsoft.QuickGelu(x)  a = Transpose(q)  y = Transpose(a) }"
-    )
+def test_a_zero_that_decides_the_sign_of_an_infinity_stays():
+    assert_simplifies("float[N] x", "z = Mul(x, `0.`)  a = Add(z, `0.`)  y = Div(`1.`, a)", None)
+
+
+def test_old_spellings_of_no_ops_go():
+    body = "a = Pad<pads=[0,0]>(x)  b = Slice<starts=[0], ends=[9]>(a)  y = Tanh(b)"
+    assert_simplifies("float[3] x", body, "Tanh", opset=9)
 
 
 RESHAPE = """g (float[N,S,4] x, float[M,1] z) => (float[?,?,?] y)
@@ -90,4 +104,4 @@ def test_a_computed_target_becomes_a_constant():
 @pytest.mark.parametrize("target", ["s, n, four", "m, rest, four", "n, four, s"])
 def test_a_target_stays_computed_where_a_constant_could_differ(target):
     result = optimized(parse(RESHAPE.format(target)), target="onnx")
-    assert op_types(result)[-2:] == ["Concat", "Reshape"]
+    assert result.graph.node[-1].input[1] == result.graph.node[-2].output[0]

@@ -1,0 +1,30 @@
+"""Families of operators that one rule treats alike."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from hexopt.rewrite import AnyOf
+from hexopt.rewrite.pattern import Op, Pattern
+
+# Each element of the result depends on the same element of the only operand.
+UNARY = (
+    *("Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "BitwiseNot", "Cast", "Ceil", "Celu", "Cos", "Cosh"),
+    *("Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid", "HardSwish", "IsInf", "IsNaN", "LeakyRelu", "Log", "Mish"),
+    *("Neg", "Not", "Reciprocal", "Relu", "Round", "Selu", "Shrink", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus"),
+    *("Softsign", "Sqrt", "Swish", "Tan", "Tanh", "ThresholdedRelu"),
+)
+# The same with two operands, either of which may be broadcast.
+BINARY = (
+    *("Add", "And", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Div", "Equal", "Greater", "GreaterOrEqual"),
+    *("Less", "LessOrEqual", "Mod", "Mul", "Or", "Pow", "Sub", "Xor"),
+)
+VARIADIC = ("Max", "Mean", "Min", "Sum")
+RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+# Over a single element, these give that element.
+PLAIN_REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
+REDUCTIONS = (*PLAIN_REDUCTIONS, "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare")
+
+
+def one_of(op_types: Iterable[str], *operands: Pattern, **fields: Any) -> AnyOf:
+    """Any of these operators, whatever its attributes. `fields` are those of `Op`."""
+    return AnyOf(*(Op(op_type, operands, {}, ignores_attributes=True, **fields) for op_type in op_types))
