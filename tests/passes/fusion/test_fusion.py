@@ -25,7 +25,7 @@ SQUARE = "g (float[N,8] x) => (float[N,8] y) <int64[1] last = {{-1}}> {{ {} }}"
 @pytest.mark.parametrize(
     ("nodes", "expected"),
     [
-        ("a = Tanh(x)  b = Neg(a)  c = Exp(a)  y = Add(b, c)", ["Tanh Neg Exp Add"]),
+        ("a = Tanh(x)  b = Abs(a)  c = Exp(a)  y = Add(b, c)", ["Tanh Abs Exp Add"]),
         ("m = MatMul(x, w)  r = Relu(m)  y = Add(r, x)", ["MatMul Relu Add"]),
         ("r = Relu(x)  y = MatMul(r, w)", ["Relu", "MatMul"]),
         ("a = MatMul(x, w)  r = Relu(a)  y = MatMul(r, w)", ["MatMul Relu", "MatMul"]),
