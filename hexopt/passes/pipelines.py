@@ -22,6 +22,7 @@ from hexopt.passes.simplify.constants import fold_constants, lift_constants
 from hexopt.passes.simplify.control_flow import hoist_invariants, inline_constant_ifs
 from hexopt.passes.simplify.dead_code import remove_dead_code
 from hexopt.passes.simplify.duplicates import merge_duplicates, merge_weights
+from hexopt.passes.simplify.sinking import sink_transposes
 from hexopt.rewrite.context import Context
 from hexopt.rewrite.driver import RuleSet
 from hexopt.rewrite.pattern import Op
@@ -73,7 +74,7 @@ def stages(user_rules: Sequence[Rule] = ()) -> dict[str, Stage]:
         "canonicalize": CANONICALIZE,
         "user rules": user_rules,
         "raise composites": composites.RULES,
-        "move data less": MOVEMENT_RULES,
+        "move data less": [Pass(sink_transposes), *MOVEMENT_RULES],
         "fold into weights": weights.FOLDING_RULES,
         "combine branches": weights.COMBINING_RULES,
     }
