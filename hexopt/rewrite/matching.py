@@ -18,6 +18,7 @@ from hexopt.rewrite.pattern import AnyOf, Const, Exactly, Maybe, Op, Pattern, Re
 
 Captures: TypeAlias = Mapping[str, Any]
 
+_ANYWHERE = "*"
 _COMMUTATIVE = frozenset(["Add", "Mul", "And", "Or", "Xor", "Equal", "BitwiseAnd", "BitwiseOr", "BitwiseXor"])
 _COMMUTATIVE_PAIRS = frozenset(["Sum", "Max", "Min", "Mean"])
 
@@ -166,14 +167,29 @@ class Matcher:
                 yield from self._operands(patterns[1:], values[1:], extended)
 
 
+def sources(node: ir.Node) -> set[str]:
+    """Where a node's operands come from: the operators, and "" for anything else."""
+    return {producer.op_type if (producer := value.producer()) else "" for value in node.inputs if value is not None}
+
+
+def needed_sources(pattern: Op) -> list[frozenset[str]]:
+    """A node can match only if its `sources` include one of each of these sets. That is much quicker to test."""
+
+    def options(operand: Pattern) -> list[str]:
+        if isinstance(operand, AnyOf):
+            return [each for option in operand.options for each in options(option)]
+        return [
+            operand.op_type if isinstance(operand, Op) else "" if isinstance(operand, Const | Exactly) else _ANYWHERE
+        ]
+
+    return [frozenset(each) for each in map(options, pattern.operands) if _ANYWHERE not in each]
+
+
 def first_root(pattern: Op | Together | Siblings) -> Op:
-    return (
-        pattern.roots[0]
-        if isinstance(pattern, Together)
-        else pattern.root
-        if isinstance(pattern, Siblings)
-        else pattern
-    )
+    root = pattern.root if isinstance(pattern, Siblings) else pattern
+    first = root.roots[0] if isinstance(root, Together) else root.options[0] if isinstance(root, AnyOf) else root
+    assert isinstance(first, Op), "a pattern starts with an operator"
+    return first
 
 
 def _operands_of(pattern: Op, node: ir.Node, opset: int) -> list[ir.Value | None]:

@@ -98,9 +98,12 @@ class Together:
 
 @dataclass(frozen=True)
 class Siblings:
-    """Two or more roots of one pattern that agree on the `sharing` names. Every other name captures a tuple."""
+    """Two or more roots of one pattern that agree on the `sharing` names. Every other name captures a tuple.
 
-    root: Op
+    Of several options, at least one root must match the first.
+    """
+
+    root: Op | AnyOf
     _: KW_ONLY
     sharing: str | Sequence[str]
 
