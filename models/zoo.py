@@ -31,7 +31,7 @@ class Entry:
     recipe: str  # the module in `models.recipes` that has a function of this name
     inputs: Callable[..., Arrays]  # with no arguments, the usual ones
     other_size: Mapping[str, int]  # arguments of `inputs`, for a size that was not traced
-    goal: int  # the most nodes to aim for at the model's own opset: the best result of any peer
+    goal: int  # the most nodes to aim for at the model's own opset
     goal_at_23: int | None = None
     unquantized: "Entry | None" = None  # for an int8 model, the float model that it approximates
     has_cache: bool = False
