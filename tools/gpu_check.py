@@ -54,9 +54,11 @@ class Step:
 
 def steps(device: str) -> list[Step]:
     # The whole suite runs on the simulator anyway; here a few tests are enough to show that this step works.
-    tests = ["--numprocesses=4"] if device == "cuda" else ["tests/verifier"]
+    tests = ["--numprocesses=auto", "--maxprocesses=8"] if device == "cuda" else ["tests/verifier"]
     return [
         Step("build", ["setup.py", "build_ext", "--inplace", "--parallel=2"], 180),
+        # The build treats the libraries as optional, and succeeds without them.
+        Step("libraries", ["-c", "import hexopt.sim; hexopt.library_path(); hexopt.sim.library_path()"], 30),
         Step("machine", ["-m", "tools.gpu_cases", device, "machine"], 30),
         Step("tests", ["-m", "pytest", "-m", "device and not zoo", "-q", "--tb=short", *tests], 150),
         *(Step(name, ["-m", "tools.gpu_cases", device, name], 60) for name in CASES),

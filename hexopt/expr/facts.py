@@ -8,6 +8,7 @@ affect only speed.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -96,6 +97,8 @@ class Facts:
                 return part
             return a if ordered == (part.name == "min") else b
 
+        if isinstance(size, int):
+            return size
         size = visit(size)
         return 0 if self.decide(equal(size, 0)) else size
 
@@ -163,7 +166,10 @@ class Guards(Facts):
 
 def _solve(zero: Size) -> dict[Symbol, Size]:
     """The newest symbol that the equation `zero == 0` gives exactly, if there is one."""
-    parts = terms(zero)
+    shared = Counter(next(iter(terms(zero)), ()))
+    for monomial in terms(zero):
+        shared &= Counter(atom for atom in monomial if is_nonzero(atom))
+    parts = {tuple((Counter(monomial) - shared).elements()): factor for monomial, factor in terms(zero).items()}
     for monomial, factor in reversed(list(parts.items())):
         if len(monomial) == 1 and isinstance(symbol := monomial[0], Symbol):
             others = {key: -value // factor for key, value in parts.items() if key != monomial}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from hexopt.expr.size import Call, Size, Variable, polynomial, terms
+from hexopt.expr.size import Size, Variable, is_call, polynomial, terms
 
 Shape: TypeAlias = tuple[Size, ...]
 Index: TypeAlias = tuple[Size, ...]
@@ -41,25 +41,19 @@ def unflatten(offset: Size, shape: Sequence[Size]) -> Index:
 
 def _join_digits(offset: Size) -> Size:
     """Undo `unflatten` where its digits meet again: `x // n * n + x % n` is `x`."""
-    for monomial, factor in terms(offset).items():
-        for position, atom in enumerate(monomial):
-            if isinstance(atom, Call) and atom.name == "mod":
-                dividend, divisor = atom.operands
-                weight = polynomial({monomial[:position] + monomial[position + 1 :]: factor})
-                joined = offset + weight * (dividend - dividend // divisor * divisor - atom)
-                if _divisions(joined) < _divisions(offset):
-                    return _join_digits(joined)
-                # A middle digit, `x // n % m`, joins the one below it into `x % (n * m)`.
-                digit = dividend // divisor
-                for upper in {other for key in terms(offset) for other in key}:
-                    if isinstance(upper, Call) and upper.name == "mod" and upper.operands[0] == digit:
-                        joined = offset + weight * (dividend % (divisor * upper.operands[1]) - upper * divisor - atom)
-                        if _divisions(joined) < _divisions(offset):
-                            return _join_digits(joined)
+    parts = terms(offset)
+    residues = [atom for monomial in parts for atom in monomial if is_call(atom, "mod")]
+    for monomial, factor in parts.items():
+        for position, low in enumerate(monomial):
+            if not is_call(low, "mod"):
+                continue
+            weight = polynomial({monomial[:position] + monomial[position + 1 :]: factor})
+            whole, base = low.operands
+            # The digit above is `whole // base`, perhaps itself cut off by a modulus.
+            upper = whole // base
+            pairs = [(upper, whole)]
+            pairs += [(each, whole % (base * each.operands[1])) for each in residues if each.operands[0] == upper]
+            for digit, joined in pairs:
+                if terms(weight * base * digit).items() <= parts.items() and joined != base * digit + low:
+                    return _join_digits(offset + weight * (joined - base * digit - low))
     return offset
-
-
-def _divisions(size: Size) -> int:
-    """How many divisions it takes to compute an index."""
-    calls = {atom for monomial in terms(size) for atom in monomial if isinstance(atom, Call) and atom.variables}
-    return sum(1 + sum(map(_divisions, call.operands)) for call in calls)

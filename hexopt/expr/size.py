@@ -13,7 +13,7 @@ import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, lru_cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 from hexopt.expr.interning import intern
 
@@ -203,6 +203,19 @@ def ceil_div(dividend: Size, divisor: Size) -> Size:
     return (dividend + divisor - 1) // divisor
 
 
+def broadcast(*sizes: Size) -> Size:
+    """The length of axes that are broadcast together, given that each has that length or 1."""
+    parts = {part for size in sizes for part in (size.operands if is_call(size, "broadcast") else [size])} - {1}
+    ordered = sorted(parts, key=_order)
+    if len(ordered) < 2 or isinstance(ordered[0], int):
+        return ordered[0] if ordered else 1
+    if len(ordered) == 2 and (choice := if_zero(ordered[0] - 1, ordered[1], ordered[0])) in ordered:
+        return choice
+    lows, highs = zip(*map(bounds, ordered), strict=True)
+    return _call("broadcast", tuple(ordered), (min(lows), max(highs)))
+
+
+@_remembered
 def if_zero(test: Size, then: Size, otherwise: Size) -> Size:
     """`then` if `test` is 0, else `otherwise`."""
     if test == 0 or then == otherwise:
@@ -227,6 +240,7 @@ OPERATIONS: Mapping[str, Callable[..., Size]] = {
     "mod": operator.mod,
     "min": minimum,
     "max": maximum,
+    "broadcast": broadcast,
     "if_zero": if_zero,
 }
 
@@ -269,11 +283,18 @@ def is_nonnegative(size: Size) -> bool:
 @_remembered
 def is_nonzero(size: Size) -> bool:
     """Whether `size != 0` is proved."""
+    low, high = bounds(size)
+    if low > 0 or high < 0 or isinstance(size, int) or (not size.depth and not size.variables):
+        return low > 0 or high < 0
     return is_nonnegative(size - 1) or is_nonnegative(-1 - size)
 
 
 def _order(size: Size) -> tuple[Any, ...]:
     return size.order if isinstance(size, Symbolic) else (0, size)
+
+
+def is_call(size: Size, name: str) -> TypeGuard[Call]:
+    return isinstance(size, Call) and size.name == name
 
 
 def _call(name: str, operands: tuple[Size, ...], known: Bounds) -> Size:
@@ -377,14 +398,14 @@ def _divide(dividend: Size, divisor: Size) -> tuple[Size, Size]:
         if _lies_below(low, common):
             quotient, remainder = _divide(high, _take_multiples(divisor, common)[0])
             return whole + quotient, remainder * common + low
-    if isinstance(rest, Call) and rest.name == "mod":
+    if is_call(rest, "mod"):
         inner, modulus = rest.operands
         digits, inexact = _take_multiples(modulus, divisor)
         if inexact == 0:
             quotient, remainder = _divide(inner, divisor)
             return whole + quotient % digits, remainder
     remainder = _call("mod", (rest, divisor), (0, max(bounds(divisor)[1] - 1, 0)))
-    if isinstance(rest, Call) and rest.name == "div":
+    if is_call(rest, "div"):
         return whole + rest.operands[0] // (rest.operands[1] * divisor), remainder
     return whole + _call("div", (rest, divisor), _quotient_bounds(rest, divisor)), remainder
 

@@ -41,7 +41,7 @@ def operation_key(node: ir.Node) -> Hashable | None:
     if node.domain != "" or node.op_type in RANDOM:
         return None
     attributes: set[Hashable] = set()
-    for name, attribute in node.attributes.items():
+    for name, attribute in node.attributes.data.items():
         kind, value = attribute.type, attribute.value
         if kind is ir.AttributeType.TENSOR:
             attributes.add((name, contents_key(value)))

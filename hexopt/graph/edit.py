@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     found: list[ir.Graph] = []
-    for attribute in node.attributes.values():
+    for attribute in node.attributes.data.values():  # the plain dict, as every sweep asks this of every node
         if attribute.type is ir.AttributeType.GRAPH:
             found.append(attribute.value)
         elif attribute.type is ir.AttributeType.GRAPHS:

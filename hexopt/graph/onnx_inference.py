@@ -7,6 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from hexopt.expr.size import Size
+from hexopt.graph.opaque_sizes import proved_sizes
 from hexopt.ops import TensorInfo
 
 
@@ -37,16 +38,12 @@ def infer(
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         found = {}
     sizes = {label: size for size, label in labels.items()}
-    # Where a size comes from rounding, ONNX's answer has not always been ONNX Runtime's.
-    exact = (
-        2 if node.attributes.get_int("ceil_mode") else 0 if node.op_type in ("Resize", "Upsample", "Range") else None
-    )
+    operands = [None if value is None else infos[value] for value in node.inputs]
 
     def outline(tensor: onnx.TypeProto.Tensor) -> Outline | None:
         if not (tensor.elem_type and tensor.HasField("shape")):
             return None
         shape = [each.dim_value if each.dim_value > 0 else sizes.get(each.dim_param) for each in tensor.shape.dim]
-        kept = shape[:exact]
-        return Outline(ir.DataType(tensor.elem_type), [*kept, *[None] * (len(shape) - len(kept))])
+        return Outline(ir.DataType(tensor.elem_type), proved_sizes(node, operands, shape, opset))
 
     return [outline(found[value.name].tensor_type) if value.name in found else None for value in node.outputs]

@@ -55,9 +55,10 @@ class Analysis:
         self._positive: set[Axis] = set()
         self.refresh()
         # A Reshape that fails on an empty axis proves that the axis is never empty, before that node and after.
-        while learnt := {self.origins[s] for c in self.facts.assumed for s in c.positive_symbols} - self._positive:
-            self._positive |= learnt
-            self._symbols, self._named, self.origins = {}, {}, {}
+        if learnt := {symbol for condition in self.facts.assumed for symbol in condition.positive_symbols}:
+            self._positive = {self.origins.pop(symbol) for symbol in learnt}
+            self._symbols = {axis: symbol for axis, symbol in self._symbols.items() if symbol not in learnt}
+            self._named = {name: symbol for name, symbol in self._named.items() if symbol not in learnt}
             self.refresh()
 
     def under(self, facts: Facts) -> Self:

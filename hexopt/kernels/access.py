@@ -1,10 +1,24 @@
 """When the neighbouring elements that one thread handles can move as a single wide access."""
 
+import functools
+import math
 from collections import defaultdict
 
 from hexopt.expr.facts import Facts, divisible
 from hexopt.expr.scalar import Load, Scalar, walk
-from hexopt.expr.size import Call, Monomial, Size, Variable, polynomial, terms, variables
+from hexopt.expr.size import (
+    Atom,
+    Call,
+    Monomial,
+    Size,
+    Variable,
+    is_nonnegative,
+    maximum,
+    polynomial,
+    terms,
+    upper_bound,
+    variables,
+)
 from hexopt.kernels.gpu import WIDEST_ACCESS
 from hexopt.ops import Tensor
 
@@ -16,6 +30,21 @@ def strides(offset: Size) -> dict[Monomial, Size]:
         varying = tuple(atom for atom in monomial if atom.variables)
         found[varying] += polynomial({tuple(atom for atom in monomial if not atom.variables): factor})
     return found
+
+
+@functools.lru_cache(maxsize=4096)
+def magnitude(size: Size) -> Size:
+    """A bound, which the host can compute, on every partial sum and product of an index."""
+    return sum(math.prod(map(_atom_magnitude, monomial), start=abs(factor)) for monomial, factor in terms(size).items())
+
+
+def _atom_magnitude(atom: Atom) -> Size:
+    if not atom.variables:
+        return maximum(maximum(atom, -atom), 1)
+    if is_nonnegative(atom) and (highest := upper_bound(atom)) is not None:
+        return maximum(highest, 1)
+    assert isinstance(atom, Call)
+    return sum(map(magnitude, atom.operands))
 
 
 def is_contiguous(offset: Size, along: Size) -> bool:

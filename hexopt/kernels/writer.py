@@ -23,8 +23,8 @@ from hexopt.expr.scalar import (
     SizeValue,
     neutral,
 )
-from hexopt.expr.size import Atom, Call, Size, Variable, is_nonnegative, upper_bound, variables
-from hexopt.kernels.access import strides, vector_start
+from hexopt.expr.size import Atom, Call, Size, Variable, is_nonnegative, variables
+from hexopt.kernels.access import magnitude, strides, vector_start
 from hexopt.kernels.kernel import Kernel
 from hexopt.kernels.source import Source
 from hexopt.kernels.spelling import TYPES, literal, operation
@@ -45,7 +45,7 @@ class Writer:
         self._inputs: dict[Buffer, str] = {}
         self._sizes: dict[Size, str] = {}
         self._faults: list[str] = []
-        self._reach: list[Size | None] = [output.length]  # bounds on the magnitude of every index; None if unknown
+        self._reach = [output.length]  # bounds on the magnitude of every index
 
     def bind(self, variable: Size, name: str) -> None:
         """`name` holds the variable's value, which must be inside its range, in the current block."""
@@ -65,7 +65,7 @@ class Writer:
         if not isinstance(lane, Variable):
             yield
             return
-        with self.source.block(f"for (int lane = 0; lane < {lane.extent}; ++lane)", unrolled=True):
+        with self.source.block(f"for (Index lane = 0; lane < {lane.extent}; ++lane)", unrolled=True):
             self.bind(lane, "lane")
             yield
 
@@ -86,6 +86,7 @@ class Writer:
         return f"{self._input(buffer)} + ({self.index(offset)})"
 
     def index(self, size: Size) -> str:
+        self._reach.append(magnitude(size))
         parts = []
         for varying, stride in strides(size).items():
             scale = [] if varying and stride == 1 else [self._host_size(stride)]
@@ -109,7 +110,7 @@ class Writer:
         shared_bytes: int = 0,
         headers: Sequence[str] = (),
     ) -> Kernel:
-        narrow = all(s is not None and self.facts.decide(at_least(NARROW_INDEX_LIMIT, s)) for s in self._reach)
+        narrow = all(self.facts.decide(at_least(NARROW_INDEX_LIMIT, reach)) for reach in self._reach)
         parameters = [
             f"{TYPES[self._output.dtype]}* __restrict__ output",
             *(f"const {TYPES[buffer.dtype]}* __restrict__ {name}" for buffer, name in self._inputs.items()),
@@ -128,11 +129,9 @@ class Writer:
         return Kernel(name, "\n".join(sections), inputs, sizes, faults, blocks, threads, shared_bytes)
 
     def _input(self, buffer: Buffer) -> str:
-        self._reach.append(buffer.length)
         return self._inputs.setdefault(buffer, f"input{len(self._inputs)}")
 
     def _host_size(self, size: Size) -> str:
-        self._reach += [size, -size]
         return str(size) if isinstance(size, int) else self._sizes.setdefault(size, f"size{len(self._sizes)}")
 
     def _atom(self, atom: Atom) -> str:
@@ -144,10 +143,8 @@ class Writer:
             assert isinstance(atom, Call), f"{atom} is not bound"
             function = {"div": "quotient", "mod": "residue", "min": "smaller", "max": "larger"}[atom.name]
             stem, first = function, atom.operands[0]
-            if atom.name in ("div", "mod"):
-                # A flat offset into a tensor that is never stored can be larger than any buffer.
-                self._reach.append(upper_bound(first))
-                function = function if is_nonnegative(first) else f"floor_{function}"
+            if atom.name in ("div", "mod") and not is_nonnegative(first):
+                function = f"floor_{function}"
             call = f"{function}({', '.join(map(self.index, atom.operands))})"
             return self.source.remember(atom, self.source.define("Index", stem, call))
 

@@ -89,11 +89,13 @@ def mod(a: Scalar, b: Scalar, *, fmod: int) -> Scalar:
 
 @elementwise("Pow")
 def power(base: Scalar, exponent: Scalar) -> Scalar:
-    exponent = scalar.cast(exponent, base.dtype)
-    general = real("pow", base, exponent)
+    if not base.dtype.is_floating_point():
+        raise Unsupported("Pow of integers")
     if isinstance(exponent, Constant) and exponent.value in (2, 3):
         return base * base if exponent.value == 2 else base * base * base
-    return general
+    # A float32 would lose whether a large integer is odd.
+    wide = base.dtype if exponent.dtype == base.dtype else DataType.DOUBLE
+    return scalar.cast(real("pow", scalar.cast(base, wide), scalar.cast(exponent, wide)), base.dtype)
 
 
 @elementwise("Sign")

@@ -156,14 +156,15 @@ def split(x: Tensor, split: Tensor | None, *, axis: int, num_outputs: int | None
 
 @operator("Concat")
 def concat(*parts: Tensor, axis: int) -> Tensor:
-    first = parts[0]
-    axis = first.axis(axis)
+    axis = parts[0].axis(axis)
+    # Exporters concatenate empty placeholders whose other sizes are arbitrary, and runtimes let them.
+    filled = [part for part in parts if part.rank != parts[0].rank or part.shape[axis] != 0]
+    first = (filled or parts)[0]
     if any(part.rank != first.rank for part in parts):
         raise ShapeError("the operands differ in rank")
-    for part in parts:
+    for part in filled:
         for a, b in zip(replaced(first.shape, axis), replaced(part.shape, axis), strict=True):
             first.facts.require(equal(a, b), "shapes {} and {} cannot be concatenated", first.shape, part.shape)
-    filled = [part for part in parts if part.shape[axis] != 0]
     starts = list(itertools.accumulate((part.shape[axis] for part in filled), initial=0))
 
     @functools.cache

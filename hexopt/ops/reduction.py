@@ -8,7 +8,7 @@ from hexopt.expr import scalar
 from hexopt.expr.index import Index, count, unflatten
 from hexopt.expr.scalar import Scalar
 from hexopt.expr.size import Size, Variable, maximum
-from hexopt.ops.elementwise import real
+from hexopt.ops.elementwise import cast, real
 from hexopt.ops.registry import operator
 from hexopt.ops.tensor import Tensor, pointwise
 
@@ -46,6 +46,8 @@ def total(x: Tensor, axes: Collection[int]) -> Tensor:
 
 
 def mean(x: Tensor, axes: Collection[int]) -> Tensor:
+    if x.dtype.is_integer() and x.dtype.bitwidth < 64:  # the sum may not fit where the mean does
+        return cast(mean(cast(x, to=DataType.INT64), axes), to=x.dtype)
     length = scalar.from_size(maximum(count([x.shape[axis] for axis in axes]), 1))
     return pointwise(lambda value: value / scalar.cast(length, value.dtype), total(x, axes))
 

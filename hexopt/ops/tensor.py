@@ -16,7 +16,7 @@ from hexopt.expr.facts import Facts, ShapeError, equal
 from hexopt.expr.folding import as_size
 from hexopt.expr.index import Index, Shape, count, flatten, unflatten
 from hexopt.expr.scalar import Buffer, Scalar
-from hexopt.expr.size import Size, if_zero
+from hexopt.expr.size import Size, broadcast, if_zero
 
 # Integer tensors up to this length are followed value by value, because they may be shapes, axes or bounds.
 LONGEST_LITERAL = 32
@@ -53,7 +53,8 @@ class Tensor:
         self.facts, self.dtype = facts, dtype
         # At run time this makes every empty axis a literal 0, so that a lowering can simply test for it.
         self.shape: Shape = tuple(map(facts.settle, shape))
-        self.at = functools.cache(element)
+        self._element = element
+        self._elements: dict[Index, Scalar] = {}
 
     @classmethod
     def stored(cls, facts: Facts, buffer: Buffer, shape: Shape) -> Tensor:
@@ -121,6 +122,11 @@ class Tensor:
             raise ShapeError(f"axis {axis} is out of range for rank {rank}")
         return axis % rank
 
+    def at(self, index: Index) -> Scalar:
+        if (element := self._elements.get(index)) is None:
+            element = self._elements[index] = self._element(index)
+        return element
+
     def flat(self, offset: Size) -> Scalar:
         return self.at(unflatten(offset, self.shape))
 
@@ -145,7 +151,10 @@ class Tensor:
         # 0 along an axis that is stretched. It is a size, because that may not be known yet.
         steps: list[Size] = []
         for extent, target in zip(self.shape, shape[added:], strict=True):
-            same = extent != 1 and self.facts.decide(equal(extent, target))
+            if extent in (1, target):
+                steps.append(int(extent != 1))
+                continue
+            same = self.facts.decide(equal(extent, target))
             steps.append(1 if same else self.facts.choose(equal(extent, 1), 0, 1))
             fits = equal(if_zero(steps[-1], 0, extent - target), 0)
             self.facts.require(fits, "shape {} cannot be broadcast to {}", self.shape, shape)
@@ -156,11 +165,12 @@ def broadcast_shapes(facts: Facts, *shapes: Shape) -> Shape:
     """The shape of the result, if there is one; `broadcast_to` checks that."""
 
     def merge(a: Size, b: Size) -> Size:
-        if a == 1 or (b != 1 and isinstance(b, int)):
+        if a in (1, b) or (b != 1 and isinstance(b, int)):
             return b
         if b == 1 or isinstance(a, int) or facts.decide(equal(a, b)):
             return a
-        return facts.choose(equal(a, 1), b, a)
+        stretched = facts.decide(equal(a, 1))
+        return broadcast(a, b) if stretched is None else b if stretched else a
 
     columns = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
     return tuple(functools.reduce(merge, column) for column in columns)[::-1]

@@ -11,7 +11,7 @@ from hexopt.graph.edit import label, nodes_in, reads
 from hexopt.rewrite import auditing
 from hexopt.rewrite.builder import Builder, Declined
 from hexopt.rewrite.context import Context, NearMiss
-from hexopt.rewrite.matching import Match, Matcher, first_root
+from hexopt.rewrite.matching import Match, Matcher, first_root, needed_sources, sources
 from hexopt.rewrite.pattern import External, Root
 from hexopt.rewrite.rule import Rule
 
@@ -25,13 +25,17 @@ class RuleSet:
 
     def __init__(self, rules: Iterable[Rule], context: Context) -> None:
         self._context = context
-        self._by_root: defaultdict[str | None, list[tuple[Root, Rule]]] = defaultdict(list)
+        self._by_root: defaultdict[str | None, list[tuple[Root, Rule, list[frozenset[str]]]]] = defaultdict(list)
         self._has_external = False
         for rule in rules:
             for pattern in () if rule.excuse(context.options, context.analysis.opset) else rule.patterns:
                 self._has_external |= isinstance(pattern, External)
                 root = pattern if isinstance(pattern, External) else first_root(pattern)
-                self._by_root[root.op_type].append((pattern, rule))
+                # The rule to explain is tried everywhere, to find out what stops it.
+                needs = (
+                    [] if isinstance(root, External) or rule.name == context.options.explain else needed_sources(root)
+                )
+                self._by_root[root.op_type].append((pattern, rule, needs))
 
     def apply(self) -> bool:
         """Returns whether anything changed."""
@@ -43,7 +47,12 @@ class RuleSet:
         pending = list(nodes_in(self._context.model.graph))[::-1]
         while pending:
             node = pending.pop()
-            for pattern, rule in (*self._by_root.get(node.op_type, ()), *anywhere) if node.graph is not None else ():
+            if node.graph is None or not (candidates := self._by_root.get(node.op_type, []) + anywhere):
+                continue
+            found = sources(node)
+            for pattern, rule, needs in candidates:
+                if any(map(found.isdisjoint, needs)):
+                    continue
                 try:
                     built = self._try(rule, pattern, node)
                 except Exception as error:

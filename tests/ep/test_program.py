@@ -85,7 +85,7 @@ def test_a_reshape_is_copied_only_where_two_ends_need_memory_of_their_own(output
 
 @pytest.mark.device
 def test_a_size_can_be_an_output():
-    model = parse("g (float[N,4] x) => (float[N,4] y, int64[2] s) { y = Tanh(x)  s = Shape(y) }")
+    model = parse("g (float[N,4] x) => (float[?,4] y, int64[2] s) { y = Concat<axis=0>(x, x)  s = Shape(y) }")
     assert_device_agrees(model, {"N": 3}, {"N": 0})
 
 

@@ -48,6 +48,14 @@ def test_guards_solve_their_equations():
     assert guards.solutions() == {b: a, c: a * a}
 
 
+def test_a_factor_cancels_from_an_equation_only_if_it_cannot_be_zero():
+    a, b, c = (Symbol(name, (1, math.inf)) for name in "abc")
+    for factor, solutions in ((c, {b: a * 4}), (n, {})):
+        guards = Guards({a: 2, b: 8, factor: 3})
+        guards.decide(equal(b * factor * factor, a * 4 * factor * factor))
+        assert guards.solutions() == solutions
+
+
 def test_only_guesses_and_guards_settle_a_minimum():
     assert Facts().settle(minimum(n, 512)) is minimum(n, 512)
     assert Guesses().settle(minimum(n, 512)) is n

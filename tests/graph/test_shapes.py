@@ -1,6 +1,7 @@
+import numpy as np
 import pytest
 
-from hexopt.expr.size import evaluate
+from hexopt.expr.size import evaluate, substitute
 from hexopt.graph.load import load
 from hexopt.graph.shapes import Analysis
 from tests.harness import cpu_session, feeds_for, parse, random
@@ -59,3 +60,26 @@ def test_an_if_keeps_the_sizes_that_its_branches_share():
 
 def test_nothing_is_known_after_an_operator_of_another_domain():
     assert analysed("stale = com.microsoft.QuickGelu(x)  y = Neg(stale)")[2] is None
+
+
+@pytest.mark.parametrize(
+    ("node", "known"),
+    [
+        ("Conv<pads=[2,0,1,1], dilations=[2,1]>(x, w)", [True] * 4),
+        ("Conv<strides=[2,2]>(x, w)", [True, True, False, True]),
+        ("ConvTranspose<strides=[2,3], output_padding=[1,0], pads=[1,0,0,1]>(x, w)", [True] * 4),
+        ('ConvTranspose<strides=[2,2], output_padding=[1,1], auto_pad="SAME_UPPER">(x, w)', [True, True, False, False]),
+        ('MaxPool<kernel_shape=[3,3], dilations=[2,2], auto_pad="SAME_UPPER">(x)', [True, True, False, False]),
+        ("AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x)", [True, True, False, False]),
+        ('Einsum<equation="...ij,...jk->...ik">(w, w)', [False] * 4),
+        ("Pad(x, pads)", [True] * 4),
+        ("Resize(x, , scales)", [True, True, True, False]),
+    ],
+)
+def test_a_size_is_known_only_where_the_runtime_is_sure_to_agree(node, known):
+    constants = {"pads": np.array([0, 0, 2, -1, 1, 0, 0, 3]), "scales": np.array([1, 1, 2, 1.7], np.float32)}
+    model, analysis, info = analysed(f"y = {node}", "float[1,3,H,9] x", w=random(3, 3, 3, 3), **constants)
+    (found,) = cpu_session(model).run(None, feeds_for(model, H=7))
+    sizes = [substitute(size, {next(iter(analysis.origins)): 7}) for size in info.shape]
+    assert [isinstance(size, int) for size in sizes] == known
+    assert all(size == real for size, real in zip(sizes, found.shape, strict=True) if isinstance(size, int))

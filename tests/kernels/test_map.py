@@ -82,3 +82,23 @@ def test_constants_keep_every_bit():
         run_on_device(optimized(model), feed)[0], cpu_session(model).run(None, feed), strict=True
     ):
         np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(
+    "shapes", [[(375, 640), (10, 24000)], [(12, 76800), (36, 25600)], [(6, 35), (10, 21), (14, 15), (30, 7)] * 5]
+)
+def test_shuffles_do_not_overflow_their_indices(shapes):
+    steps = " ".join(f"r{n} = Reshape(t{n}, s{n})  t{n + 1} = Transpose(r{n})" for n in range(len(shapes)))
+    targets = {f"s{n}": np.array(shape) for n, shape in enumerate(shapes)}
+    assert_device_agrees(
+        parse(f"g (float[{np.prod(shapes[0])}] t0) => (float[?,?] t{len(shapes)}) {{ {steps} }}", **targets)
+    )
+
+
+@pytest.mark.device
+def test_integer_means_and_powers_do_not_lose_bits():
+    model = parse("""g (int32[3] i, float[1] x, int64[1] n) => (int32[1] m, float[1] p) {
+        m = ReduceMean(i)  p = Pow(x, n) }""")
+    feed = {"i": np.full(3, 2**30, np.int32), "x": np.array([-1], np.float32), "n": np.array([2**24 + 1])}
+    assert [each.item() for each in run_on_device(optimized(model), feed)[0]] == [2**30, -1]

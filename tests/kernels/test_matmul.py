@@ -69,6 +69,13 @@ def test_tf32_operands_are_rounded_not_truncated():
 
 
 @pytest.mark.device
+def test_the_largest_floats_stay_finite():
+    a = np.array([[np.finfo(np.float32).min, 0]], np.float32)
+    ((found,),) = run_on_device(optimized(product()), {"a": a, "b": np.array([[0.5, 0], [0, 0]], np.float32)})
+    np.testing.assert_allclose(found, [[a[0, 0] / 2, 0]], rtol=1e-3)
+
+
+@pytest.mark.device
 def test_bfloat16():
     model = parse("""g (float[M,K] a, float[K,N] b) => (float[M,N] c) {
         x = Cast<to=16>(a)  y = Cast<to=16>(b)  z = MatMul(x, y)  c = Cast<to=1>(z) }""")

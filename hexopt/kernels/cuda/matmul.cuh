@@ -42,6 +42,13 @@ struct Fragment {
   unsigned part[4];
 };
 
+// An mma ignores the low 13 bits of a float, which would bias every sum toward zero; adding half of that first rounds
+// instead. Unlike cvt.rna.tf32, this keeps the largest floats finite, and masks are made of those.
+INLINE unsigned rounded_for_tf32(unsigned bits) {
+  constexpr unsigned HALF = 0x1000, INFINITE = 0x7f800000;
+  return fabsf(__uint_as_float(bits)) < __uint_as_float(INFINITE - HALF) ? bits + HALF : bits;
+}
+
 template <class T> constexpr bool IS_BFLOAT = false;
 template <> constexpr bool IS_BFLOAT<BFloat> = true;
 
@@ -126,9 +133,9 @@ struct Tile {
       }
     }
 #undef LDMATRIX
-    if constexpr (sizeof(T) == 4) {  // an mma would truncate, which biases every sum toward zero
+    if constexpr (sizeof(T) == 4) {
 #pragma unroll
-      for (unsigned& part : result.part) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(part) : "f"(__uint_as_float(part)));
+      for (unsigned& part : result.part) part = rounded_for_tf32(part);
     }
     return result;
   }

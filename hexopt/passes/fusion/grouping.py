@@ -23,6 +23,8 @@ from hexopt.passes.fusion.sizes import can_spell
 
 # Expressions are built recursively, and a larger kernel would gain little.
 _LARGEST_GROUP = 48
+# Each element of a Concat looks at every operand.
+_MOST_OPERANDS = 32
 # How often a member may be evaluated for one element of the result. Slices of concats of slices multiply that.
 _MOST_READS = 8
 
@@ -94,7 +96,8 @@ class _Grouper:
         infos = [self._proved.get(value) for value in (*node.inputs, *node.outputs) if value is not None]
         if not all(info and info.dtype in TYPES and can_spell(info, self._proved.opset) for info in infos):
             return None
-        if not all(value.name for value in node.outputs):  # a function cannot skip an output
+        # A function cannot skip an output.
+        if len(node.inputs) > _MOST_OPERANDS or not all(value.name for value in node.outputs):
             return None
         try:
             proved = kind_of(self._proved.lower(node))

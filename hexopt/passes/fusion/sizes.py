@@ -68,6 +68,8 @@ class SizeSpeller:
         first, *others = map(self.size, call.operands)
         if call.name == "if_zero":
             return node("Where", node("Equal", first, self.size(0)), *others)
+        if call.name == "broadcast":
+            return functools.reduce(lambda a, b: node("Where", node("Equal", a, self.size(1)), b, a), others, first)
         if call.name == "div" and not is_nonnegative(call.operands[0]):
             first = node("Sub", first, node("Mod", first, *others))  # Div rounds toward zero, and Mod down
         return node(call.name.capitalize(), first, *others)

@@ -1,13 +1,13 @@
 """Constant evaluation: what depends only on weights and static sizes is computed now, unless it would swell the file."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from hexopt.expr.scalar import TYPES, computed_as
-from hexopt.graph.constants import SMALL_BYTES, constant_of
+from hexopt.graph.constants import SMALL_BYTES, constant_of, contents_key
 from hexopt.graph.edit import Editor, is_standard, nodes_in, subgraphs
 from hexopt.ops import TensorInfo
 from hexopt.passes.simplify.evaluation import can_evaluate, evaluate, rearrangement
@@ -19,16 +19,27 @@ _LARGEST_TEMPORARY_BYTES = 2**27  # of a result that is not stored, but may lead
 
 def lift_constants(editor: Editor) -> None:
     """Every constant becomes an initializer of the main graph, so that it has one spelling."""
+    lifted: dict[Hashable, ir.Value] = {}
+
+    def lift(value: ir.Value, tensor: ir.TensorProtocol) -> None:
+        if (key := contents_key(tensor)) not in lifted:
+            lifted[key] = editor.constant(_unpacked(tensor))
+        editor.replace(value, lifted[key])
+        editor.discard([value])
+
     for node in list(nodes_in(editor.graph)):
         for subgraph in subgraphs(node):
             for value in list(subgraph.initializers.values()):
                 if (tensor := constant_of(value)) is not None and not value.is_graph_output():
-                    editor.replace(value, editor.constant(tensor))
-                    editor.discard([value])
+                    lift(value, tensor)
         dense = is_standard(node, "Constant") and "sparse_value" not in node.attributes
         if dense and (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None:
-            editor.replace(node.outputs[0], editor.constant(tensor))
-            editor.discard(node.outputs)
+            lift(node.outputs[0], tensor)
+
+
+def _unpacked(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    """A small tensor is read again and again, and a protobuf would be decoded each time."""
+    return ir.Tensor(tensor.numpy(), tensor.dtype) if tensor.dtype in TYPES and tensor.nbytes <= SMALL_BYTES else tensor
 
 
 def fold_constants(context: Context) -> int:

@@ -1,0 +1,102 @@
+"""The output sizes of operators that hexopt does not define.
+
+ONNX's inference and ONNX Runtime disagree wherever a size is rounded or broadcast, and a wrong size would be folded
+into the model. So a size is known only if it is listed here.
+"""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from hexopt.expr.size import Size, is_nonnegative
+from hexopt.graph.parameters import UNKNOWN, parameter
+from hexopt.ops import TensorInfo
+
+Sizes = Sequence[Size | None]
+
+# ONNX's answer stands for these: each size is a copy of an operand's, an attribute, or an exact sum or product of them.
+_PLAIN = frozenset(
+    """
+    ArgMax ArgMin Attention BatchNormalization Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Celu
+    Clip Compress ConstantOfShape CumSum DepthToSpace DequantizeLinear Det Dropout DynamicQuantizeLinear Expand EyeLike
+    GRU GlobalAveragePool GlobalLpPool GlobalMaxPool GridSample GroupNormalization Hardmax InstanceNormalization IsInf
+    LRN LSTM LayerNormalization LpNormalization MatMulInteger Mean MeanVarianceNormalization Mish Mod NonMaxSuppression
+    NonZero OneHot PRelu Pow QLinearMatMul QuantizeLinear RMSNormalization RNN RandomNormal RandomNormalLike
+    RandomUniform RandomUniformLike ReduceL1 ReduceLogSum ReduceLogSumExp ReverseSequence RoiAlign RotaryEmbedding
+    Scatter ScatterElements ScatterND Selu Shrink Softsign SpaceToDepth Swish ThresholdedRelu TopK
+    """.split()  # noqa: SIM905
+)
+_WINDOWED = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "QLinearConv": 3}  # with the position of the weight
+_POOLS = ("AveragePool", "LpPool", "MaxPool")
+
+
+def proved_sizes(node: ir.Node, operands: Sequence[TensorInfo | None], inferred: Sizes, opset: int) -> Sizes:
+    """`inferred` is ONNX's answer for one output, of which only the rank is always taken."""
+    x, unknown = operands[0] if operands else None, [None] * len(inferred)
+    if node.op_type in _PLAIN:
+        return inferred
+    if x is None or len(x.shape) != len(inferred):
+        return unknown
+    if node.op_type in _WINDOWED or node.op_type in _POOLS:
+        return [*inferred[:2], *(_windows(node, operands, x.shape[2:], opset) or unknown[2:])]
+    if node.op_type == "Pad":
+        return _padded(node, operands, x.shape, opset) or unknown
+    if node.op_type in ("Resize", "Upsample"):
+        return _resized(node, operands, x.shape, opset) or unknown
+    return unknown
+
+
+def _windows(node: ir.Node, operands: Sequence[TensorInfo | None], extents: Sequence[Size], opset: int) -> Sizes | None:
+    def get(name: str, default: int, times: int = 1) -> list[int]:
+        return parameter(node, name, opset) or [default] * (len(extents) * times)
+
+    weight = operands[_WINDOWED[node.op_type]] if node.op_type in _WINDOWED else None
+    kernel = weight.shape[2:] if weight else get("kernel_shape", 0)
+    pads, strides, dilations, extra = (
+        get("pads", 0, 2),
+        get("strides", 1),
+        get("dilations", 1),
+        get("output_padding", 0),
+    )
+    explicit = parameter(node, "auto_pad", opset) == "NOTSET" and "output_shape" not in node.attributes
+    if not explicit or {len(kernel), len(strides), len(dilations), len(extra), len(pads) / 2} != {len(extents)}:
+        return None
+    sizes: list[Size | None] = []
+    for axis, (extent, stride) in enumerate(zip(extents, strides, strict=True)):
+        padding, reach = pads[axis] + pads[axis + len(extents)], dilations[axis] * (kernel[axis] - 1) + 1
+        room = extent + padding - reach
+        if node.op_type == "ConvTranspose":
+            sizes.append((extent - 1) * stride + extra[axis] + reach - padding)
+        elif parameter(node, "ceil_mode", opset) or not (stride == 1 or (stride > 1 and is_nonnegative(room))):
+            sizes.append(None)
+        else:
+            sizes.append(room // stride + 1)
+    return [None if isinstance(size, int) and size < 0 else size for size in sizes]
+
+
+def _padded(node: ir.Node, operands: Sequence[TensorInfo | None], shape: Sequence[Size], opset: int) -> Sizes | None:
+    given = operands[1] if len(operands) > 1 else None
+    pads, axes = given.values if given else parameter(node, "pads", opset), parameter(node, "axes", opset)
+    if pads is None or axes is UNKNOWN or not shape:
+        return None
+    axes = list(range(len(shape))) if axes is None else [axis % len(shape) for axis in axes]
+    if len(pads) != 2 * len(set(axes)):
+        return None
+    added = {axis: pads[at] + pads[at + len(axes)] for at, axis in enumerate(axes)}
+    return [extent + added.get(axis, 0) for axis, extent in enumerate(shape)]
+
+
+def _resized(node: ir.Node, operands: Sequence[TensorInfo | None], shape: Sequence[Size], opset: int) -> Sizes | None:
+    crops = parameter(node, "coordinate_transformation_mode", opset) == "tf_crop_and_resize"
+    if (
+        crops
+        or "axes" in node.attributes
+        or parameter(node, "keep_aspect_ratio_policy", opset) not in (None, "stretch")
+    ):
+        return None
+    if len(operands) > 3 and operands[3] and len(operands[3].values or ()) == len(shape):
+        return operands[3].values
+    scales = parameter(node, "scales", opset)
+    if not isinstance(scales, list) or len(scales) != len(shape):
+        return None
+    return [extent * int(scale) if scale in (1, 2, 4, 8) else None for extent, scale in zip(shape, scales, strict=True)]
