@@ -19,6 +19,7 @@ MOVEMENT_RULES = [
     arithmetic.merge_factors,
     arithmetic.merge_addends,
     arithmetic.divide_directly,
+    broadcasts.broadcast_last,
     reshapes.merge_reshapes_around,
     transposes.reshape_unit_transpose,
     pieces.split_once,

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from hexopt.rewrite import AnyOf
+from onnx_ir import Value
+
+from hexopt.rewrite import AnyOf, Builder
 from hexopt.rewrite.pattern import Op, Pattern
 
 # Each element of the result depends on the same element of the only operand.
@@ -28,3 +30,10 @@ REDUCTIONS = (*PLAIN_REDUCTIONS, "ReduceL1", "ReduceL2", "ReduceLogSum", "Reduce
 def one_of(op_types: Iterable[str], *operands: Pattern, **fields: Any) -> AnyOf:
     """Any of these operators, whatever its attributes. `fields` are those of `Op`."""
     return AnyOf(*(Op(op_type, operands, {}, ignores_attributes=True, **fields) for op_type in op_types))
+
+
+def with_operand(build: Builder, result: Value, old: Value, new: Value) -> Value:
+    """Whichever operator computes `result`, with one operand exchanged."""
+    node = result.producer()
+    assert node is not None
+    return build.like(result, *(new if operand is old else operand for operand in node.inputs))

@@ -5,7 +5,7 @@ from onnx_ir import Value
 from hexopt.expr.index import count
 from hexopt.expr.size import is_nonzero
 from hexopt.passes.reshaping import reshaped
-from hexopt.passes.simplify.families import BINARY, PLAIN_REDUCTIONS, RESHAPES, UNARY, one_of
+from hexopt.passes.simplify.families import BINARY, PLAIN_REDUCTIONS, RESHAPES, UNARY, one_of, with_operand
 from hexopt.rewrite import AnyOf, Builder, Const, Maybe, op, rule
 
 _RESHAPED = one_of(RESHAPES, "x", Maybe("first"))
@@ -51,7 +51,4 @@ _MAPPED = AnyOf(
 @rule(one_of(RESHAPES, _MAPPED, Maybe("second")), opset=7)
 def merge_reshapes_around(build: Builder, x: Value, inner: Value, between: Value) -> Value:
     """Reshapes on both sides of an elementwise operator are one, or nothing."""
-    node = between.producer()
-    assert node is not None
-    mapped = build.like(between, *(x if operand is inner else operand for operand in node.inputs))
-    return reshaped(build, mapped, build.shape(build.result))
+    return reshaped(build, with_operand(build, between, inner, x), build.shape(build.result))
