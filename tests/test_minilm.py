@@ -62,7 +62,7 @@ def test_launches_and_bank_conflicts(optimized):
     before = sim.counters()
     session.run(None, FEEDS[0])
     counted = sim.counters() - before
-    assert 0 < counted.launches <= 68
+    assert 0 < counted.launches <= 56
     assert counted.bank_conflicts == 0
 
 
@@ -72,7 +72,7 @@ def test_every_matmul_uses_tensor_cores_and_no_kernel_spills(optimized, architec
     kernels = set()
     for shape in [(1, 32), (3, 19), (64, 128)]:
         launched = kernels_for(model, shape, shape, shape)
-        assert sum(kernel.name.startswith("matmul") for kernel in launched) == 48
+        assert sum(kernel.name.startswith("matmul") for kernel in launched) == 36
         kernels.update(launched)
     for kernel in {kernel.source: kernel for kernel in kernels}.values():
         assert ("HMMA" in machine_code(kernel, architecture)) == kernel.name.startswith("matmul")

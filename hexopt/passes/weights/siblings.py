@@ -149,10 +149,10 @@ def _branch(build: Builder, result: Value) -> _Branch | None:
     layer = layer_of(build, end)
     if layer is None or layer.reads is None or layer.groups > 1 or not is_unshared(layer.weight):
         return None
-    weight, bias = constant_of(layer.weight), layer.bias and constant_of(layer.bias)
+    weight, bias = constant_of(layer.weight), constant_of(layer.bias) if layer.bias else None
     if weight is None or not weight.size or not weight.dtype.is_floating_point() or (layer.bias and bias is None):
         return None
-    if bias is not None and bias.size not in (1, bias.shape[-1] if bias.shape else 1):
+    if bias is not None and count(bias.shape.numpy()[:-1]) != 1:
         return None
     return _Branch(layer, result) if layer.op_type != "MatMul" or layer.writes.axis == -1 else None
 

@@ -24,7 +24,7 @@ class _ScaledTensor(ir.LazyTensor):
 
     def __init__(self, base: ir.TensorProtocol, factors: Mapping[tuple[int, ...], np.ndarray]) -> None:
         self.unscaled, self.factors = base, factors
-        super().__init__(self._compute, base.dtype, base.shape)
+        super().__init__(self._compute, base.dtype, ir.Shape(base.shape.numpy()))
 
     @staticmethod
     def of(tensor: ir.TensorProtocol, factor: np.ndarray) -> "_ScaledTensor":
