@@ -211,7 +211,8 @@ def _candidates(pattern: Pattern, captures: Captures) -> list[ir.Value]:
         return []
     below = next(filter(None, (_candidates(operand, captures) for operand in pattern.operands)), [])
     readers = dict.fromkeys(node for value in below for node in value.consumers())
-    return [node.outputs[0] for node in readers if node.op_type == pattern.op_type]
+    nodes = (node for node in readers if node.op_type == pattern.op_type)
+    return [value for node in nodes for value in (node.outputs if pattern.outputs_name else node.outputs[:1])]
 
 
 def _holds_only(tensor: ir.TensorProtocol | None, number: float | str) -> bool:
