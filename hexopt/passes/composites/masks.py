@@ -1,0 +1,129 @@
+"""Attention masks, in the form in which the operator gives what the longhand does.
+
+The two differ where a whole row is masked. Softmax gives NaN for a row of -inf, and equal weights for a row of the
+lowest float, in which the scores are lost. The operator gives zeros for the first, and in ONNX Runtime for both.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from onnx_ir import DataType, Value
+
+from hexopt.graph.constants import constant_of
+from hexopt.passes.composites.formulas import is_filled_with, is_unshared, number, operands, source
+from hexopt.passes.composites.heads import expanded
+from hexopt.passes.composites.views import RESHAPES, scaling
+from hexopt.rewrite import Builder
+
+# In float32, a key with this much taken off its score has no weight beside any key whose score still has a fraction.
+_EXCLUDING = -1e9
+# In float32, no such score survives being added to this.
+_ABSORBING = -1e30
+
+_SPELLED_WITH = (*RESHAPES, "Add", "Cast", "Concat", "Expand", "Mul", "Neg", "Slice", "Sub", "Tile", "Trilu", "Where")
+_MOST_STEPS = 64
+
+
+def unmasked(build: Builder, scores: Value, outermost: bool = True) -> tuple[Value, Value | None]:
+    """The scores before any mask, and what to add to them in its place."""
+    if source(scores, "Add") and is_unshared(scores):
+        for inner, added in (operands(scores), operands(scores)[::-1]):
+            if _leads_to_product(inner):
+                plain, mask = unmasked(build, inner, outermost=False)
+                return plain, added if mask is None else build.Add(mask, added)
+    if source(scores, "Where") and is_unshared(scores):
+        condition, *sides = operands(scores)
+        for step, (inner, fill) in ((1, sides), (-1, sides[::-1])):
+            if (filler := number(fill)) is not None:
+                plain, mask = unmasked(build, inner, outermost=False)
+                dtype = build.dtype(scores)
+                filler = _as_added(build, filler, condition, kept=step == 1, alone=outermost and mask is None)
+                chosen = [mask or build.constant(0, dtype), build.constant(filler, dtype)]
+                return plain, build.Where(condition, *chosen[::step])
+    return scores, None
+
+
+def as_operands(build: Builder, mask: Value, q: Value, k: Value, guarded: bool) -> dict[str, Value | int]:
+    """The parameters of an Attention node for this mask. `guarded` says that NaN weights were replaced by 0."""
+    dtype, queries, keys = build.dtype(mask), build.shape(q)[-2], build.shape(k)[-2]
+    if is_filled_with(build, mask, 0):
+        return {}
+    contents = _contents(build, mask)
+    if contents is not None and contents.shape[-2:] == (queries, keys) and _is_causal(contents, dtype):
+        return {"is_causal": 1}
+    lowest = float(dtype.min)
+    if contents is None:
+        extremes = list(_extremes(build, mask))
+        may_be_lowest = any(math.isnan(each) or -lowest / 2 <= each < math.inf for each in extremes)
+        may_be_void = not all(map(math.isfinite, extremes))
+    else:
+        peaks = np.atleast_1d(contents).max(axis=-1)
+        may_be_lowest, may_be_void = bool((peaks == lowest).any()), bool((peaks == -np.inf).any())
+    if may_be_lowest:
+        mask = build.Mul(mask, build.constant(1 - float(dtype.eps) / 2, dtype))  # the next float up; 0 and -inf stay
+    # ONNX Runtime broadcasts a mask over the batch and the heads only.
+    rank = len(build.shape(q))
+    mask = expanded(build, mask, [(q, rank - 2), (k, rank - 2)])
+    if may_be_void and not guarded:
+        mask = build.Add(mask, build.Mul(build.ReduceMax(mask, axes=[-1]), build.constant(0, dtype)))  # -inf * 0 is NaN
+    return {"attn_mask": mask}
+
+
+def _leads_to_product(value: Value, depth: int = 4) -> bool:
+    """Whether this operand of a sum is the scores, as opposed to the mask."""
+    if not is_unshared(value) or not depth:
+        return False
+    if source(value, "Add", "Where") or scaling(value):
+        return any(_leads_to_product(each, depth - 1) for each in operands(value))
+    return source(value, "MatMul") is not None
+
+
+def _as_added(build: Builder, filler: float, condition: Value, kept: bool, alone: bool) -> float:
+    """A number that, added to a score, has the effect that putting `filler` in its place has."""
+    dtype = build.dtype(build.result)
+    if filler == -math.inf or (dtype == DataType.FLOAT and filler <= _ABSORBING):
+        return filler
+    build.require(alone and _excludes(filler, dtype), f"scores that are replaced by {filler} may still count")
+    if dtype == DataType.FLOAT:
+        return _ABSORBING
+    build.require((np.atleast_1d(build.array(condition)) == kept).any(axis=-1).all(), "a whole row is masked")
+    return -math.inf
+
+
+def _excludes(entry: float, dtype: DataType) -> bool:
+    return entry <= max(_EXCLUDING, float(dtype.min))
+
+
+def _contents(build: Builder, mask: Value) -> np.ndarray | None:
+    if source(mask, "Where") and all(constant_of(each) is not None for each in operands(mask)):
+        return np.where(*map(build.array, operands(mask)))
+    return None if constant_of(mask) is None else build.array(mask)
+
+
+def _is_causal(mask: np.ndarray, dtype: DataType) -> bool:
+    """Only for a square: runtimes have disagreed on how to align other triangles."""
+    queries, keys = mask.shape[-2:]
+    later = ~np.tri(queries, keys, dtype=bool)
+    return queries == keys > 1 and not mask[..., ~later].any() and _excludes(float(mask[..., later].max()), dtype)
+
+
+def _extremes(build: Builder, mask: Value) -> Iterator[float]:
+    """The magnitudes of the floats that a mask is spelled with: each constant's largest, and NaN for an unknown one."""
+    pending = [mask]
+    for _ in range(_MOST_STEPS):
+        if not pending:
+            return
+        value = pending.pop()
+        if (info := build.analysis.get(value)) is not None and not info.dtype.is_floating_point():
+            continue
+        fill = build.parameter(value, "value") if source(value, "ConstantOfShape") else constant_of(value)
+        if fill is not None:
+            magnitudes = np.abs(fill.numpy())
+            yield float(magnitudes.max(initial=0))
+            yield float(magnitudes.max(initial=0, where=np.isfinite(magnitudes)))
+        elif source(value, *_SPELLED_WITH):
+            pending += operands(value)
+        else:
+            yield math.nan
+    yield math.nan
