@@ -7,6 +7,7 @@ from hexopt.passes.simplify import (
     identities,
     logic,
     pieces,
+    regrouping,
     reshapes,
     sequences,
     slices,
@@ -22,12 +23,13 @@ MOVEMENT_RULES = [
     broadcasts.broadcast_last,
     reshapes.merge_reshapes_around,
     transposes.reshape_unit_transpose,
+    regrouping.merge_transposes_around,
     pieces.split_once,
 ]
 CANONICAL_RULES = [
     rule
     for rule in rules_in(
-        identities, arithmetic, logic, casts, broadcasts, reshapes, transposes, slices, pieces, sequences
+        identities, arithmetic, logic, casts, broadcasts, reshapes, transposes, regrouping, slices, pieces, sequences
     )
     if rule not in MOVEMENT_RULES
 ]

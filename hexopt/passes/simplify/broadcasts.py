@@ -27,10 +27,17 @@ def broadcast_implicitly(build: Builder, wide: Value, x: Value | None, fill: Ten
     return narrow
 
 
-_SCALAR = Const("scalar", rank=0)
+def _single(name: str) -> AnyOf:
+    return AnyOf(Const(name, rank=0), Const(name, shape=[1]))
 
 
-@rule(one_of(UNARY, _WIDE), one_of(BINARY, _WIDE, _SCALAR), one_of(["Div", "Pow", "Sub"], _SCALAR, _WIDE), opset=8)
+@rule(
+    one_of(UNARY, _WIDE),
+    one_of(BINARY, _WIDE, _single("b")),
+    one_of(["Div", "Pow", "Sub"], _single("a"), _WIDE),
+    op.Where(_WIDE, _single("b"), _single("c")),
+    opset=8,
+)
 def broadcast_last(build: Builder, wide: Value, shape: Value, x: Value | None, fill: TensorProtocol | None) -> Value:
     """An elementwise operator runs before a broadcast, on fewer elements."""
     dtype = build.dtype(build.result)

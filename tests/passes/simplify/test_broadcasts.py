@@ -16,6 +16,7 @@ from tests.passes.snippets import assert_simplifies
         ("s = Shape(other)  e = Expand(row, s)  y = Mul(e, x)", None),
         ("s = Shape(x)  z = ConstantOfShape(s)  n = Neg(z)  e = Exp(n)  a = Mul(x, e)  y = Tanh(a)", "Tanh"),
         ("s = Shape(x)  e = Expand(c, s)  f = Cast<to=1>(e)  a = Sub(`1.`, f)  y = Add(x, a)", "Cast Sub Add"),
+        ("s = Shape(x)  e = Expand(c, s)  m = Where(e, `[0.]`, `-9.`)  y = Add(x, m)", "Where Add"),
         ("s = Shape(x)  y1 = Expand(row, s)  y = Tanh(y1)", None),
         ("s = Shape(x)  e = Expand(row, s)  y = Softmax<axis=0>(e)", None),
     ],
