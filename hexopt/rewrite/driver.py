@@ -12,7 +12,7 @@ from hexopt.rewrite import auditing
 from hexopt.rewrite.builder import Builder, Declined
 from hexopt.rewrite.context import Context, NearMiss
 from hexopt.rewrite.matching import Match, Matcher, first_root, needed_sources, sources
-from hexopt.rewrite.pattern import External, Root
+from hexopt.rewrite.pattern import External, Root, Siblings
 from hexopt.rewrite.rule import Rule
 
 # A node that has been rewritten this many times over is taken as proof of rules that never settle.
@@ -27,6 +27,8 @@ class RuleSet:
         self._context = context
         self._by_root: defaultdict[str | None, list[tuple[Root, Rule, list[frozenset[str]]]]] = defaultdict(list)
         self._has_external = False
+        # Siblings match from each of them, and are offered to a rule only once in a sweep.
+        self._offered: set[tuple[str, int, ir.Value]] = set()
         for rule in rules:
             for pattern in () if rule.excuse(context.options, context.analysis.opset) else rule.patterns:
                 self._has_external |= isinstance(pattern, External)
@@ -43,6 +45,7 @@ class RuleSet:
             return False
         if self._has_external:
             declare_shapes(self._context.model, self._context.analysis, everywhere=True)
+        self._offered.clear()
         changed, anywhere = False, self._by_root.get(None, [])
         pending = list(nodes_in(self._context.model.graph))[::-1]
         while pending:
@@ -71,9 +74,13 @@ class RuleSet:
 
     def _try(self, rule: Rule, pattern: Root, node: ir.Node) -> list[ir.Node] | None:
         """If the rule fires, the nodes that it built."""
+        if isinstance(pattern, Siblings) and (rule.name, id(pattern), node.outputs[0]) in self._offered:
+            return None
         context = self._context
         matcher = Matcher(context.analysis)
         for match in self._matches(matcher, pattern, node):
+            if isinstance(pattern, Siblings):
+                self._offered.update((rule.name, id(pattern), value) for value in match.results)
             build = Builder(match.results, context.editor, context.analysis)
             try:
                 self._fire(rule, match, build)

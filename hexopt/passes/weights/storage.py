@@ -12,7 +12,7 @@ from hexopt.rewrite import Builder
 FLOATS = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
 
 # A changed weight exists about three times over while it is computed, and one weight is computed at a time.
-_LARGEST_COPY_BYTES = 64 << 20
+_LARGEST_COPY_BYTES = 48 << 20
 _LARGEST_COPY_SHARE = 1 / 16  # of all weights, which is allowed on top
 
 # Trained models have dead channels, whose weights may vanish if they are this far below the largest one.
@@ -36,11 +36,10 @@ class _ScaledTensor(ir.LazyTensor):
             return ir.Tensor(self.product(), self.dtype)
 
     def product(self) -> np.ndarray:
-        array = self.unscaled.numpy()
-        wide = np.promote_types(array.dtype, np.float32)
+        array = self.unscaled.numpy().astype(np.promote_types(self.dtype.numpy(), np.float32), order="C")
         for factor in self.factors.values():
-            array = array * factor.astype(wide)
-        return np.ascontiguousarray(array, self.dtype.numpy())
+            array *= factor.astype(array.dtype)
+        return array.astype(self.dtype.numpy(), copy=False)
 
 
 def require_room(build: Builder, nbytes: int) -> None:
