@@ -66,7 +66,8 @@ class Matcher:
         if len(found) < 2:
             self._fail("it has no sibling")
             return
-        each = {name: tuple(one.get(name) for one in found.values()) for one in found.values() for name in one}
+        captured = dict.fromkeys(name for one in found.values() for name in one)
+        each = {name: tuple(one.get(name) for one in found.values()) for name in captured}
         yield Match(list(found), each | shared)
 
     def _fail(self, reason: str) -> tuple[()]:
