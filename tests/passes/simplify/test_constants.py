@@ -18,7 +18,7 @@ def test_static_sizes_fold_and_dynamic_ones_stay():
 
 
 def test_a_tied_weight_is_not_stored_twice():
-    text = "g (int64[N] i) => (float[N,64] y) { e = Gather(w, i)  t = Transpose(w)  y = MatMul(e, t) }"
+    text = "g (int64[N,S] i) => (float[N,S,64] y) { e = Gather(w, i)  t = Transpose(w)  y = MatMul(e, t) }"
     assert_unchanged(text, w=random(64, 32))
 
 
