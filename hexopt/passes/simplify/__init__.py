@@ -11,6 +11,7 @@ from hexopt.passes.simplify import (
     reshapes,
     sequences,
     slices,
+    splits,
     transposes,
 )
 from hexopt.rewrite.rule import rules_in
@@ -25,6 +26,7 @@ MOVEMENT_RULES = [
     transposes.reshape_unit_transpose,
     regrouping.merge_transposes_around,
     pieces.split_once,
+    *rules_in(splits),
 ]
 CANONICAL_RULES = [
     rule
