@@ -1,94 +1,149 @@
-"""Seeded random models with dynamic dimensions, shared values and computed shapes."""
+"""Seeded random models with dynamic and empty dimensions, shared values and computed shapes."""
 
 import random
-import warnings
 
 import numpy as np
 import onnx
 from onnx import helper
-from onnx.reference import ReferenceEvaluator
 
 from tests import harness
 
-OPSET = 23
 _LARGEST_TENSOR = 20_000
+_LARGEST_ELEMENT = 1e3
+_SIZES = [{"A": 2, "B": 8}, {"A": 1, "B": 1}, {"A": 5, "B": 3}, {"A": 4, "B": 4}, {"A": 0, "B": 2}]
+_SHAPES = [["A", "B"], ["A", "B", 8], ["B", 8], ["A", 4, "B"], ["A", 1, 8], [8], ["B"], ["A", 4, 4, "B"], [4, 8]]
 
 
-class _Rejected(Exception):
-    """The step does not fit the shapes of every feed."""
+class Rejected(Exception):
+    """The step does not fit the opset, the type, or the shapes of every feed."""
+
+
+def element_type(dtype):
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def _reads(nodes):
+    """The names that these nodes and their subgraphs read."""
+    inner = [_reads(each.g.node) for node in nodes for each in node.attribute if each.HasField("g")]
+    return {name for node in nodes for name in node.input}.union(*inner) - {""}
 
 
 class RandomGraph:
-    """Grows a graph step by step. Each node is run at once on every feed, and dropped if one of them fails."""
+    """Grows a graph step by step. ONNX Runtime runs each node at once on every feed, and may refuse it."""
 
-    def __init__(self, seed, steps=14):
-        self.random = random.Random(seed)
+    def __init__(self, seed, steps=14, opset=23, dtype=np.float32):
+        self.random, self.opset, self.dtype = random.Random(seed), opset, dtype
         self.nodes, self.weights, self.arrays = [], [], {}
-        sizes = [{"A": 2, "B": 8}, {"A": 1, "B": 1}, {"A": 5, "B": 3}, {"A": 4, "B": 4}, {"A": 0, "B": 2}]
-        self.sizes = self.random.sample(sizes, 3)
+        self.sizes = self.random.sample(_SIZES, 3)
         self.inputs = [self._input(f"x{number}") for number in range(3)]
         self.pool = [value.name for value in self.inputs]
-        while len(self.pool) < len(self.inputs) + steps:
-            step = getattr(self, self.random.choice([name for name in dir(self) if name.startswith("step_")]))
+        self.grow(steps)
+
+    def grow(self, steps):
+        names, goal = [name for name in dir(self) if name.startswith("step_")], len(self.pool) + steps
+        while len(self.pool) < goal:
+            step, nodes, values = getattr(self, self.random.choice(names)), len(self.nodes), len(self.pool)
             try:
                 self.pool.append(step(self.pool[-1] if self.random.random() < 0.7 else self.pick()))
-            except _Rejected:
-                continue
+            except Rejected:
+                del self.nodes[nodes:], self.pool[values:]
 
     def model(self):
-        names = dict.fromkeys([self.pool[-1], *self.random.sample(self.pool[len(self.inputs) :], 2)])
-        outputs = [helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [None] * self.rank(n)) for n in names]
-        graph = helper.make_graph(self.nodes, "random", self.inputs, outputs, self.weights)
-        return helper.make_model(graph, ir_version=11, opset_imports=[helper.make_opsetid("", OPSET)])
+        computed = [name for node in self.nodes for name in node.output if self.arrays[name]]
+        read = _reads(self.nodes)
+        ends = [name for name in self.pool[len(self.inputs) :] if name not in read]
+        names = dict.fromkeys([*ends, *self.random.sample(computed, 2)])
+        outputs = [self.declared(name, [None] * self.rank(name)) for name in names]
+        return self._model(self.nodes, self.inputs, outputs, [each for each in self.weights if each.name in read])
 
     def feeds(self):
         return [{value.name: self.arrays[value.name][n] for value in self.inputs} for n in range(len(self.sizes))]
 
+    def _model(self, nodes, inputs, outputs, weights=()):
+        graph = helper.make_graph(nodes, "random", inputs, outputs, weights)
+        return helper.make_model(graph, ir_version=11, opset_imports=[helper.make_opsetid("", self.opset)])
+
     def _input(self, name):
-        shape = self.random.choice([["A", "B"], ["A", "B", 8], ["B", 8], ["A", 4, "B"], ["A", 1, 8], [8], ["B"]])
+        shape = self.random.choice(_SHAPES)
         concrete = ([sizes.get(extent, extent) for extent in shape] for sizes in self.sizes)
-        self.arrays[name] = [harness.random(*each, seed=len(self.arrays)) for each in concrete]
-        return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+        self.arrays[name] = [harness.random(*each, dtype=self.dtype, seed=len(self.arrays)) for each in concrete]
+        return self.declared(name, shape)
+
+    def declared(self, x, shape=None):
+        return helper.make_tensor_value_info(x, element_type(self.arrays[x][0].dtype), shape)
 
     def pick(self):
         return self.random.choice(self.pool)
 
+    def shape(self, x):
+        """In the first feed. A step that takes a dynamic size for a fixed one is rejected by another feed."""
+        return self.arrays[x][0].shape
+
     def rank(self, x):
-        return self.arrays[x][0].ndim
+        return len(self.shape(x))
 
     def axis(self, x):
         if not self.rank(x):
-            raise _Rejected
-        return self.random.randrange(-self.rank(x), self.rank(x))
+            raise Rejected
+        return self.random.randrange(-self.rank(x) if self.opset >= 11 else 0, self.rank(x))
 
-    def constant(self, contents, dtype=np.int64):
-        name, array = f"c{len(self.arrays)}", np.asarray(contents, dtype)
-        self.weights.append(onnx.numpy_helper.from_array(array, name))
-        self.arrays[name] = [array] * len(self.sizes)
+    def define(self, arrays):
+        """A new name for a value, given as it is in each feed."""
+        self.arrays[name := f"v{len(self.arrays)}"] = [np.asarray(array) for array in arrays]
         return name
 
-    def weight(self, *shape):
-        return self.constant(harness.random(*shape, seed=len(self.arrays)), np.float32)
+    def constant(self, contents, dtype=np.int64):
+        name = self.define([np.asarray(contents, dtype)] * len(self.sizes))
+        self.weights.append(onnx.numpy_helper.from_array(self.arrays[name][0], name))
+        return name
 
-    def node(self, op_type, *inputs, outputs=1, **attributes):
-        names = [f"v{len(self.arrays) + number}" for number in range(outputs)]
-        node = helper.make_node(op_type, inputs, names, **attributes)
+    def number(self, contents):
+        return self.constant(contents, self.dtype)
+
+    def weight(self, *shape):
+        return self.number(harness.random(*shape, dtype=self.dtype, seed=len(self.arrays)))
+
+    def node(self, op_type, *inputs, outputs=1, **parameters):
+        """One of the node's results, at random."""
+        if op_type in ("Gemm", "MatMul") and any(array.shape[-1:] == (0,) for array in self.arrays[inputs[0]]):
+            raise Rejected  # ONNX Runtime may leave a sum of no products unwritten
+        return self.random.choice(self.run([self.proto(op_type, *inputs, outputs=outputs, **parameters)]))
+
+    def proto(self, op_type, *inputs, outputs=1, **parameters):
+        """A parameter that the opset takes as an input becomes a constant."""
+        if not onnx.defs.has(op_type, self.opset):
+            raise Rejected
+        operands = dict(enumerate(inputs))
+        for position, formal in enumerate(onnx.defs.get_schema(op_type, self.opset).inputs):
+            if (given := parameters.pop(formal.name, None)) is not None:
+                operands[position] = self.number(given) if isinstance(given, float) else self.constant(given)
+        names = [self.define([]) for _ in range(outputs)]
+        inputs = [operands.get(position, "") for position in range(max(operands, default=-1) + 1)]
+        return helper.make_node(op_type, inputs, names, **parameters)
+
+    def run(self, nodes):
+        """Adds the nodes if they can run, and returns the results of the last."""
+        given = [name for name in sorted(_reads(nodes)) if self.arrays[name]]
+        inputs = [self.declared(name, [None] * self.rank(name)) for name in given]
+        model = self._model(nodes, inputs, map(helper.make_empty_tensor_value_info, nodes[-1].output))
         try:
-            with warnings.catch_warnings(action="ignore"):
-                evaluator = ReferenceEvaluator(node, opsets={"": OPSET})
-                runs = [evaluator.run(None, {x: self.arrays[x][n] for x in inputs}) for n in range(len(self.sizes))]
+            session = harness.cpu_session(model)
+            runs = [session.run(None, {x: self.arrays[x][n] for x in given}) for n in range(len(self.sizes))]
         except Exception:
-            raise _Rejected from None
-        results = [np.asarray(array) for run in runs for array in run]
-        if any(a.size > _LARGEST_TENSOR or a.ndim > 5 or not (abs(a * 1.0) < 1e3).all() for a in results):
-            raise _Rejected
-        self.nodes.append(node)
-        self.arrays.update(zip(names, zip(*runs, strict=True), strict=True))
-        return self.random.choice(names)
+            raise Rejected from None
+        for name, arrays in zip(nodes[-1].output, zip(*runs, strict=True), strict=True):
+            tame = all(a.size <= _LARGEST_TENSOR and (abs(a * 1.0) < _LARGEST_ELEMENT).all() for a in arrays)
+            if not tame or len({a.ndim for a in arrays}) > 1 or arrays[0].ndim > 5:
+                raise Rejected
+            self.arrays[name] = arrays
+        self.nodes += nodes
+        return list(nodes[-1].output)
 
     def dimension(self, x):
         axis = self.axis(x) % self.rank(x)
-        return self.node("Shape", x, start=axis, end=axis + 1)
+        if self.opset >= 15:
+            return self.node("Shape", x, start=axis, end=axis + 1)
+        return self.node("Gather", self.node("Shape", x), self.constant([axis]))
 
     def size(self, x):
         match self.random.randrange(6):
@@ -109,14 +164,14 @@ class RandomGraph:
         return self.node(self.random.choice(["Add", "Sub", "Mul", "Max"]), *self.random.sample([x, self.pick()], 2))
 
     def step_scale(self, x):
-        shape = self.random.choice([(), (1,), self.arrays[x][0].shape[-1:]])
+        shape = self.random.choice([(), (1,), self.shape(x)[-1:]])
         return self.node(self.random.choice(["Add", "Mul"]), x, self.weight(*shape))
 
     def step_where(self, x):
         return self.node("Where", self.node("Less", self.pool[0], self.weight()), x, self.pick())
 
     def step_size_as_data(self, x):
-        return self.node("Add", x, self.node("Cast", self.size(x), to=onnx.TensorProto.FLOAT))
+        return self.node("Add", x, self.node("Cast", self.size(x), to=element_type(self.dtype)))
 
     def step_transpose(self, x):
         self.axis(x)
@@ -127,14 +182,14 @@ class RandomGraph:
         sizes.insert(self.random.randint(0, len(sizes)), self.random.choice([self.constant([-1]), self.size(x)]))
         target = self.node("Concat", *sizes, axis=0)
         if min(array.min() for array in self.arrays[target]) < -1:
-            raise _Rejected
+            raise Rejected
         return self.node("Reshape", x, target)
 
     def step_flatten(self, x):
         return self.node("Flatten", x, axis=self.axis(x))
 
     def step_expand(self, x):
-        x = self.node("Unsqueeze", x, self.constant([self.axis(x)]))
+        x = self.node("Unsqueeze", x, axes=[self.axis(x)])
         sizes = [self.random.choice([self.constant([1]), self.size(x)]) for _ in range(self.rank(x))]
         return self.node("Expand", x, self.node("Concat", *sizes, axis=0))
 
@@ -149,7 +204,7 @@ class RandomGraph:
         return self.node("Concat", x, self.pick(), *[x] * self.random.randrange(2), axis=self.axis(x))
 
     def step_split(self, x):
-        return self.node("Split", x, outputs=2, num_outputs=2, axis=self.axis(x))
+        return self.node("Split", x, outputs=2, num_outputs=2 if self.opset >= 18 else None, axis=self.axis(x))
 
     def step_gather(self, x):
         indices = self.random.choice([0, -1, [1, 0, -1], [[0], [-2]]])
@@ -158,7 +213,7 @@ class RandomGraph:
     def step_reduce(self, x):
         axes = {self.axis(x) % self.rank(x) for _ in range(self.random.randint(1, 2))}
         op_type = self.random.choice(["ReduceSum", "ReduceMean", "ReduceMax"])
-        reduced = self.node(op_type, x, self.constant(sorted(axes)), keepdims=self.random.randrange(2))
+        reduced = self.node(op_type, x, axes=sorted(axes), keepdims=self.random.randrange(2))
         return self.node("Sub", x, reduced) if self.random.random() < 0.5 else reduced
 
     def step_softmax(self, x):
@@ -166,5 +221,5 @@ class RandomGraph:
 
     def step_matmul(self, x):
         self.axis(x)
-        weight = self.weight(self.arrays[x][0].shape[-1], self.random.choice([1, 3, 8]))
+        weight = self.weight(self.shape(x)[-1], self.random.choice([1, 3, 8]))
         return self.node("MatMul", x, self.random.choice([weight, self.pick()]))

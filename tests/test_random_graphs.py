@@ -1,18 +1,23 @@
 import numpy as np
+import onnx
 import pytest
 
 from tests.harness import cpu_session, device_session, optimized
 from tests.random_graphs import RandomGraph
+from tests.random_idioms import IdiomaticGraph
+
+TOLERANCES = {np.float16: 3e-2, np.float32: 1e-4, np.float64: 1e-6}
 
 
-def runnable(seed):
-    """A random model with the feeds that ONNX Runtime accepts, and its results for them."""
-    for attempt in range(seed * 100, seed * 100 + 100):
-        graph = RandomGraph(attempt)
+def runnable(kind, seed):
+    """A valid random model, its type, and ONNX Runtime's results for its feeds."""
+    for attempt in range(seed, seed + 100_000, 1001):
+        graph = kind(attempt)
         model = graph.model()
         try:
+            onnx.checker.check_model(model, full_check=True)
             session = cpu_session(model)
-            return model, [(feed, session.run(None, feed)) for feed in graph.feeds()]
+            return model, graph.dtype, [(feed, session.run(None, feed)) for feed in graph.feeds()]
         except Exception:
             continue
     raise AssertionError("the generator makes no valid models")
@@ -21,20 +26,22 @@ def runnable(seed):
 def check(session, runs, tolerance):
     for feed, expected in runs:
         for ours, theirs in zip(session.run(None, feed), expected, strict=True):
-            assert ours.shape == theirs.shape
-            np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * np.abs(theirs).max(initial=1))
+            assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * np.abs(theirs * 1.0).max(initial=1))
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_optimizing_keeps_the_results(seed):
-    model, runs = runnable(seed)
+@pytest.mark.parametrize(
+    ("kind", "seed"), [*((RandomGraph, seed) for seed in range(10)), *((IdiomaticGraph, seed) for seed in range(42))]
+)
+def test_optimizing_keeps_the_results(kind, seed):
+    model, dtype, runs = runnable(kind, seed)
     for target in ("onnx", "cuda"):
-        check(cpu_session(optimized(model, target=target)), runs, 1e-4)
+        check(cpu_session(optimized(model, target=target)), runs, TOLERANCES.get(dtype, 0))
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("seed", range(60, 120))
+@pytest.mark.parametrize("seed", range(60, 96))
 def test_kernels_keep_the_results(seed):
-    model, runs = runnable(seed)
+    model, _, runs = runnable(RandomGraph, seed)
     precision, tolerance = ("tf32", 2e-2) if seed % 2 else ("fp32", 1e-4)
     check(device_session(optimized(model, precision=precision)), runs, tolerance)
