@@ -1,9 +1,10 @@
 """`hexopt.optimize`."""
 
-import dataclasses
+import contextlib
+import gc
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -12,14 +13,17 @@ from hexopt.base.options import Options, check_choice
 from hexopt.graph import fused
 from hexopt.graph.edit import is_standard, nodes_in
 from hexopt.graph.load import Source, load
+from hexopt.graph.mapped import Origin
 from hexopt.graph.save import save
 from hexopt.graph.shapes import opset_of
 from hexopt.passes import pipelines
-from hexopt.passes.opset import ConversionError, convert_opset
+from hexopt.passes.forecast import gain_from_a_higher_opset
 from hexopt.passes.placement import size_arithmetic
 from hexopt.rewrite.explaining import explanation
 from hexopt.rewrite.rule import Rule
 from hexopt.rewrite.rule_files import load_rules
+
+_ALLOCATIONS_PER_COLLECTION = 100_000
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Result:
     model: ir.Model
     nodes_before: int  # through subgraphs, without Constant
     nodes_after: int
+    bytes_before: int | None  # of the source's files, if it is a path
+    bytes_after: int | None  # of the files written, if there is a destination
     fused: dict[str, int]  # fused nodes, by type
     unfused: dict[str, int]  # for the target `cuda`: the nodes that are left to another provider, by operator
     fired: dict[str, int]  # how many changes each pass and rule has made
@@ -35,6 +41,18 @@ class Result:
     explanation: tuple[str, ...]
 
 
+@contextlib.contextmanager
+def _rare_garbage_collection() -> Iterator[None]:
+    """A graph is a great many objects that all stay alive. Scanning them at the usual rate is wasted time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION if thresholds[0] else 0)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@_rare_garbage_collection()
 def optimize(
     source: Source,
     destination: str | os.PathLike[str] | None = None,
@@ -65,16 +83,19 @@ def optimize(
 
     model = load(source)
     nodes_before, notes = _count(model), list[str]()
+    is_file = isinstance(source, str | os.PathLike)
+    bytes_before = sum(file.stat().st_size for file in Origin.of(model).files) if is_file else None
     context = pipelines.run(model, options, user_rules, notes)
     model = context.model
     if target == "onnx" and opset is None:
-        notes += _gain_from_a_higher_opset(model, options)
-    if destination is not None:
-        save(model, destination)
+        notes += gain_from_a_higher_opset(model, options)
+    bytes_after = None if destination is None else save(model, destination)
     return Result(
         model,
         nodes_before,
         nodes_after=_count(model),
+        bytes_before=bytes_before,
+        bytes_after=bytes_after,
         fused=dict(Counter(node.op_type for node in model.graph if node.domain == fused.DOMAIN)),
         unfused=_left_behind(model) if target == "cuda" else {},
         fired=dict(context.fired),
@@ -91,18 +112,3 @@ def _count(model: ir.Model) -> int:
 def _left_behind(model: ir.Model) -> dict[str, int]:
     free = size_arithmetic(model)
     return dict(Counter(node.op_type for node in model.graph if node.domain != fused.DOMAIN and node not in free))
-
-
-def _gain_from_a_higher_opset(model: ir.Model, options: Options) -> list[str]:
-    """Tries the highest opset that composites need and the model can be converted to."""
-    for version in pipelines.opsets_worth_trying(model):
-        try:
-            higher = convert_opset(model, version)
-        except ConversionError:
-            continue
-        pipelines.simplify(pipelines.prepare(higher, dataclasses.replace(options, explain=None)), ())
-        before, after = (Counter(node.op_type for node in nodes_in(each.graph)) for each in (model, higher))
-        new = ", ".join(f"{count} {name}" for name, count in after.most_common() if name not in before)
-        gain = f"--opset {version} would leave {_count(higher)} nodes{f', with {new}' if new else ''}"
-        return [gain] if _count(higher) < _count(model) else []
-    return []

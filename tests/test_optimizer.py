@@ -50,3 +50,14 @@ def test_optimizing_needs_no_runtime_and_no_cuda(path, tmp_path):
     )
     subprocess.run([sys.executable, "-c", script, path, tmp_path / "out.onnx"], check=True)
     assert (tmp_path / "out.onnx").exists()
+
+
+def test_the_summary_says_what_a_higher_opset_would_give():
+    model = parse(
+        """g (float[N] x) => (float[N] y) <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
+        d = Div(x, root)  e = Erf(d)  a = Add(e, one)  m = Mul(x, a)  y = Mul(m, half) }""",
+        opset=13,
+    )
+    assert hexopt.optimize(model, target="onnx").notes == ("--opset 23 would turn longhand into 1 Gelu",)
+    assert hexopt.optimize(model, target="onnx", opset=23).nodes_after == 1
+    assert hexopt.optimize(parse(MODEL, 13, w=random(8, 8)), target="onnx").notes == ()

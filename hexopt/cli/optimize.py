@@ -70,7 +70,6 @@ def run(arguments: argparse.Namespace) -> Status:
     from hexopt.optimizer import optimize
 
     source, destination = arguments.source, arguments.destination
-    bytes_before = _stored_bytes(source)
     start = time.perf_counter()
     result = optimize(
         source,
@@ -83,32 +82,22 @@ def run(arguments: argparse.Namespace) -> Status:
         },
     )
     seconds = time.perf_counter() - start
-    bytes_after = _stored_bytes(destination)
 
     if arguments.json:
-        reported = ("nodes_before", "nodes_after", "fused", "unfused", "fired", "opset", "notes", "explanation")
-        measured = {"bytes_before": bytes_before, "bytes_after": bytes_after, "seconds": seconds}
-        print(json.dumps({name: getattr(result, name) for name in reported} | measured))
+        reported = {name: value for name, value in vars(result).items() if name != "model"}
+        print(json.dumps(reported | {"seconds": seconds}))
         return Status.DONE
     rows = [
         ("nodes", f"{result.nodes_before} -> {result.nodes_after}"),
         ("fused", _by_count(result.fused)),
         ("not fused", _by_count(result.unfused)),
         ("opset", str(result.opset)),
-        ("size", f"{_size(bytes_before)} -> {_size(bytes_after)}"),
+        ("size", f"{_size(result.bytes_before or 0)} -> {_size(result.bytes_after or 0)}"),
         *(("explain", line) for line in result.explanation),
         *(("note", note) for note in result.notes),
     ]
     print_summary(f"Wrote {destination} in {seconds:.1f} s", [(label, text) for label, text in rows if text])
     return Status.DONE
-
-
-def _stored_bytes(path: str) -> int:
-    """The size of a model's file and its external data."""
-    from hexopt.graph.load import load
-    from hexopt.graph.mapped import Origin
-
-    return sum(file.stat().st_size for file in Origin.of(load(path)).files)
 
 
 def _by_count(counts: Mapping[str, int]) -> str:

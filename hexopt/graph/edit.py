@@ -23,8 +23,9 @@ def nodes_in(graph: Iterable[ir.Node]) -> Iterator[ir.Node]:
     """Each node, and after it those of its subgraphs. The graph may be edited meanwhile."""
     for node in graph:
         yield node
-        for subgraph in subgraphs(node) if node.graph is not None else ():
-            yield from nodes_in(subgraph)
+        if node.attributes.data and node.graph is not None:
+            for subgraph in subgraphs(node):
+                yield from nodes_in(subgraph)
 
 
 def values_in(graph: ir.Graph) -> Iterator[ir.Value]:

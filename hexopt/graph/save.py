@@ -22,13 +22,14 @@ _PROTOBUF_LIMIT = onnx.checker.MAXIMUM_PROTOBUF
 _DATA_ALIGNMENT = 64
 
 
-def save(model: ir.Model, path: str | os.PathLike[str]) -> None:
-    """Writes `model` to `path`. The weights go to `path`.data if they were external or do not fit in a protobuf."""
+def save(model: ir.Model, path: str | os.PathLike[str]) -> int:
+    """Returns the bytes written. The weights go to `path`.data if they were external or do not fit in a protobuf."""
     path = Path(path)
     try:
-        _write_together(_files(model, path))
+        _write_together(files := _files(model, path))
     except OSError as error:
         raise ModelError(f"cannot write {path}: {error.strerror or error}; choose another place") from error
+    return sum(map(_size, files.values()))
 
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:

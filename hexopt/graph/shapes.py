@@ -15,10 +15,11 @@ import onnx_ir as ir
 from hexopt.expr.facts import Facts, ShapeError
 from hexopt.expr.size import Size, Symbol
 from hexopt.graph import onnx_inference
-from hexopt.graph.constants import SMALL_BYTES, constant_info, constant_of, contents_key, operation_key
+from hexopt.graph.constants import constant_info, constant_of, contents_key, operation_key
 from hexopt.graph.edit import subgraphs
 from hexopt.graph.onnx_inference import Outline
 from hexopt.ops import Ambiguous, Tensor, TensorInfo, Unsupported, lower
+from hexopt.ops.tensor import LONGEST_LITERAL
 
 # A size that is nested deeper than this is replaced by a new symbol: always true, and it bounds the cost of proofs.
 _DEEPEST_SIZE = 6
@@ -50,6 +51,7 @@ class Analysis:
         self._named: dict[str, Symbol] = {}
         self._infos: dict[ir.Value, TensorInfo] = {}
         self._constants: dict[ir.Value, TensorInfo] = {}
+        self._contents: dict[ir.Value | None, Hashable] = {}  # of constants that may decide a shape: scales, counts
         self._inherited: dict[ir.Value, TensorInfo] = {}
         self._known: dict[Hashable, list[Outline | None]] = {}  # layers repeat, and so do rounds of rewriting
         self._positive: set[Axis] = set()
@@ -84,6 +86,8 @@ class Analysis:
             if (tensor := constant_of(value)) is None:
                 return None
             info = self._constants[value] = constant_info(tensor)
+            if len(info.shape) <= 1 and tensor.size <= LONGEST_LITERAL:
+                self._contents[value] = contents_key(tensor)
         return info
 
     def __getitem__(self, value: ir.Value) -> TensorInfo:
@@ -129,7 +133,7 @@ class Analysis:
         if (operation := operation_key(node)) is None:
             return self._infer(node)
         operands = tuple(value and self.get(value) for value in node.inputs)
-        key = (operation, operands, *map(contents_key, self._small_constants(node).values()))
+        key = (operation, operands, *map(self._contents.get, node.inputs))
         if (known := self._known.get(key)) is None:
             known = self._known[key] = self._infer(node)
         return known
@@ -143,12 +147,8 @@ class Analysis:
         except (Ambiguous, ShapeError):
             return [None] * len(node.outputs)
         except Unsupported:
-            return onnx_inference.infer(node, {v: self[v] for v in infos}, self._small_constants(node), self.opset)
-
-    def _small_constants(self, node: ir.Node) -> dict[ir.Value, ir.TensorProtocol]:
-        """The inputs whose contents may decide a shape: scales, counts, pads."""
-        found = ((value, constant_of(value)) for value in node.inputs if value is not None)
-        return {v: t for v, t in found if t is not None and len(t.shape) <= 1 and t.size * 32 <= SMALL_BYTES}
+            short = {value: value.const_value for value in infos if value in self._contents and value.const_value}
+            return onnx_inference.infer(node, {value: self[value] for value in infos}, short, self.opset)
 
     def _record(self, value: ir.Value, outline: Outline | None) -> None:
         if outline is None:

@@ -11,7 +11,7 @@ from hexopt.base.errors import RuleError
 from hexopt.base.options import Options
 from hexopt.graph import fused
 from hexopt.graph.annotations import declare_frozen_outputs, declare_shapes, forget_shapes
-from hexopt.graph.edit import Editor, nodes_in
+from hexopt.graph.edit import Editor
 from hexopt.graph.shapes import opset_of
 from hexopt.passes import composites, weights
 from hexopt.passes.freezing import freeze_dimensions
@@ -25,7 +25,6 @@ from hexopt.passes.simplify.duplicates import merge_duplicates, merge_weights
 from hexopt.passes.simplify.sinking import sink_transposes
 from hexopt.rewrite.context import Context
 from hexopt.rewrite.driver import RuleSet
-from hexopt.rewrite.pattern import Op
 from hexopt.rewrite.rule import Rule, rules_in
 
 # ONNX Runtime inlines a function at the model's opset, so the functions and the model must share one.
@@ -59,10 +58,11 @@ FIRST = Pass(merge_weights)
 CANONICALIZE: Stage = [
     Pass(fold_constants),
     Pass(inline_constant_ifs),
+    Pass(sizes.read_sizes_at_source),
     Pass(merge_duplicates),
+    Pass(hoist_invariants),
     *CANONICAL_RULES,
     *rules_in(sizes),
-    Pass(hoist_invariants),
 ]
 FUSE = Pass(fuse)
 
@@ -127,14 +127,6 @@ def simplify(context: Context, user_rules: Sequence[Rule]) -> None:
     ]
     while any(any([*(step.run(context) for step in passes), rules.apply()]) for passes, rules in plan):
         context.analysis.refresh()
-
-
-def opsets_worth_trying(model: ir.Model) -> list[int]:
-    """The opsets, highest first, at which a composite that the model may hold would become one operator."""
-    present = {node.op_type for node in nodes_in(model.graph)}
-    waiting = [rule for rule in composites.RULES if opset_of(model) < rule.opset <= FUSION_OPSET]
-    roots = {root.op_type for rule in waiting for root in rule.patterns if isinstance(root, Op)}
-    return sorted({rule.opset for rule in waiting}, reverse=True) if roots & present else []
 
 
 def _to_one_opset(model: ir.Model, options: Options, notes: list[str]) -> ir.Model:

@@ -42,13 +42,9 @@ def blame(rule: Rule, node: ir.Node, error: Exception) -> NoReturn:
 
 
 @contextlib.contextmanager
-def time_limit(rule: Rule) -> Iterator[None]:
+def time_limit() -> Iterator[None]:
     """Only the main thread can be interrupted."""
-    if (
-        rule.file is None
-        or threading.current_thread() is not threading.main_thread()
-        or not hasattr(signal, "setitimer")
-    ):
+    if threading.current_thread() is not threading.main_thread() or not hasattr(signal, "setitimer"):
         yield
         return
 

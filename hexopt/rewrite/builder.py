@@ -28,7 +28,7 @@ class Builder:
         self.result = results[0]
         self.opset = analysis.opset
         self.editor, self.analysis = editor, analysis
-        self.anchor = min((node for value in results if (node := value.producer())), key=editor.place)
+        self.anchor = min([node for value in results if (node := value.producer()) is not None], key=editor.place)
         self.nodes: list[ir.Node] = []
         self.constants: list[ir.Value] = []
         self.domains: dict[str, int] = {}
@@ -94,6 +94,10 @@ class Builder:
         self.nodes.append(node)
         self.domains[node.domain] = version
         self.analysis.visit([node])
+
+    def discard_unused(self) -> None:
+        if self.nodes or self.constants:
+            self.editor.discard([*(node.outputs[0] for node in self.nodes), *self.constants])
 
     def like(self, value: ir.Value, *inputs: Any, **changes: Any) -> ir.Value:
         """A node like the one that computes `value`, with other inputs and with some attributes changed."""

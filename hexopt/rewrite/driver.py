@@ -1,7 +1,7 @@
 """Applies rules in one sweep over the model. What a rewrite builds is looked at next, before the sweep goes on."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import onnx_ir as ir
 
@@ -88,7 +88,7 @@ class RuleSet:
                 matcher.obstacle = (_WHOLE_PATTERN, str(declined))
                 continue
             finally:
-                context.editor.discard([*(each.outputs[0] for each in build.nodes), *build.constants])
+                build.discard_unused()
             return build.nodes
         if rule.name == context.options.explain:
             miss = NearMiss(*matcher.obstacle, where=f"{node.op_type} node {label(node)!r}")
@@ -97,12 +97,11 @@ class RuleSet:
 
     def _fire(self, rule: Rule, match: Match, build: Builder) -> None:
         context = self._context
-        with auditing.time_limit(rule):
-            returned = rule.rewrite(build, match.captures)
-        news = (
-            returned if isinstance(returned, Sequence) else [returned] * (len(match.results) if returned is None else 1)
-        )
-        if rule.file is not None:
+        if rule.file is None:
+            news = rule.rewrite(build, match.captures)
+        else:
+            with auditing.time_limit():
+                news = rule.rewrite(build, match.captures)
             auditing.check(build, news)
         pairs = [(old, new) for old, new in zip(match.results, news, strict=True) if new is not None and new is not old]
         build.require(pairs, "the rule returned nothing")

@@ -2,6 +2,7 @@
 at its default; a constant is compared exactly; a condition holds only if it is proved.
 """
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -216,12 +217,17 @@ def _candidates(pattern: Pattern, captures: Captures) -> list[ir.Value]:
     return [value for node in nodes for value in (node.outputs if pattern.outputs_name else node.outputs[:1])]
 
 
+@functools.lru_cache(maxsize=1024)
+def _rounded(number: float | str, dtype: ir.DataType) -> Any:
+    with np.errstate(over="ignore"):
+        return np.float64(number).astype(dtype.numpy()) if dtype.is_floating_point() else number
+
+
 def _holds_only(tensor: ir.TensorProtocol | None, number: float | str) -> bool:
     if tensor is None or not tensor.size or tensor.dtype == ir.DataType.STRING:
         return False
     array = tensor.numpy()
-    with np.errstate(over="ignore"):
-        wanted = np.float64(number).astype(array.dtype) if tensor.dtype.is_floating_point() else number
+    wanted = _rounded(number, tensor.dtype)
     return bool(array.flat[0] == wanted and np.all(array == wanted))  # the first test spares reading a weight
 
 

@@ -51,8 +51,12 @@ class Rule:
             return f"it is for --gpu {' or '.join(self.gpus)}"
         return f"it needs --opset {self.opset}" if opset < self.opset else None
 
-    def rewrite(self, build: Builder, captures: Captures) -> Replacement:
-        return self.function(build, **{name: captures.get(name) for name in self._wanted})
+    def rewrite(self, build: Builder, captures: Captures) -> Sequence[ir.Value | None]:
+        """What is to replace each root."""
+        returned = self.function(build, **{name: captures.get(name) for name in self._wanted})
+        if returned is None:
+            build.decline("the rule returned None")
+        return returned if isinstance(returned, Sequence) else [returned]
 
     @cached_property
     def _wanted(self) -> list[str]:

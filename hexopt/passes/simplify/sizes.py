@@ -4,6 +4,7 @@ Shape analysis knows each size's value, so these rules need not look at how it w
 equal are merged with other duplicates.
 """
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 
@@ -11,16 +12,13 @@ from onnx_ir import DataType, Value
 
 from hexopt.expr.size import Size, Symbol
 from hexopt.graph.constants import constant_of
-from hexopt.graph.edit import is_standard
+from hexopt.graph.edit import is_standard, nodes_in
 from hexopt.passes.reshaping import reshaped
-from hexopt.rewrite import Builder, Rest, op, rule
+from hexopt.rewrite import Builder, op, rule
+from hexopt.rewrite.builder import Declined
+from hexopt.rewrite.context import Context
 
 _SHAPE_TAKES_A_RANGE = 15
-
-_ON_SIZES = (
-    *("Shape", "Size", "Gather", "Slice", "Concat", "Reshape", "Squeeze", "Unsqueeze", "Cast"),
-    *("Abs", "Add", "Div", "Max", "Min", "Mul", "ReduceProd", "Sub", "Where"),
-)
 
 
 @rule(op.Reshape("x", "shape").any_attributes())
@@ -30,9 +28,19 @@ def constant_reshape_target(build: Builder, x: Value, shape: Value) -> Value:
     return reshaped(build, x, build.shape(build.result))
 
 
-@rule(*(getattr(op, name)(Rest("operands")).any_attributes() for name in _ON_SIZES), opset=9)
-def read_sizes_at_source(build: Builder) -> Value:
+def read_sizes_at_source(context: Context) -> int:
     """A dimension is read from the tensor that first has it, so that no later tensor is needed just for its shape."""
+    changes = 0
+    for node in list(nodes_in(context.model.graph)):
+        if node.graph is not None and len(node.outputs) == 1 and context.analysis.values(node.outputs[0]):
+            with contextlib.suppress(Declined):
+                new = _from_source(Builder(node.outputs, context.editor, context.analysis))
+                changes += context.replace(node.outputs[0], new)
+    return changes
+
+
+def _from_source(build: Builder) -> Value:
+    build.require(not is_standard(build.anchor, "Identity"), "it gives an output its name")
     info = build.info(build.result)
     sizes = info.values or ()
     build.require(sizes and info.dtype == DataType.INT64 and len(info.shape) <= 1, "it is no size or shape")
