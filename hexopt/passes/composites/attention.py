@@ -9,6 +9,7 @@ from typing import Any
 
 from onnx_ir import DataType, Value
 
+from hexopt.expr.index import Shape
 from hexopt.passes.composites import masks
 from hexopt.passes.composites.formulas import FLOATS, is_unshared, operands, source
 from hexopt.passes.composites.heads import joined_heads, split_heads
@@ -39,16 +40,33 @@ def raise_attention(build: Builder, scores: Value, softmax: Value, guard: Value 
         scores = source(scores, "Cast") or build.decline("the scores are computed in another type than the values")
     build.require(build.dtype(scores) == dtype, "the scores are computed in another type than the values")
 
-    scores, mask = masks.unmasked(build, scores)
-    q, k, scale = _queries_and_keys(build, scores)
+    # Heads that are folded into the batch for the products are taken out of it for a mask that has no axis for them.
+    unfolded = _regrouped(build, scores)
+    scores, mask = masks.unmasked(build, unfolded or scores)
+    if unfolded:
+        scores = _regrouped(build, scores) or build.decline("the scores are reshaped")
+    scores, scale, softcap = _uncapped(scores)
+    q, k, product_scale = _queries_and_keys(build, scores)
     _require_fit(build, q, k, v)
+    if unfolded:
+        q, k, v = _unfolded(build, (q, k, v), build.shape(unfolded)[:-2])
     parameters = {} if mask is None else masks.as_operands(build, mask, q, k, guarded=guard is not None)
-    if rank == 3:
+    if len(build.shape(q)) == 3:
         parameters |= {"q_num_heads": 1, "kv_num_heads": 1}
-        if isinstance(added := parameters.get("attn_mask"), Value) and len(build.shape(added)) == rank:
+        if isinstance(added := parameters.get("attn_mask"), Value) and len(build.shape(added)) == 3:
             parameters["attn_mask"] = build.Unsqueeze(added, axes=[1])
-    precision = int(DataType.FLOAT) if widened else None
-    return build.Attention(q, k, v, scale=_attribute(build, scale), softmax_precision=precision, **parameters)
+    scale, precision = _attribute(build, scale * product_scale), int(DataType.FLOAT) if widened else None
+    y = build.Attention(q, k, v, scale=scale, softcap=softcap, softmax_precision=precision, **parameters)
+    return _folded(build, y, q, v) if unfolded else y
+
+
+@rule(op.Attention("q", "k", "v", q_num_heads=1, kv_num_heads=1).any_attributes(), opset=23, target="onnx")
+def unfold_attention_heads(build: Builder, q: Value, k: Value, v: Value) -> Value:
+    """Heads that were folded into the batch get their own axis back, so that their split can be absorbed."""
+    apart = source(q, "Reshape") or build.decline("the queries are not reshaped")
+    build.require(len(build.shape(q)) == 3 and build.shape(apart)[2:] == build.shape(q)[1:], "no heads are folded")
+    q, k, v = _unfolded(build, (q, k, v), build.shape(apart)[:2])
+    return _folded(build, build.like(build.result, q, k, v, q_num_heads=None, kv_num_heads=None), q, v)
 
 
 _ATTENTION = op.Attention("q", "k", "v", Maybe("mask")).any_attributes()
@@ -71,6 +89,7 @@ def absorb_repeated_heads(build: Builder, q: Value, k: Value, v: Value, mask: Va
     return build.decline("the keys and the values are not repeated alike, each head next to its copies")
 
 
+_WINDOWS = ("left_window_size", "right_window_size")
 _KEYS = op.Concat("past_k", "new_k", axis="k_axis").named("k")
 _VALUES = op.Concat("past_v", "new_v", axis="v_axis").named("v")
 
@@ -93,7 +112,8 @@ def absorb_kv_cache(
 ) -> Sequence[Value]:
     """Attention itself appends the new keys and values to the past ones."""
     build.require(len(build.shape(q)) == 4 and k_axis % 4 == v_axis % 4 == 2, "they are not joined along the sequence")
-    build.require(not build.parameter(build.result, "is_causal"), "a cache would shift the causal mask")
+    is_windowed = any(build.parameter(build.result, name) not in (None, -1) for name in _WINDOWS)
+    build.require(not is_windowed and not build.parameter(build.result, "is_causal"), "a cache would shift the mask")
     build.require(build.shape(new_k)[2] == build.shape(new_v)[2], "the keys and the values may be cut differently")
     build.require(build.shape(new_k)[2] == build.shape(q)[2], "there may be no new keys, which the operator refuses")
     return _attention(build, q, new_k, new_v, mask, past_k, past_v)
@@ -126,6 +146,36 @@ def absorb_head_split(
         build, q, k, v, mask, past_k, past_v, scale=scale, q_num_heads=heads, kv_num_heads=kv_heads
     )
     return [split_heads(build, y, heads, v_size), *present]
+
+
+def _regrouped(build: Builder, scores: Value) -> Value | None:
+    """The same matrices, before a Reshape that joined or parted the batch and the heads."""
+    before = source(scores, "Reshape") if is_unshared(scores) else None
+    ranks = before and {len(build.shape(before)), len(build.shape(scores))}
+    return before if before and ranks == {3, 4} and build.shape(before)[-2:] == build.shape(scores)[-2:] else None
+
+
+def _unfolded(build: Builder, tensors: Sequence[Value], leading: Shape) -> Iterator[Value]:
+    """The [batch, head, sequence, size] tensors that those of shape [batch * head, sequence, size] were made from."""
+    build.require(len(leading) == 2, "the heads have their own axis already")
+    views = Views(build, [*leading, *(size for x in tensors for size in build.shape(x)[1:])])
+    for x in tensors:
+        # The two indices address the same element, whichever way the first is divided between them.
+        found = views.origin(x, (*leading, *build.shape(x)[1:]), lambda i, s, d: (0, i, s, d))
+        yield (found or build.decline("the heads were never apart"))[0]
+
+
+def _folded(build: Builder, y: Value, q: Value, v: Value) -> Value:
+    return build.Reshape(y, build.Concat([-1], build.Shape(q, start=2, end=3), build.Shape(v, start=3), axis=0))
+
+
+def _uncapped(scores: Value) -> tuple[Value, float, float | None]:
+    """The s, scale and cap for which `scores` is cap * tanh(scale * s / cap). Without a tanh, the cap is None."""
+    steps = list(_scalings(scores))
+    gate, cap = steps[-1]
+    if (inner := source(gate, "Tanh")) is None or not all(is_unshared(step) for step, _ in steps):
+        return scores, 1.0, None
+    return inner, cap, cap
 
 
 def _queries_and_keys(build: Builder, scores: Value) -> tuple[Value, Value, float]:

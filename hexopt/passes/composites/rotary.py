@@ -3,7 +3,6 @@
 A pair is feature j with j + size / 2, or, if they are interleaved, 2 j with 2 j + 1.
 """
 
-import contextlib
 import functools
 import itertools
 from dataclasses import dataclass
@@ -11,20 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 from onnx_ir import Value
 
-from hexopt.expr.facts import Facts, ShapeError
 from hexopt.expr.index import Index, Shape, count, flatten
 from hexopt.expr.size import Size
 from hexopt.graph.constants import constant_of
-from hexopt.ops import Tensor, Unsupported, lower
+from hexopt.ops import Tensor
+from hexopt.passes.composites.elements import written_out
 from hexopt.passes.composites.formulas import FLOATS, is_unshared, operands, source
 from hexopt.passes.composites.heads import expanded, joined_heads, split_heads
 from hexopt.passes.composites.views import RESHAPES, Views, any_index
 from hexopt.passes.reshaping import reshaped
 from hexopt.rewrite import Builder, Maybe, op, rule
-
-# What lies between a table's angles and its use.
-_TABLE_STEPS = (*RESHAPES, "Cast", "Concat", "Cos", "Expand", "Gather", "Mul", "Sin", "Slice", "Tile", "Transpose")
-_MOST_TABLE_STEPS = 10
 
 
 @dataclass(frozen=True)
@@ -103,6 +98,7 @@ def absorb_unrotated_features(
     shape, views = build.shape(build.result), Views(build)
     size = build.shape(part)[-1]
     build.require(len(shape) == 4 and axis % 4 == 3 and isinstance(size, int), "it does not join features")
+    build.require(shape[-1] % 2 == 0, "a head may have an odd size")
 
     def wholes(piece: Value, start: Size) -> list[Value]:
         index = any_index(build.shape(piece))
@@ -143,34 +139,22 @@ def _halved(build: Builder, table: Value, pairs: _Pairs) -> Value:
     """One entry for each pair, from a table that has the same entry for both members."""
     shape = build.shape(table)
     build.require(shape[-1:] == pairs.shape[-1:], "a table has not one entry for each feature")
-    lazy, row = _lazy(build, table, pairs), any_index(shape)[:-1]
+    lazy, row = written_out(build, table, functools.partial(_with_repeats, build, pairs)), any_index(shape)[:-1]
     same = lazy.length != 0 and lazy.at((*row, pairs.feature(0))) is lazy.at((*row, pairs.feature(1)))
     build.require(same, "the members of a pair may be turned by different angles")
     step = 2 if pairs.interleaved else 1
     return build.Slice(table, [0], [pairs.half * step], [-1], [step])
 
 
-def _lazy(build: Builder, table: Value, pairs: _Pairs) -> Tensor:
-    """A table in terms of what it is computed from, so that equal entries are the same expression."""
-    facts = Facts()
-
-    @functools.cache
-    def visit(steps: int, value: Value) -> Tensor:
-        node = value.producer()
-        if node is not None and steps and source(value, *_TABLE_STEPS) and build.dtype(value).is_floating_point():
-            below = functools.partial(visit, 0 if node.op_type == "Concat" else steps - 1)
-            with contextlib.suppress(Unsupported, ShapeError):
-                return lower(node, below, build.opset, facts)[0]
-        stored = Tensor.described(facts, build.info(value))
-        if constant_of(value) is not None and stored.shape[-1:] == pairs.shape[-1:]:
-            array, half = build.array(value), pairs.half
-            if pairs.interleaved and np.array_equal(array[..., ::2], array[..., 1::2]):
-                return stored.view(stored.shape, lambda index: (*index[:-1], index[-1] // 2 * 2))
-            if not pairs.interleaved and np.array_equal(array[..., :half], array[..., half:]):
-                return stored.view(stored.shape, lambda index: (*index[:-1], index[-1] % half))
-        return stored
-
-    return visit(_MOST_TABLE_STEPS, table)
+def _with_repeats(build: Builder, pairs: _Pairs, value: Value, stored: Tensor) -> Tensor:
+    """A constant that has the same entry for both members of each pair, as a view that reads only the first."""
+    if constant_of(value) is not None and stored.shape[-1:] == pairs.shape[-1:]:
+        array, half = build.array(value), pairs.half
+        if pairs.interleaved and np.array_equal(array[..., ::2], array[..., 1::2]):
+            return stored.view(stored.shape, lambda index: (*index[:-1], index[-1] // 2 * 2))
+        if not pairs.interleaved and np.array_equal(array[..., :half], array[..., half:]):
+            return stored.view(stored.shape, lambda index: (*index[:-1], index[-1] % half))
+    return stored
 
 
 def _per_pair(build: Builder, table: Value, member: Value, pairs: _Pairs) -> Value:

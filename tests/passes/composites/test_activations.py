@@ -1,6 +1,7 @@
+import numpy as np
 import pytest
 
-from tests.harness import op_types, optimized, parse
+from tests.harness import assert_close, cpu_session, op_types, optimized, parse
 from tests.passes.checks import assert_becomes, assert_unchanged
 
 NUMBERS = """
@@ -94,3 +95,10 @@ def test_hard_sigmoid_keeps_its_own_slope():
     assert operators("c = HardSigmoid(x) y = Mul(x, c)") == ["HardSigmoid", "Mul"]
     assert "HardSigmoid" not in operators("a = Add(x, three) c = Clip(a, zero, six) y = Div(c, three)")
     assert "HardSigmoid" not in operators("a = Add(x, three) c = Clip(a, one, six) y = Div(c, six)")
+
+
+@pytest.mark.parametrize("body", [ERF, "a = Add(x, three) c = Clip(a, zero, six) m = Mul(x, c) y = Div(m, six)"])
+def test_nan_and_infinity(body):
+    model = parse(formula(body))
+    feed = dict.fromkeys("xz", np.array([[np.nan, np.inf, -np.inf, 0, -3, 3, 1e30, -1e30]], np.float32))
+    assert_close(cpu_session(optimized(model, target="onnx")).run(None, feed), cpu_session(model).run(None, feed))

@@ -70,6 +70,7 @@ def test_softmax_in_float32_of_float16():
         attention(SCORES + "m = Mul(s, mask)" + PLAIN, ", float[s,t] mask"),
         attention(SCORES + "m = Where(keep, s, one)" + PLAIN, ", bool[s,t] keep"),
         attention(SCORES + "m = Add(s, mask)" + PLAIN, ", float[r,t] mask"),
+        attention(SCORES + "m = Add(s, mask)" + PLAIN, ", float[b,2,s,t] mask"),
     ],
 )
 def test_lookalikes(text):
@@ -111,9 +112,7 @@ def test_masks_that_broadcast(shape):
 
 
 def test_two_masks():
-    text = attention(
-        SCORES + "c = Where(keep, s, fill) m = Add(c, bias)" + PLAIN, ", bool[s,t] keep, float[2,s,t] bias"
-    )
+    text = attention(SCORES + "c = Where(keep, s, fill) m = Add(c, bias)" + PLAIN, ", bool[s,t] keep, float[s,t] bias")
     model, result, node = raised(text, **numbers(fill=LOWEST))
     assert node
     assert_agree(model, result, feeds_for(model, s=8, t=2))
@@ -127,6 +126,69 @@ def test_constant_masks():
     for mask, inputs in ((causal, 3), (np.zeros_like(causal), 3), (almost, 4), (causal.T, 4), (void, 4)):
         (node,) = assert_becomes(text, "Attention", mask=mask, **numbers()).graph.node
         assert len(node.input) == inputs
+
+
+@pytest.mark.parametrize("ending", [PLAIN, GUARDED], ids=["plain", "guarded"])
+@pytest.mark.parametrize("fill", [-np.inf, -65504, -1e4])
+def test_fully_masked_rows_in_float16(fill, ending):
+    text = attention(SCORES + "m = Add(s, given)" + ending, ", float16[b,1,1,t] given", dtype="float16")
+    model, result, node = raised(text, **numbers(np.float16))
+    assert node
+    given = np.where(np.arange(5) < np.array([[5], [2], [0]]), 0, fill).astype(np.float16).reshape(3, 1, 1, 5)
+    feed = feeds_for(model, b=3, s=4, t=5) | {"given": given}
+    assert_agree(model, result, feed)
+
+
+@pytest.mark.parametrize(
+    ("triangle", "is_causal"),
+    [
+        ("full = Expand(fill, square) a = Trilu(full, first)", True),
+        ("full = Expand(one, square) low = Trilu<upper = 0>(full) e = Equal(low, zero) a = Where(e, fill, zero)", True),
+        ("keep = LessOrEqual(keys, queries) a = Where(keep, zero, fill)", True),
+        ("keep = Less(keys, queries) a = Where(keep, zero, fill)", False),
+        ("keep = GreaterOrEqual(keys, queries) a = Where(keep, zero, fill)", False),
+        ("keep = LessOrEqual(keys, queries) a = Where(keep, zero, scale)", False),
+        ("full = Expand(fill, square) second = Add(first, first) a = Trilu(full, second)", False),
+    ],
+)
+def test_causal_masks_of_dynamic_size(triangle, is_causal):
+    sizes = """length = Shape<start = 2, end = 3>(q) square = Concat<axis = 0>(length, length) count = Squeeze(length)
+        keys = Range(start, count, first) queries = Unsqueeze(keys, last) """
+    text = attention(SCORES + sizes + triangle + " m = Add(s, a)" + PLAIN, k="b,2,s,4")
+    integers = {"start": np.array(0), "first": np.array(1), "last": np.array([-1])}
+    model, result, node = raised(text, **numbers(fill=-np.inf), **integers)
+    assert (len(node.input) == 3) == is_causal
+    for length in (1, 5):
+        assert_agree(model, result, feeds_for(model, s=length))
+
+
+def test_capped_scores():
+    body = SCORES + "d = Div(s, cap) h = Tanh(d) c = Mul(h, cap) m = Where(keep, c, fill)" + GUARDED
+    model, result, _ = raised(attention(body, ", bool[s,t] keep"), **numbers(cap=1.5, fill=-np.inf))
+    assert op_types(result) == ["Where", "Attention"]
+    assert_agree(model, result, feeds_for(model, s=8, t=3))
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_heads_folded_into_the_batch(masked):
+    def heads(name):
+        return f"""{name}_r = Reshape({name}, apart) {name}_t = Transpose<perm = [0, 2, 1, 3]>({name}_r)
+            {name}_f = Reshape({name}_t, folded) """
+
+    masking = """square = Concat<axis = 0>(batch, two, length, length) u = Reshape(p, square) a = Add(u, mask)
+        flat = Concat<axis = 0>(rest, length, length) m = Reshape(a, flat)"""
+    text = f"""g (float[b,s,8] q, float[b,s,8] k, float[b,s,8] v, float[b,1,s,s] mask) => (float[b,s,8] y)
+        <int64[1] two = {{2}}, int64[1] four = {{4}}, int64[1] rest = {{-1}}, int64[4] apart = {{0, -1, 2, 4}},
+         int64[3] joined = {{0, 0, 8}}> {{
+        batch = Shape<end = 1>(q) length = Shape<start = 1, end = 2>(q) rows = Mul(batch, two)
+        folded = Concat<axis = 0>(rows, rest, four) {heads("q")} {heads("k")} {heads("v")}
+        t = Transpose<perm = [0, 2, 1]>(k_f) p = MatMul(q_f, t) {masking if masked else "m = Identity(p)"}
+        w = Softmax(m) o = MatMul(w, v_f) back = Concat<axis = 0>(batch, two, length, four) r = Reshape(o, back)
+        c = Transpose<perm = [0, 2, 1, 3]>(r) y = Reshape(c, joined)
+    }}"""
+    model, result, node = raised(text)
+    assert node and "Transpose" not in op_types(result)
+    assert_agree(model, result, feeds_for(model, b=3, s=5))
 
 
 def decoder(repeat="Expand(u, target)", axis=2, cache=True):
