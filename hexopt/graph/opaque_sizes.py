@@ -23,7 +23,7 @@ _PLAIN = frozenset(
     LRN LSTM LayerNormalization LpNormalization MatMulInteger Mean MeanVarianceNormalization Mish Mod NonMaxSuppression
     NonZero OneHot PRelu Pow QLinearMatMul QuantizeLinear RMSNormalization RNN RandomNormal RandomNormalLike
     RandomUniform RandomUniformLike ReduceL1 ReduceLogSum ReduceLogSumExp ReverseSequence RoiAlign RotaryEmbedding
-    Scatter ScatterElements ScatterND Selu Shrink Softsign SpaceToDepth Swish ThresholdedRelu TopK
+    Scatter ScatterElements ScatterND Selu Shrink Softsign SpaceToDepth Swish ThresholdedRelu TopK CumProd
     """.split()  # noqa: SIM905
 )
 _WINDOWED = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "QLinearConv": 3}  # with the position of the weight

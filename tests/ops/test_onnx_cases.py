@@ -1,4 +1,4 @@
-"""ONNX's own operator cases, for every operator that hexopt defines."""
+"""ONNX's own operator cases, through constant evaluation and, for every operator that hexopt defines, its kernel."""
 
 import warnings
 
@@ -17,7 +17,9 @@ def _cases():
     with warnings.catch_warnings(action="ignore"):
         for case in collect_testcases(None):
             nodes = case.model.graph.node
-            if len(nodes) == 1 and nodes[0].op_type in _OPERATORS and case.model.opset_import[0].domain == "":
+            values = (*case.model.graph.input, *case.model.graph.output)
+            tensors = all(value.type.HasField("tensor_type") for value in values)
+            if len(nodes) == 1 and tensors and case.model.opset_import[0].domain == "":
                 inputs, outputs = ([_array(each) for each in arrays] for arrays in case.data_sets[0])
                 if all(array.dtype.kind in "biuf" and array.dtype.isbuiltin == 1 for array in inputs + outputs):
                     yield case.name, nodes[0].op_type, _loadable(case.model), inputs, outputs
@@ -55,6 +57,7 @@ def _check(name, found, expected):
 
 def _stock_passes(model, inputs, outputs):
     try:
+        onnx.checker.check_model(model, full_check=True)
         _check("", cpu_session(model).run(None, _with_constants(model, inputs, lambda *_: False)[1]), outputs)
     except Exception:
         return False
@@ -93,4 +96,4 @@ def test_constant_evaluation_gives_the_expected_outputs(cases):
             result = optimized(_with_constants(model, inputs, lambda *_: True)[0], target="onnx")
             _check(name, cpu_session(result).run(None, {}), outputs)
             folded += op_type not in op_types(result)
-    assert folded > 300
+    assert folded > 650

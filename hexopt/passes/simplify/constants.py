@@ -1,4 +1,4 @@
-"""Constant evaluation: what depends only on weights and static sizes is computed now, unless it would swell the file."""
+"""Constant evaluation, within a budget for how much the file may grow."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -15,6 +15,7 @@ from hexopt.rewrite.context import Context
 
 _NODE_BYTES = 256  # about what a node and its small operands take in a file, and so what folding it may add
 _LARGEST_TEMPORARY_BYTES = 2**27  # of a result that is not stored, but may lead to a small one
+_LONGEST_UNSIZED = _LARGEST_TEMPORARY_BYTES // 8
 
 
 def lift_constants(editor: Editor) -> None:
@@ -107,9 +108,8 @@ class _Folder:
         infos = [info for info in map(self._analysis.get, node.outputs) if info and info.dtype in TYPES]
         if len(infos) < len(node.outputs) or not can_evaluate(node, self._analysis.opset):
             return []
-        # A size that depends on the data, as NonZero's does, shows only in the result.
         sized = math.isfinite(needed := sum(map(_bytes, infos)))
-        if not sized and (node.op_type not in ("Compress", "NonZero", "Range") or not self._is_short(node)):
+        if not sized and not self._is_short(node):
             return []
         allowed = self._freed(node) + self._context.spare_bytes
         if sized and needed > allowed:
@@ -123,10 +123,16 @@ class _Folder:
         return tensors
 
     def _is_short(self, node: ir.Node) -> bool:
-        if node.op_type != "Range":
-            return True
-        start, limit, delta = (np.float64(self._tensor(value).numpy().item()) for value in node.inputs if value)
-        return bool(abs(limit - start) * 8 <= abs(delta) * _LARGEST_TEMPORARY_BYTES)
+        """Whether a result whose size shows only once it is computed is sure to fit in memory."""
+        tensors = [tensor for value in node.inputs if value and (tensor := constant_of(value)) is not None]
+        if len(tensors) < len(node.inputs):
+            return False
+        if node.op_type == "Range" and [tensor.size for tensor in tensors] == [1, 1, 1]:
+            start, limit, delta = (float(tensor.numpy().item()) for tensor in tensors)
+            return abs(limit - start) <= abs(delta) * _LONGEST_UNSIZED
+        if node.op_type == "Einsum":
+            return math.prod(tensor.size for tensor in tensors) <= _LONGEST_UNSIZED
+        return node.op_type in ("Compress", "NonZero")
 
     def _freed(self, node: ir.Node) -> int:
         """The bytes that leave the file with this node."""

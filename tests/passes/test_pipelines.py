@@ -1,0 +1,102 @@
+"""What must survive the whole pipeline, for either target."""
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+
+import hexopt
+from models.synthetic import TINY
+from tests.harness import assert_close, cpu_session, feeds_for, op_types, optimized, parse, random
+
+pytestmark = pytest.mark.parametrize("target", ["onnx", "cuda"])
+
+
+def assert_same_results(model, result, *feeds):
+    for feed in feeds or [feeds_for(model)]:
+        assert_close(cpu_session(result).run(None, feed), cpu_session(model).run(None, feed))
+
+
+def test_the_interface_and_the_documentation_survive(target):
+    model = parse("""g (float[2] unread, float[N,3] x, float gain = {1}) => (float[N,3] z, float[N,3] y, float[N,3] x) {
+        y = Mul(x, gain)  i = Identity(y)  z = Neg(i) }""")
+    onnx.helper.set_model_props(model, {"labels": "ash,elm", "empty": ""})
+    model.doc_string, model.graph.doc_string, model.producer_name, model.model_version = "Trees.", "Graph.", "me", 7
+    for value in (*model.graph.input, *model.graph.output):
+        value.doc_string = f"About {value.name}."
+    result = optimized(model, target=target)
+    for field in ("doc_string", "producer_name", "model_version"):
+        assert getattr(result, field) == getattr(model, field)
+    assert {each.key: each.value for each in result.metadata_props} == {"labels": "ash,elm", "empty": ""}
+    assert (result.graph.doc_string, result.graph.input, result.graph.output) == (
+        "Graph.",
+        model.graph.input,
+        model.graph.output,
+    )
+    assert_same_results(model, result, feeds_for(model) | {"gain": np.array(5, np.float32)})
+
+
+def test_an_unknown_operator_keeps_its_attributes_and_its_constant_inputs(target):
+    model = parse(
+        """g (float[N] x) => (float[N] y) {
+        a = my.Identity<mode="odd", k=[1,2]>(w)  b = my.Identity<mode="odd", k=[1,2]>(w)  y = my.Add(x, a, b) }""",
+        w=random(3),
+    )
+    model.opset_import.add(domain="my", version=3)
+    result = optimized(model, target=target)
+    assert [(n.domain, n.op_type, n.attribute) for n in result.graph.node] == [
+        (n.domain, n.op_type, n.attribute) for n in model.graph.node
+    ]
+    assert {each.domain: each.version for each in result.opset_import}["my"] == 3
+
+
+def test_functions_are_simplified_with_their_own_attributes(target):
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 18, "local" : 1]>
+        g (float[N] x) => (float[N] y) { a = local.Neg<factor = 1.0>(x)  y = local.Neg(a) }
+        <domain: "local", opset_import: ["" : 18]> Neg <factor: float = 3.0> (a) => (b) {
+            c = Constant<value_float: float = @factor>()  b = Mul(a, c) }""")
+    result = optimized(model, target=target)
+    assert len(result.graph.node) == 1
+    assert_same_results(model, result)
+
+
+def test_a_stale_declaration_is_neither_believed_nor_kept(target):
+    model = parse("""g (float[N,4] x) => (float[?,4] y, int64[2] s) <float[1,4] t> {
+        t = Hardmax(x)  s = Shape(t)  y = Concat<axis=0>(t, t) }""")
+    result = optimized(model, target=target)
+    assert [each.type.tensor_type.shape.dim[0].dim_param for each in result.graph.value_info if each.name == "t"] == [
+        "N"
+    ]
+    feed = feeds_for(model, N=5)
+    assert cpu_session(result).run(["s"], feed)[0].tolist() == [5, 4]
+
+
+def test_equal_weights_are_stored_once_and_nearly_equal_ones_are_not(target):
+    weight = random(64, 64)
+    nearly = weight.copy()
+    nearly[32, 32] += 1
+    model = parse(
+        """g (float[N,64] x) => (float[N,64] y) {
+        a = MatMul(x, u)  b = Hardmax(a)  c = MatMul(b, v)  d = Hardmax(c)  y = MatMul(d, w) }""",
+        u=weight,
+        v=nearly,
+        w=weight.copy(),
+    )
+    result = optimized(model, target=target)
+    assert sum(list(each.dims) == [64, 64] for each in result.graph.initializer) == 2
+    assert_same_results(model, result)
+
+
+def test_a_small_result_folds_through_a_large_temporary(target):
+    model = parse("""g (float[N] x) => (float[N] y) <int64[2] square = {512, 512}> {
+        big = ConstantOfShape<value = float[1] {0.5}>(square)
+        total = ReduceSum<keepdims=0>(big)  y = Add(x, total) }""")
+    result = optimized(model, target=target)
+    assert op_types(result) in (["Add"], ["FusedMap"])
+    assert_same_results(model, result)
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_optimizing_twice_removes_nothing_more(target, name):
+    once = hexopt.optimize(TINY[name].build(), target=target, opset=23)
+    assert hexopt.optimize(once.model, target=target).nodes_after == once.nodes_after
