@@ -141,6 +141,13 @@ class IdiomaticGraph(RandomGraph):
             read = self.proto("ConcatFromSequence", *made.output, axis=self.axis(x), new_axis=self.either(0, 1))
         return self.run([made, read])[0]
 
+    def step_reductions(self, x):
+        op_type, keepdims = self.either("ReduceSum", "ReduceMean", "ReduceMax"), self.either(0, 1)
+        for _ in range(self.either(1, 2)):
+            x = self.node(op_type, x, axes=[axis := self.axis(x) % self.rank(x)], keepdims=keepdims)
+        x = self.maybe(self.step_gather, x)
+        return self.node(self.either("Squeeze", "Unsqueeze"), x, axes=[axis])
+
     def step_pad(self, x):
         self.axis(x)
         pads = [self.either(0, 1, 2) if axis >= min(2, self.rank(x) - 1) else 0 for axis in [*range(self.rank(x))] * 2]

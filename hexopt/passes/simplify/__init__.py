@@ -7,6 +7,7 @@ from hexopt.passes.simplify import (
     identities,
     logic,
     pieces,
+    reductions,
     regrouping,
     reshapes,
     sequences,
@@ -24,14 +25,11 @@ MOVEMENT_RULES = [
     broadcasts.broadcast_last,
     reshapes.merge_reshapes_around,
     transposes.reshape_unit_transpose,
+    reductions.reshape_indices,
     regrouping.merge_transposes_around,
     pieces.split_once,
     *rules_in(splits),
 ]
-CANONICAL_RULES = [
-    rule
-    for rule in rules_in(
-        identities, arithmetic, logic, casts, broadcasts, reshapes, transposes, regrouping, slices, pieces, sequences
-    )
-    if rule not in MOVEMENT_RULES
-]
+_ON_VALUES = rules_in(identities, arithmetic, logic, casts, broadcasts)
+_ON_LAYOUT = rules_in(reshapes, transposes, regrouping, reductions, slices, pieces, sequences)
+CANONICAL_RULES = [rule for rule in (*_ON_VALUES, *_ON_LAYOUT) if rule not in MOVEMENT_RULES]

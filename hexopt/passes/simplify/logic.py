@@ -39,3 +39,12 @@ def invert_comparison(build: Builder, a: Value, b: Value, test: Value) -> Value:
     node = test.producer()
     assert node is not None
     return build.node(_OPPOSITES[node.op_type], a, b)[0]
+
+
+_MASK = op.Cast(Var("condition", dtype=DataType.BOOL)).any_attributes().named("mask")
+
+
+@rule(op.Mul(op.Mul("x", _MASK).named("masked"), "mask"), opset=7)
+def mask_once(build: Builder, masked: Value) -> Value:
+    """Multiplying by the same zeros and ones a second time does nothing."""
+    return masked

@@ -83,12 +83,25 @@ def merge_concats(build: Builder, parts: tuple[Value, ...]) -> Value:
     """Nested Concats along one axis are one."""
     axis = _axis(build, build.result)
 
-    def unpacked(part: Value) -> Sequence[Value | None]:
-        node = part.producer()
-        alone = len(part.uses()) == 1 and not part.is_graph_output() and part.graph is build.result.graph
-        return node.inputs if node and alone and is_standard(node, "Concat") and _axis(build, part) == axis else [part]
+    def is_nested(value: Value) -> bool:
+        """Whether it is a Concat along this axis that only another one reads."""
+        nodes = [value.producer(), *(use.node for use in value.uses())]
+        alone = len(nodes) == 2 and not value.is_graph_output()
+        return alone and all(
+            node and is_standard(node, "Concat") and node.graph is value.graph and _axis(build, node.outputs[0]) == axis
+            for node in nodes
+        )
 
-    flat = [each for part in parts for each in unpacked(part)]
+    # Merging from the inside would copy the operands of a long chain once for each link.
+    build.require(not is_nested(build.result), "the Concat that reads it is merged instead")
+    flat: list[Value] = []
+    pending = list(reversed(parts))
+    while pending:
+        part = pending.pop()
+        if (node := part.producer()) and is_nested(part):
+            pending += filter(None, reversed(node.inputs))
+        else:
+            flat.append(part)
     build.require(len(flat) > len(parts), "no operand is a Concat along this axis that nothing else reads")
     return build.Concat(*flat, axis=axis)
 

@@ -19,6 +19,8 @@ from tests.passes.snippets import assert_simplifies
         ("a = And(c, `np.zeros((2, 3), bool)`)  y = Where(a, z, x)", "Identity"),
         ("y = Or(c, `True`)", None),
         ("y = Xor(c, c)", None),
+        ("m = Cast<to=1>(c)  a = Mul(m, x)  y = Mul(a, m)", "Cast Mul"),
+        ("a = Mul(z, x)  y = Mul(a, z)", None),
         ("l = Less(i, `2`)  y = Not(l)", "GreaterOrEqual"),
         ("l = Less(x, z)  y = Not(l)", None),
     ],

@@ -9,6 +9,7 @@ HALVES = "a = Slice(x, `[0]`, `[2]`, `[1]`)  b = Slice(x, `[2]`, `[END]`, `[-1]`
     ("body", "expected"),
     [
         ("a = Concat<axis=1>(x, z)  y = Concat<axis=-1>(z, a)", "Concat"),
+        ("a = Concat<axis=1>(x, z)  b = Concat<axis=1>(z, a, x)  y = Concat<axis=1>(b, z)", "Concat"),
         ("a = Concat<axis=1>(z, z)  y = Concat<axis=0>(x, a)", None),
         ("y1 = Concat<axis=1>(x, z)  y = Concat<axis=1>(z, y1)", None),
         ("e = Slice(x, `[0]`, `[0]`, `[1]`)  a = Concat<axis=1>(e, z)  y = Tanh(a)", "Tanh"),
