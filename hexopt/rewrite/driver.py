@@ -12,7 +12,7 @@ from hexopt.rewrite import auditing
 from hexopt.rewrite.builder import Builder, Declined
 from hexopt.rewrite.context import Context, NearMiss
 from hexopt.rewrite.matching import Match, Matcher, first_root, needed_sources, sources
-from hexopt.rewrite.pattern import External, Root, Siblings
+from hexopt.rewrite.pattern import External, Op, Root, Siblings
 from hexopt.rewrite.rule import Rule
 
 # A node that has been rewritten this many times over is taken as proof of rules that never settle.
@@ -61,6 +61,8 @@ class RuleSet:
                 except Exception as error:
                     auditing.blame(rule, node, error)
                 if built is not None:
+                    # A rule replaces one output at a time, and the node may have more.
+                    pending += [node] if len(node.outputs) > 1 and isinstance(pattern, Op) else []
                     pending += reversed(built)
                     changed = True
                     break
