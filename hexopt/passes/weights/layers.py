@@ -8,6 +8,7 @@ from onnx_ir import Value
 
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import is_standard
+from hexopt.passes.weights.storage import require_precision, require_room
 from hexopt.rewrite import Builder
 
 CONVOLUTIONS = ("Conv", "ConvTranspose")
@@ -74,6 +75,22 @@ class Layer:
             return vector.reshape([-1 if axis == side.weight_axis else 1 for axis in range(len(shape))])
         by_group = vector.reshape(groups, -1, *(1,) * (len(shape) - 2))
         return np.repeat(by_group, len(build.array(self.weight)) // groups, axis=0)
+
+    def response(self, build: Builder, shift: np.ndarray) -> np.ndarray:
+        """What a shift of the input's channels adds to each channel of the result, and a bias can add instead."""
+        assert self.reads is not None
+        attributes = self.node.attributes
+        padded = any(attributes.get_ints("pads", ())) or attributes.get_string("auto_pad", "").startswith("SAME")
+        build.require(not padded and self.op_type != "ConvTranspose", "the zeros around its input are not shifted")
+        build.require(self.has_room_for_bias, "a MatMul has no bias")
+        weight = build.array(self.weight)
+        build.require(self.op_type != "MatMul" or weight.ndim == 2, "the weight is a batch")
+        require_room(build, weight.size * shift.itemsize)
+        terms = weight * self.spread(build, shift * attributes.get_float("alpha", 1.0), self.reads)
+        summed = tuple(axis for axis in range(weight.ndim) if axis != self.writes.weight_axis)
+        response = np.asarray(terms.sum(summed))
+        require_precision(build, np.abs(terms, out=terms).sum(summed), build.dtype(self.weight))
+        return response
 
     def rebuilt(self, build: Builder, x: Value, weight: Value, bias: Value | None) -> Value:
         """The same operator on other operands. The bias is a vector."""

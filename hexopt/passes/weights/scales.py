@@ -19,14 +19,13 @@ from hexopt.passes.weights.layers import (
     layer_of,
     require_unquantized,
 )
-from hexopt.passes.weights.storage import FLOATS, narrowed, require_room, scaled
+from hexopt.passes.weights.storage import FLOATS, narrowed, scaled
 from hexopt.rewrite import Builder, Const, Exactly, Rest, op, rule
 
 _FARTHEST = 8  # how many nodes may lie between a layer and what is folded into it
 _SHORT_VECTOR = 64  # about as many bytes as the node that it replaces
 _LEAST_WEIGHTS_PER_BIAS = 128  # so that a new bias adds under 1% to a layer
 _LARGE_SHIFT = 256
-_LARGEST_CANCELLATION_ERROR = 1e-5  # absolute, of a shift that is added after a sum and no longer before it
 
 # ONNX Runtime has one kernel for a longhand GELU or norm, but only if it still ends in its scale and its shift.
 _COMPOSITE_CORES = ("Erf", "Sqrt", "Tanh")
@@ -71,7 +70,9 @@ def fold_scale_forward(build: Builder) -> Value:
     affine = affine_of(build, node)
     for passed in reversed(between):
         affine = affine.across(build, passed, backward=False)
-    bias = _bias_for_shifted_input(build, layer, layer.reads, affine) if affine.shifts else layer.bias_vector(build)
+    bias = layer.bias_vector(build)
+    if affine.shifts:
+        bias = bias + layer.response(build, along(build, affine.shift, layer.reads.axis))
     weight = _scaled_weight(build, layer, layer.reads, affine)
     return layer.rebuilt(build, _replay(build, between, operand), weight, _stored_bias(build, layer, bias, affine))
 
@@ -166,19 +167,3 @@ def _stored_bias(build: Builder, layer: Layer, bias: np.ndarray, affine: Affine)
         free = max(affine.shift.size, _SHORT_VECTOR, size // _LEAST_WEIGHTS_PER_BIAS if isinstance(size, int) else 0)
         build.require(bias.size <= free, "a bias would make the file larger")
     return narrowed(build, bias, dtype)
-
-
-def _bias_for_shifted_input(build: Builder, layer: Layer, side: Channels, affine: Affine) -> np.ndarray:
-    attributes = layer.node.attributes
-    padded = any(attributes.get_ints("pads", ())) or attributes.get_string("auto_pad", "").startswith("SAME")
-    build.require(not padded and layer.op_type != "ConvTranspose", "the zeros around its input are not shifted")
-    build.require(layer.has_room_for_bias, "a MatMul has no bias")
-    build.require(layer.op_type != "MatMul" or len(build.shape(layer.weight)) == 2, "the weight is a batch")
-    shift = layer.spread(build, along(build, affine.shift, side.axis), side)
-    weight = build.array(layer.weight)
-    require_room(build, weight.size * shift.itemsize)
-    terms = weight * (shift * attributes.get_float("alpha", 1.0))
-    summed = tuple(axis for axis in range(weight.ndim) if axis != layer.writes.weight_axis)
-    error = np.abs(terms).sum(summed).max(initial=0) * float(np.finfo(weight.dtype).eps)
-    build.require(error <= _LARGEST_CANCELLATION_ERROR, "the shift is so large that precision would be lost")
-    return np.asarray(layer.bias_vector(build) + terms.sum(summed))

@@ -17,6 +17,7 @@ _LARGEST_COPY_SHARE = 1 / 16  # of all weights, which is allowed on top
 
 # Trained models have dead channels, whose weights may vanish if they are this far below the largest one.
 _NEGLIGIBLE = 2.0**-64
+_LARGEST_CANCELLATION_ERROR = 1e-5
 
 
 class _ScaledTensor(ir.LazyTensor):
@@ -48,6 +49,12 @@ def require_room(build: Builder, nbytes: int) -> None:
         tensors = filter(None, map(constant_of, build.editor.graph.initializers.values()))
         total = sum(tensor.nbytes for tensor in tensors if tensor.dtype != ir.DataType.STRING)
         build.require(nbytes <= _LARGEST_COPY_BYTES + _LARGEST_COPY_SHARE * total, "the weight is too large to copy")
+
+
+def require_precision(build: Builder, magnitudes: np.ndarray, dtype: ir.DataType) -> None:
+    """That numbers of these sizes can be added early and taken away later without drowning what they are added to."""
+    error = magnitudes.max(initial=0) * float(np.finfo(dtype.numpy()).eps) if dtype in FLOATS else np.inf
+    build.require(error <= _LARGEST_CANCELLATION_ERROR, f"the shift is too large for the precision of {dtype}")
 
 
 def scaled(build: Builder, weight: Value, factor: np.ndarray) -> Value:
