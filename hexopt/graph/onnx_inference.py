@@ -23,6 +23,8 @@ class Outline:
 def infer(
     node: ir.Node, infos: Mapping[ir.Value, TensorInfo], constants: Mapping[ir.Value, ir.TensorProtocol], opset: int
 ) -> list[Outline | None]:
+    if node.op_type == "GroupNormalization" and (x := node.inputs[0]):  # onnx has no inference for it before 1.24
+        return [Outline(infos[x].dtype, infos[x].shape)]
     labels = {size: f"size{n}" for n, size in enumerate({size: 0 for info in infos.values() for size in info.shape})}
     types = {
         value.name or "": onnx.helper.make_tensor_type_proto(
