@@ -15,7 +15,7 @@ from hexopt.graph.constants import constant_of
 from hexopt.passes.composites.elements import as_number, written_out
 from hexopt.passes.composites.formulas import is_filled_with, is_unshared, number, operands, source
 from hexopt.passes.composites.heads import expanded
-from hexopt.passes.composites.views import RESHAPES, any_index, scaling
+from hexopt.passes.composites.views import RESHAPES, Views, any_index, scaling
 from hexopt.rewrite import Builder
 
 # In float32, a key with this much taken off its score has no weight beside any key whose score still has a fraction.
@@ -66,7 +66,8 @@ def as_operands(build: Builder, mask: Value, q: Value, k: Value, guarded: bool) 
     build.require(not is_costly, "searching a mask of this size for masked rows costs more than the operator saves")
     mask = _keep_masked_rows(build, mask, levels, guarded)
     # ONNX Runtime broadcasts a mask over the batch and the heads only.
-    return {"attn_mask": expanded(build, mask, [(q, rank - 2), (k, rank - 2)])}
+    views = Views(build, build.shape(q) + build.shape(k))
+    return {"attn_mask": expanded(build, views, mask, [(q, rank - 2), (k, rank - 2)])}
 
 
 def _keep_masked_rows(build: Builder, mask: Value, levels: Sequence[float], guarded: bool) -> Value:

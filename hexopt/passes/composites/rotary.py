@@ -179,7 +179,7 @@ def _rotated(build: Builder, x: Value, cos: Value, sin: Value, pairs: _Pairs) ->
         """ONNX Runtime does not broadcast a table."""
         if (axis := head_axis - 4) >= -len(build.shape(table)):
             table = build.Squeeze(table, axes=[axis])
-        return expanded(build, table, [(x, 0), (x, 3 - head_axis), None])
+        return expanded(build, Views(build), table, [(x, 0), (x, 3 - head_axis), None])
 
     rotate = functools.partial(
         build.RotaryEmbedding,

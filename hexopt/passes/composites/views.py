@@ -46,10 +46,10 @@ class Views:
         self._build = build
         self._assumed: dict[Symbol, Size] = {size: _positive(size) for size in nonempty if isinstance(size, Symbol)}
         # Dividing by one symbol is easier than by a sum: in `past + sequence`, `past` becomes `total - sequence`.
-        for size in (each for each in nonempty if isinstance(each, Sum)):
-            match list(size.symbols.difference(self._assumed)):
+        for size in (each for each in self._sizes(nonempty) if isinstance(each, Sum)):
+            match list(size.symbols.difference(self._assumed, self._assumed.values())):
                 case [free] if isinstance(rest := size - free, int) or free not in rest.symbols:
-                    self._assumed[free] = _positive(size) - substitute(rest, self._assumed)
+                    self._assumed[free] = _positive(size) - rest
 
     def shape(self, value: Value) -> Shape:
         return self._sizes(self._build.shape(value))
@@ -74,10 +74,18 @@ class Views:
             if each.offset == offset and count(self.shape(each.value)) == count(wanted)
         ]
         for each in reversed(found):
-            stored = self._build.shape(each.value)
-            if stored == tuple(shape) or constant_target(stored, shape) is not None:
+            if self.shape(each.value) == wanted:
+                return each.value, each.factor
+            if constant_target(self._build.shape(each.value), shape) is not None:
                 return reshaped(self._build, each.value, shape), each.factor
         return None
+
+    def first_with_axis(self, value: Value, axis: int) -> tuple[Value, int]:
+        """The earliest tensor and axis to read a length from, so that the later ones are not kept alive for it."""
+        shape = self.shape(value)
+        earlier = (each.value for each in self.trace(value, flatten(any_index(shape), shape)))
+        *_, first = (each for each in earlier if shape[axis] in self.shape(each))
+        return first, self.shape(first).index(shape[axis])
 
     def _sizes(self, sizes: Sequence[Size]) -> Shape:
         return tuple(substitute(size, self._assumed) for size in sizes)

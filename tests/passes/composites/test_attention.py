@@ -220,6 +220,13 @@ def test_split_grouped_heads_and_cache(repeat, cache):
     assert_becomes(decoder(repeat, cache=cache), "Attention", *sizes, **numbers())
 
 
+def test_cache_with_a_mask_of_keys():
+    text = decoder().replace("past_v)\n        =>", "past_v, float[b,1,1,total] mask) =>")
+    model, result, node = raised(text.replace("m = Mul(p, scale)", "m = Add(p, mask)"))
+    assert len(node.output) == 3
+    assert_agree(model, result, feeds_for(model, s=2, p=3, total=5))
+
+
 def test_heads_that_repeat_in_turn_are_not_groups():
     model, result, node = raised(decoder(axis=1))
     assert node and op_types(result).count("Expand") == 2
