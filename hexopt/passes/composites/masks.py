@@ -25,7 +25,11 @@ _ABSORBING = -1e30
 # In float16, a score keeps its precision when less than this is added to it.
 _HARMLESS_IN_FLOAT16 = 4
 
-_SPELLED_WITH = (*RESHAPES, "Add", "Cast", "Concat", "Expand", "Mul", "Neg", "Slice", "Sub", "Tile", "Trilu", "Where")
+_SPELLED_WITH = (
+    *RESHAPES,
+    *("Concat", "Expand", "Gather", "Slice", "Tile", "Transpose", "Trilu"),
+    *("Add", "Cast", "Mul", "Neg", "Sub", "Where"),
+)
 _MOST_STEPS = 64
 _MOST_SCORE_STEPS = 7
 
