@@ -107,7 +107,16 @@ class RandomGraph:
         """One of the node's results, at random."""
         if op_type in ("Gemm", "MatMul") and any(array.shape[-1:] == (0,) for array in self.arrays[inputs[0]]):
             raise Rejected  # ONNX Runtime may leave a sum of no products unwritten
+        if op_type == "Concat":
+            self.require_alike(inputs, parameters["axis"])
         return self.random.choice(self.run([self.proto(op_type, *inputs, outputs=outputs, **parameters)]))
+
+    def require_alike(self, operands, axis=None):
+        """They may differ along `axis` only. ONNX Runtime does not check an empty one, and leaves a gap for it."""
+        for arrays in zip(*(self.arrays[x] for x in operands), strict=True):
+            shapes = {tuple(None if axis in (at, at - a.ndim) else n for at, n in enumerate(a.shape)) for a in arrays}
+            if len(shapes) > 1:
+                raise Rejected
 
     def proto(self, op_type, *inputs, outputs=1, **parameters):
         """A parameter that the opset takes as an input becomes a constant."""

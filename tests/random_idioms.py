@@ -32,10 +32,11 @@ class IdiomaticGraph(RandomGraph):
         return self.random.sample(range(self.rank(x)), self.rank(x))
 
     def extent(self, x, axis):
-        """The length of an axis, which must be the same in every feed."""
-        if self.rank(x) <= max(axis, -axis - 1) or len({array.shape[axis] for array in self.arrays[x]}) > 1:
+        """The length of an axis, which must be the same in every feed, and not 0."""
+        lengths = {array.shape[axis] for array in self.arrays[x] if -array.ndim <= axis < array.ndim}
+        if len(lengths) != 1 or 0 in lengths:
             raise Rejected
-        return self.shape(x)[axis]
+        return lengths.pop()
 
     def condition(self):
         """Tests an input, where no rewrite's rounding can tip the answer."""
@@ -132,7 +133,8 @@ class IdiomaticGraph(RandomGraph):
 
     def step_sequence(self, x):
         if self.either(True, False):
-            made = self.proto("SequenceConstruct", x, self.either(x, self.pick()))
+            self.require_alike(items := [x, self.either(self.step_unary(x), self.pick())])
+            made = self.proto("SequenceConstruct", *items)
         else:
             made = self.proto("SplitToSequence", x, axis=self.axis(x), keepdims=self.either(0, 1))
         if self.either(True, False):
