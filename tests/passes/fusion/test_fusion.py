@@ -41,7 +41,7 @@ SQUARE = "g (float[N,8] x) => (float[N,8] y) <int64[1] last = {{-1}}> {{ {} }}"
             ["Gemm", "Gemm", "Transpose"],
         ),
         (
-            "a, b = Split<axis=1, num_outputs=2>(x)  g = Gemm<transA=1>(a, b)  y = MatMul(b, g)",
+            "a, b = Split<axis=1, num_outputs=2>(x)  g = Gemm<transA=1>(a, x)  y = MatMul(b, g)",
             ["Split Gemm", "Split MatMul"],
         ),
     ],
