@@ -47,7 +47,7 @@ def test_what_changes_nothing_goes(node):
     ],
 )
 def test_what_almost_changes_nothing_stays(node, constant, shape):
-    assert_unchanged(f"g (float[N,3] x) => (float[{shape}] y) <{constant}> {{ a = {node}  y = Neg(a) }}", {"N": 1})
+    assert_unchanged(f"g (float[N,3] x) => (float[{shape}] y) <{constant}> {{ a = {node}  y = Softmax(a) }}", {"N": 1})
 
 
 def test_a_default_that_can_be_overridden_is_no_constant():
