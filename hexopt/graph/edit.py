@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,8 +45,24 @@ def label(node: ir.Node) -> str:
     return node.name or node.outputs[0].name or ""
 
 
+def _uses(value: ir.Value) -> Collection[tuple[ir.Node, int]]:
+    # `uses()` makes a copy, which takes quadratic time over all the readers of a widely shared constant.
+    return getattr(value, "_uses", None) or value.uses()
+
+
 def is_used(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()
+    return bool(_uses(value)) or value.is_graph_output()
+
+
+def is_used_once(value: ir.Value) -> bool:
+    return len(_uses(value)) == 1 and not value.is_graph_output()
+
+
+def is_unshared(value: ir.Value) -> bool:
+    """Whether just one node reads the value, though perhaps as several of its operands."""
+    readers = (node for node, _ in _uses(value))
+    first = next(readers, None)
+    return first is not None and all(node is first for node in readers) and not value.is_graph_output()
 
 
 def is_standard(node: ir.Node | None, *op_types: str) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from hexopt.graph.constants import constant_of
-from hexopt.graph.edit import is_used
+from hexopt.graph.edit import is_unshared, is_used
 from hexopt.graph.parameters import UNKNOWN, default, input_positions, parameter
 from hexopt.graph.shapes import Analysis
 from hexopt.rewrite.pattern import AnyOf, Const, Exactly, Maybe, Op, Pattern, Rest, Siblings, Together, Var
@@ -140,7 +140,7 @@ class Matcher:
         opset = self._analysis.opset
         if not pattern.outputs_name and (node.outputs[0] is not value or any(map(is_used, node.outputs[1:]))):
             return self._fail(f"other outputs of the {node.op_type} are used")
-        if pattern.is_unshared and (value.is_graph_output() or len(value.consumers()) > 1):
+        if pattern.is_unshared and not is_unshared(value):
             return self._fail(f"{_show(value)} is also read elsewhere")
         wanted = {} if pattern.ignores_attributes else dict.fromkeys(node.attributes)
         bound = [(pattern.name, value), (pattern.outputs_name, tuple(node.outputs))]

@@ -92,8 +92,8 @@ def test_kernels_give_the_expected_outputs(cases, op_type):
 def test_constant_evaluation_gives_the_expected_outputs(cases):
     folded = 0
     for name, op_type, model, inputs, outputs in cases:
-        if _stock_passes(model, inputs, outputs):
-            result = optimized(_with_constants(model, inputs, lambda *_: True)[0], target="onnx")
+        if _stock_passes(constant := _with_constants(model, inputs, lambda *_: True)[0], [], outputs):
+            result = optimized(constant, target="onnx")
             _check(name, cpu_session(result).run(None, {}), outputs)
             folded += op_type not in op_types(result)
     assert folded > 650

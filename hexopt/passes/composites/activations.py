@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 from onnx_ir import Value
 
+from hexopt.graph.edit import is_unshared
 from hexopt.passes.composites.formulas import (
     FLOATS,
     Term,
     is_close,
     is_polynomial,
-    is_unshared,
     operands,
     source,
     terms_of,

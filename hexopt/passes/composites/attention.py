@@ -10,8 +10,9 @@ from typing import Any
 from onnx_ir import DataType, Value
 
 from hexopt.expr.index import Shape
+from hexopt.graph.edit import is_unshared
 from hexopt.passes.composites import masks
-from hexopt.passes.composites.formulas import FLOATS, is_unshared, operands, source
+from hexopt.passes.composites.formulas import FLOATS, operands, source
 from hexopt.passes.composites.heads import joined_heads, split_heads
 from hexopt.passes.composites.views import Views, scaling
 from hexopt.rewrite import AnyOf, Builder, Exactly, Maybe, Together, op, rule
@@ -65,6 +66,7 @@ def unfold_attention_heads(build: Builder, q: Value, k: Value, v: Value) -> Valu
     """Heads that were folded into the batch get their own axis back, so that their split can be absorbed."""
     apart = source(q, "Reshape") or build.decline("the queries are not reshaped")
     build.require(len(build.shape(q)) == 3 and build.shape(apart)[2:] == build.shape(q)[1:], "no heads are folded")
+    build.require(build.shape(apart)[1] != 1, "there is only one head")
     q, k, v = _unfolded(build, (q, k, v), build.shape(apart)[:2])
     return _folded(build, build.like(build.result, q, k, v, q_num_heads=None, kv_num_heads=None), q, v)
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from onnx_ir import DataType, Value
 
 from hexopt.graph.constants import constant_of
-from hexopt.graph.edit import is_standard
+from hexopt.graph.edit import is_standard, is_unshared
 from hexopt.rewrite import Builder
 
 # The types in which ONNX Runtime's CPU provider runs every operator that is raised, at no less than their precision.
@@ -50,10 +50,6 @@ def source(value: Value, *op_types: str) -> Value | None:
 def operands(value: Value) -> list[Value]:
     node = value.producer()
     return [] if node is None else [each for each in node.inputs if each is not None]
-
-
-def is_unshared(value: Value) -> bool:
-    return len(value.consumers()) == 1 and not value.is_graph_output()
 
 
 def number(value: Value) -> float | None:

@@ -12,8 +12,9 @@ from onnx_ir import DataType, Value
 
 from hexopt.expr.size import Size, Symbol
 from hexopt.graph.constants import constant_of
+from hexopt.graph.edit import is_unshared
 from hexopt.passes.composites.elements import as_number, written_out
-from hexopt.passes.composites.formulas import is_filled_with, is_unshared, number, operands, source
+from hexopt.passes.composites.formulas import is_filled_with, number, operands, source
 from hexopt.passes.composites.heads import expanded
 from hexopt.passes.composites.views import RESHAPES, Views, any_index, scaling
 from hexopt.rewrite import Builder

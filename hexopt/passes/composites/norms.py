@@ -10,13 +10,13 @@ import numpy as np
 from onnx_ir import DataType, Value
 
 from hexopt.expr.index import count
+from hexopt.graph.edit import is_unshared
 from hexopt.passes.composites.formulas import (
     FLOATS,
     Term,
     is_close,
     is_filled_with,
     is_polynomial,
-    is_unshared,
     number,
     operands,
     product_of,

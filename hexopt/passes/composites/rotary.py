@@ -13,9 +13,10 @@ from onnx_ir import Value
 from hexopt.expr.index import Index, Shape, count, flatten
 from hexopt.expr.size import Size
 from hexopt.graph.constants import constant_of
+from hexopt.graph.edit import is_unshared
 from hexopt.ops import Tensor
 from hexopt.passes.composites.elements import written_out
-from hexopt.passes.composites.formulas import FLOATS, is_unshared, operands, source
+from hexopt.passes.composites.formulas import FLOATS, operands, source
 from hexopt.passes.composites.heads import expanded, joined_heads, split_heads
 from hexopt.passes.composites.views import RESHAPES, Views, any_index
 from hexopt.passes.reshaping import reshaped

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from onnx_ir import DataType, Value
 
+from hexopt.graph.edit import is_used_once
 from hexopt.passes.simplify.families import one_of
 from hexopt.rewrite import AnyOf, Builder, Const, Maybe, Var, op, rule
 
@@ -102,7 +103,7 @@ def merge_addends(build: Builder, x: Value, a: Value, b: Value) -> Value:
 def _combinable(build: Builder, a: Value, b: Value) -> tuple[np.ndarray, np.ndarray]:
     """The contents of two constants, if what they combine to takes no more room than is freed."""
     first, second = build.array(a), build.array(b)
-    freed = sum(array.size for value, array in ((a, first), (b, second)) if len(value.uses()) == 1)
+    freed = sum(array.size for value, array in ((a, first), (b, second)) if is_used_once(value))
     fits = all(1 in pair or pair[0] == pair[1] for pair in zip(first.shape[::-1], second.shape[::-1], strict=False))
     build.require(fits and np.broadcast(first, second).size <= max(freed, 1), "the file would grow")
     return first, second

@@ -4,6 +4,7 @@ from onnx_ir import DataType, TensorProtocol, Value
 
 from hexopt.expr.scalar import TYPES
 from hexopt.graph.constants import constant_of
+from hexopt.graph.edit import is_used_once
 from hexopt.passes.simplify.families import BINARY, UNARY, one_of, with_operand
 from hexopt.rewrite import AnyOf, Builder, Const, op, rule
 
@@ -44,7 +45,7 @@ def broadcast_last(build: Builder, wide: Value, shape: Value, x: Value | None, f
     build.require(dtype in TYPES and dtype != DataType.BFLOAT16, "ONNX Runtime cannot expand the result's type")
     # If the broadcast is empty, nothing was ever divided.
     build.require(dtype.is_floating_point() or build.anchor.op_type not in ("Div", "Mod"), "it may divide by zero")
-    alone = len(wide.uses()) == 1 and not wide.is_graph_output()
+    alone = is_used_once(wide)
     uniform = x is None or (constant_of(x) is not None and not build.shape(x))
     build.require(alone or uniform, "the broadcast is also read elsewhere")
     return build.Expand(with_operand(build, build.result, wide, x or _scalar(build, fill)), shape)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from hexopt.expr.scalar import TYPES, computed_as
 from hexopt.graph.constants import SMALL_BYTES, constant_of, contents_key
-from hexopt.graph.edit import Editor, is_standard, nodes_in, subgraphs
+from hexopt.graph.edit import Editor, is_standard, is_unshared, nodes_in, subgraphs
 from hexopt.ops import TensorInfo
 from hexopt.passes.simplify.evaluation import can_evaluate, evaluate, rearrangement
 from hexopt.rewrite.context import Context
@@ -138,7 +138,7 @@ class _Folder:
         """The bytes that leave the file with this node."""
         freed = _NODE_BYTES
         for value in set(node.inputs):
-            if value and not value.is_graph_output() and len(value.consumers()) == 1:
+            if value and is_unshared(value):
                 tensor = constant_of(value)
                 freed += self._freed(self._unstored[value]) if tensor is None else tensor.nbytes
         return freed

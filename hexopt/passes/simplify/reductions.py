@@ -4,6 +4,7 @@ import math
 
 from onnx_ir import DataType, Value
 
+from hexopt.graph.edit import is_used_once
 from hexopt.passes.simplify.families import PLAIN_REDUCTIONS, REDUCTIONS, RESHAPES, one_of
 from hexopt.rewrite import Builder, Const, Maybe, Var, op, rule
 from hexopt.rewrite.pattern import Op
@@ -33,7 +34,7 @@ def reshape_indices(build: Builder, x: Value, indices: Value, axis: int) -> Valu
     build.require((*before, *lengths, *after) == shape, "other axes are reshaped too")
     array = build.array(indices)
     build.require(math.prod(lengths) == array.size, "the tensor is empty")
-    build.require(array.size == 1 or len(indices.uses()) == 1, "the indices would be stored twice")
+    build.require(array.size == 1 or is_used_once(indices), "the indices would be stored twice")
     return build.Gather(x, array.reshape(lengths), axis=axis)
 
 

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import onnx_ir as ir
 
 from hexopt.graph.constants import constant_of
-from hexopt.graph.edit import is_standard, nodes_in
+from hexopt.graph.edit import is_standard, is_used_once, nodes_in
 from hexopt.graph.parameters import UNKNOWN, parameter
 from hexopt.passes.simplify.families import BINARY, REDUCTIONS, UNARY, VARIADIC
 from hexopt.rewrite import Builder
@@ -176,7 +176,7 @@ class _Sinker:
         if self._is_single(x):
             return True
         if (tensor := constant_of(x)) is not None:
-            return len(x.uses()) == 1 and not x.is_graph_output() and tensor.dtype != ir.DataType.STRING
+            return is_used_once(x) and tensor.dtype != ir.DataType.STRING
         return len(self._analysis[x].shape) == rank
 
     def _is_single(self, x: ir.Value) -> bool:

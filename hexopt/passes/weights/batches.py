@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from onnx_ir import Value
 
 from hexopt.graph.constants import constant_of
-from hexopt.graph.edit import is_standard
-from hexopt.passes.weights.layers import is_unshared, require_unquantized
+from hexopt.graph.edit import is_standard, is_used_once
+from hexopt.passes.weights.layers import require_unquantized
 from hexopt.passes.weights.storage import require_room
 from hexopt.rewrite import Builder, Rest, op, rule
 
@@ -21,7 +21,7 @@ def batch_products(build: Builder, first: Value, others: tuple[Value, ...], axis
     build.require(from_end < -_MATRIX_AXES, "they are not concatenated along a batch axis")
     nodes = [node for each in products if (node := each.producer()) and is_standard(node, "MatMul")]
     build.require(others and len(nodes) == len(products), "not all of the parts are products")
-    build.require(all(map(is_unshared, products)), "a product is also read elsewhere")
+    build.require(all(map(is_used_once, products)), "a product is also read elsewhere")
     left, right = ([value for node in nodes if (value := node.inputs[side])] for side in (0, 1))
     build.require(len(set(left)) > 1 or len(set(right)) > 1, "the products are all the same")
     return build.MatMul(_stacked(build, left, from_end), _stacked(build, right, from_end))
@@ -42,7 +42,7 @@ def _stacked(build: Builder, operands: Sequence[Value], axis: int) -> Value:
     if source and is_standard(source, "Split") and list(source.outputs) == operands and source.inputs[0]:
         build.require(build.parameter(operands[0], "axis") in (axis, axis + len(shape)), "another axis is split")
         return source.inputs[0]
-    weights = [tensor for operand in operands if (tensor := constant_of(operand)) and is_unshared(operand)]
+    weights = [tensor for operand in operands if (tensor := constant_of(operand)) and is_used_once(operand)]
     build.require(len(weights) == len(operands), "the operands would have to be copied")
     require_room(build, sum(tensor.nbytes for tensor in weights))
     return build.Concat(*operands, axis=axis + len(shape))

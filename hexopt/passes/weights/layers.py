@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_ir import Value
 
 from hexopt.graph.constants import constant_of
-from hexopt.graph.edit import is_standard
+from hexopt.graph.edit import is_standard, is_used_once
 from hexopt.passes.weights.storage import require_precision, require_room
 from hexopt.rewrite import Builder
 
@@ -135,7 +135,7 @@ def _biased_product(build: Builder, add: ir.Node) -> Layer | None:
     for product, bias in (add.inputs, add.inputs[::-1]):
         if product and bias and constant_of(bias) is not None and is_standard(product.producer(), "MatMul"):
             layer, result = layer_of(build, product), add.outputs[0]
-            if layer and is_unshared(product) and build.analysis.get(result) == build.info(product):
+            if layer and is_used_once(product) and build.analysis.get(result) == build.info(product):
                 return Layer(layer.node, result, layer.x, layer.weight, bias, layer.writes, layer.reads)
     return None
 
@@ -146,10 +146,6 @@ def along(build: Builder, array: np.ndarray, axis: int) -> np.ndarray:
         array.size == (array.shape[axis] if array.ndim >= -axis else 1), "a constant varies off the channels' axis"
     )
     return array.reshape(-1)
-
-
-def is_unshared(value: Value) -> bool:
-    return len(value.uses()) == 1 and not value.is_graph_output()
 
 
 def require_unquantized(build: Builder, *operands: Value) -> None:

@@ -5,8 +5,8 @@ import onnx_ir as ir
 from onnx_ir import Value
 
 from hexopt.graph.constants import constant_of
-from hexopt.graph.edit import is_standard
-from hexopt.passes.weights.layers import Layer, is_unshared, layer_of
+from hexopt.graph.edit import is_standard, is_used_once
+from hexopt.passes.weights.layers import Layer, layer_of
 from hexopt.passes.weights.storage import FLOATS, narrowed, require_precision
 from hexopt.rewrite import Builder, Const, op, rule
 
@@ -44,7 +44,7 @@ def _bias_of(node: ir.Node) -> Value | None:
 
 def _product(build: Builder, reader: ir.Node, residual: Value) -> Layer:
     product = reader.outputs[0]
-    layer = layer_of(build, product.consumers()[0].outputs[0]) if is_unshared(product) else None
+    layer = layer_of(build, product.consumers()[0].outputs[0]) if is_used_once(product) else None
     if layer is None or layer.node is not reader or layer.x is not residual or layer.writes.axis != -1:
         build.decline(f"a {reader.op_type} that reads the residual has no bias to correct")
     return layer

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_ir import Value
 
 from hexopt.expr.index import count
-from hexopt.graph.edit import is_standard
+from hexopt.graph.edit import is_standard, is_used_once
 from hexopt.passes.weights.affine import PASSABLE, Affine, affine_of, operand_of, require_inference
 from hexopt.passes.weights.layers import (
     CONVOLUTIONS,
@@ -15,7 +15,6 @@ from hexopt.passes.weights.layers import (
     Channels,
     Layer,
     along,
-    is_unshared,
     layer_of,
     require_unquantized,
 )
@@ -61,11 +60,11 @@ def fold_scale_forward(build: Builder) -> Value:
     if layer is None or layer.reads is None:
         build.decline("it has no weight")
     x, between = layer.x, list[ir.Node]()
-    while is_unshared(x) and len(between) < _FARTHEST and (node := x.producer()) and is_standard(node, *PASSABLE):
+    while is_used_once(x) and len(between) < _FARTHEST and (node := x.producer()) and is_standard(node, *PASSABLE):
         x = _step(node, between)
     if (node := x.producer()) is None or (operand := operand_of(node)) is None:
         build.decline("no scale or shift comes before it")
-    build.require(is_unshared(x), "the scaled value is also read elsewhere")
+    build.require(is_used_once(x), "the scaled value is also read elsewhere")
     build.require(not _ends_composite(node, _LONGEST_TAIL), "ONNX Runtime fuses the scale with what comes before it")
     affine = affine_of(build, node)
     for passed in reversed(between):
@@ -80,7 +79,7 @@ def fold_scale_forward(build: Builder) -> Value:
 @rule(op.BatchNormalization("x", Const("gain"), "bias", Const("mean"), "variance").any_attributes())
 def fold_into_batch_norm(build: Builder, x: Value, gain: Value, bias: Value, mean: Value, variance: Value) -> Value:
     """A scale or a shift for each channel goes into the BatchNormalization after it."""
-    if (node := x.producer()) is None or (operand := operand_of(node)) is None or not is_unshared(x):
+    if (node := x.producer()) is None or (operand := operand_of(node)) is None or not is_used_once(x):
         build.decline("no scale or shift of its own comes before it")
     require_inference(build, build.anchor)
     affine = affine_of(build, node)
@@ -101,7 +100,7 @@ def _fold_backward(build: Builder) -> Value:
     if x is None:
         build.decline("it has no variable operand")
     while True:
-        build.require(is_unshared(x), f"{x.name!r} is also read elsewhere")
+        build.require(is_used_once(x), f"{x.name!r} is also read elsewhere")
         if layer := layer_of(build, x):
             break
         node = x.producer()
@@ -151,7 +150,7 @@ def _scaled_weight(build: Builder, layer: Layer, side: Channels, affine: Affine)
     size = count(build.shape(layer.weight))
     # A norm's weight is no longer than the scale that leaves the file with this rewrite.
     is_short = layer.reads is None and isinstance(size, int) and size <= max(scale.size, _SHORT_VECTOR)
-    build.require(is_unshared(layer.weight) or is_short, "the weight is shared")
+    build.require(is_used_once(layer.weight) or is_short, "the weight is shared")
     return scaled(build, layer.weight, layer.spread(build, scale, side))
 
 

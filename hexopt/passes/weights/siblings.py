@@ -10,8 +10,8 @@ from onnx_ir import Value
 
 from hexopt.expr.index import count
 from hexopt.graph.constants import constant_of, operation_key
-from hexopt.graph.edit import is_standard
-from hexopt.passes.weights.layers import PRODUCTS, Layer, is_unshared, layer_of, require_unquantized
+from hexopt.graph.edit import is_standard, is_used_once
+from hexopt.passes.weights.layers import PRODUCTS, Layer, layer_of, require_unquantized
 from hexopt.passes.weights.storage import narrowed, require_room
 from hexopt.rewrite import AnyOf, Builder, Const, Maybe, Rest, Siblings, op, rule
 
@@ -67,7 +67,7 @@ def combine_convolutions(build: Builder) -> list[Value | None]:
 @rule(op.Concat(Rest("parts"), axis="axis"))
 def combine_concatenated_layers(build: Builder, parts: tuple[Value, ...], axis: int) -> Value:
     """Products or convolutions of one input whose channels are concatenated are one wider layer."""
-    branches = {part: _branch(build, part) if is_unshared(part) else None for part in parts}
+    branches = {part: _branch(build, part) if is_used_once(part) else None for part in parts}
     merged: list[Value] = []
     for kind, neighbours in groupby(parts, lambda part: (branch := branches[part]) and _kind(build, branch)):
         run = list(neighbours)
@@ -118,7 +118,7 @@ def _is_tiny(build: Builder, branches: Sequence[_Branch]) -> bool:
 
 def _fuses_with_reader(branch: _Branch) -> bool:
     """Whether a Split would come between the layer and an activation."""
-    if branch.has_relu or branch.layer.op_type == "MatMul" or not is_unshared(branch.result):
+    if branch.has_relu or branch.layer.op_type == "MatMul" or not is_used_once(branch.result):
         return False
     return is_standard(branch.result.consumers()[0], *_ACTIVATIONS)
 
@@ -144,10 +144,10 @@ def _combine(build: Builder, pays: Callable[[Builder, Sequence[_Branch]], bool])
 def _branch(build: Builder, result: Value) -> _Branch | None:
     """None unless `result` comes from a layer that can be widened."""
     node, end = result.producer(), result
-    if node and is_standard(node, "Relu") and node.inputs[0] and is_unshared(node.inputs[0]):
+    if node and is_standard(node, "Relu") and node.inputs[0] and is_used_once(node.inputs[0]):
         end = node.inputs[0]
     layer = layer_of(build, end)
-    if layer is None or layer.reads is None or layer.groups > 1 or not is_unshared(layer.weight):
+    if layer is None or layer.reads is None or layer.groups > 1 or not is_used_once(layer.weight):
         return None
     weight, bias = constant_of(layer.weight), constant_of(layer.bias) if layer.bias else None
     if weight is None or not weight.size or not weight.dtype.is_floating_point() or (layer.bias and bias is None):
