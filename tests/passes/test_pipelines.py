@@ -100,3 +100,8 @@ def test_a_small_result_folds_through_a_large_temporary(target):
 def test_optimizing_twice_removes_nothing_more(target, name):
     once = hexopt.optimize(TINY[name].build(), target=target, opset=23)
     assert hexopt.optimize(once.model, target=target).nodes_after == once.nodes_after
+
+
+def test_an_operator_that_runs_only_at_its_own_opset_still_runs(target):
+    model = parse("g (int64[N] x) => (int64[N] y) { n = Neg(x)  y = Relu(n) }", 18)
+    assert_same_results(model, optimized(model, target=target, opset=23))

@@ -68,6 +68,13 @@ def clip_bounds_become_inputs(site: Site) -> None:
             site.set_input(index, _scalar_like_data(site, bound))
 
 
+@adapter(19, "Relu")
+def long_relu_becomes_a_maximum(site: Site) -> None:
+    """ONNX Runtime has no kernel for int64, and runs the operator's own definition only at opset 18."""
+    if site.inferred(0).dtype == ir.DataType.INT64:
+        site.become("Max", site.input(0), site.constant(0, np.int64))
+
+
 @adapter(11, "Pad")
 def padding_becomes_inputs(site: Site) -> None:
     _integers_to_inputs(site, "pads")
