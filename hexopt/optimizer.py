@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from hexopt.base.errors import UsageError
 from hexopt.base.options import Options, check_choice
 from hexopt.graph import fused
 from hexopt.graph.edit import is_standard, nodes_in
@@ -78,6 +79,8 @@ def optimize(
     all_rules = {name: step for name, step in steps.items() if isinstance(step, Rule)}
     for name in sorted(skipped):
         check_choice("pass or rule", name, steps)
+    if explain in steps.keys() - all_rules.keys():
+        raise UsageError(f"{explain} is a pass, and only rules can be explained; --json tells how often it fired")
     if explain is not None:
         check_choice("rule", explain, all_rules)
 

@@ -7,7 +7,7 @@ import pytest
 
 import hexopt
 from hexopt.passes import pipelines
-from tests.harness import parse, random
+from tests.harness import optimized, parse, random
 
 MODEL = "g (float[N,8] x) => (float[N,8] y) { m = MatMul(x, w)  y = Softmax(m) }"
 
@@ -61,3 +61,16 @@ def test_the_summary_says_what_a_higher_opset_would_give():
     assert hexopt.optimize(model, target="onnx").notes == ("--opset 23 would turn longhand into 1 Gelu",)
     assert hexopt.optimize(model, target="onnx", opset=23).nodes_after == 1
     assert hexopt.optimize(parse(MODEL, 13, w=random(8, 8)), target="onnx").notes == ()
+
+
+def test_neither_many_small_folds_nor_many_calls_swell_the_file():
+    folds = " ".join(f"e{n} = Expand(c{n}, length)  x{n + 1} = Sub(e{n}, x{n})" for n in range(50))
+    seeds = {f"c{n}": random(1, seed=n) for n in range(50)}
+    folding = parse(f"g (float[1] x0) => (float[60] x50) <int64[1] length = {{60}}> {{ {folds} }}", **seeds)
+    body = " ".join(f"v{n + 1} = Sin(v{n})" for n in range(20))
+    calls = " ".join(f"x{n + 1} = local.Wave(x{n})" for n in range(40))
+    calling = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["" : 18, "local" : 1]>
+        g (float[N] x0) => (float[N] x40) {{ {calls} }}
+        <domain: "local", opset_import: ["" : 18]> Wave (v0) => (v20) {{ {body} }}""")
+    for model in (folding, calling):
+        assert optimized(model, target="onnx").ByteSize() < model.ByteSize() + 1024

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from hexopt.expr.size import Size
-from hexopt.graph.edit import nodes_in, values_in
+from hexopt.graph.edit import nodes_in, subgraphs, values_in
 from hexopt.graph.shapes import Analysis
 
 
@@ -34,9 +34,13 @@ def declare_shapes(model: ir.Model, analysis: Analysis, *, everywhere: bool) -> 
             value.shape = ir.Shape([s if isinstance(s, int) else analysis.name_of(s) or names[s] for s in info.shape])
 
 
-def declare_frozen_outputs(model: ir.Model, analysis: Analysis) -> None:
-    """The outputs' sizes that have become numbers."""
-    for value in model.graph.outputs:
-        if (info := analysis.get(value)) and value.shape is not None and len(value.shape) == len(info.shape):
-            pairs = zip(info.shape, value.shape, strict=True)
-            value.shape = ir.Shape([size if isinstance(size, int) else declared for size, declared in pairs])
+def correct_outputs(model: ir.Model, analysis: Analysis, *, fill_in: bool) -> None:
+    """A wrong declaration could now fail ONNX's checker. With `fill_in`, every known size is declared."""
+    for graph in (model.graph, *(graph for node in nodes_in(model.graph) for graph in subgraphs(node))):
+        for value in graph.outputs:
+            if (info := analysis.get(value)) is None or value.shape is None or value.producer() is None:
+                continue
+            proved = [size if isinstance(size, int) else None for size in info.shape]
+            declared = list(value.shape) if len(value.shape) == len(proved) else proved
+            pairs = zip(proved, declared, strict=True)
+            value.shape = ir.Shape([a if a is not None and (fill_in or isinstance(b, int)) else b for a, b in pairs])

@@ -55,14 +55,18 @@ def is_used(value: ir.Value) -> bool:
 
 
 def is_used_once(value: ir.Value) -> bool:
-    return len(_uses(value)) == 1 and not value.is_graph_output()
+    return len(_uses(value)) == 1 and is_unshared(value)
 
 
 def is_unshared(value: ir.Value) -> bool:
-    """Whether just one node reads the value, though perhaps as several of its operands."""
+    """Whether just one node reads the value, though perhaps as several of its operands.
+
+    A reader in a subgraph does not count: merging the two nodes would move work into a loop.
+    """
     readers = (node for node, _ in _uses(value))
-    first = next(readers, None)
-    return first is not None and all(node is first for node in readers) and not value.is_graph_output()
+    if (first := next(readers, None)) is None or value.is_graph_output():
+        return False
+    return all(node is first for node in readers) and (value.producer() is None or first.graph is value.graph)
 
 
 def is_standard(node: ir.Node | None, *op_types: str) -> bool:
@@ -147,9 +151,9 @@ class Editor:
         new.metadata_props.update(old.metadata_props)
         old.replace_all_uses_with(new, replace_graph_outputs=True)
 
-    def discard(self, values: Iterable[ir.Value]) -> None:
-        """Remove what defines these values if nothing uses it, then whatever only that used, and so on."""
-        pending = list(values)
+    def discard(self, values: Iterable[ir.Value]) -> int:
+        """Remove what defines these values if nothing uses it, and so on upstream. Returns how many nodes went."""
+        pending, removed = list(values), 0
         while pending:
             value = pending.pop()
             if (node := value.producer()) is None:
@@ -162,3 +166,5 @@ class Editor:
                     for position in range(len(each.inputs)):
                         each.replace_input_with(position, None)
                 node.graph.remove(node)
+                removed += 1
+        return removed

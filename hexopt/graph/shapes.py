@@ -16,7 +16,7 @@ from hexopt.expr.facts import Facts, ShapeError
 from hexopt.expr.size import Size, Symbol
 from hexopt.graph import onnx_inference
 from hexopt.graph.constants import constant_info, constant_of, contents_key, operation_key
-from hexopt.graph.edit import subgraphs
+from hexopt.graph.edit import subgraphs, values_in
 from hexopt.graph.onnx_inference import Outline
 from hexopt.ops import Ambiguous, Tensor, TensorInfo, Unsupported, lower
 from hexopt.ops.tensor import LONGEST_LITERAL
@@ -41,6 +41,10 @@ def name_in(dimension: int | ir.SymbolicDim) -> str | None:
     return None if name is None or name.lower() in _PLACEHOLDERS else name
 
 
+class _Invalid(list[Outline | None]):
+    """The outputs of a node that is proved to fail."""
+
+
 class Analysis:
     def __init__(self, model: ir.Model) -> None:
         self.facts = Facts()
@@ -54,6 +58,7 @@ class Analysis:
         self._contents: dict[ir.Value | None, Hashable] = {}  # of constants that may decide a shape: scales, counts
         self._inherited: dict[ir.Value, TensorInfo] = {}
         self._known: dict[Hashable, list[Outline | None]] = {}  # layers repeat, and so do rounds of rewriting
+        self._invalid_nodes = 0
         self._positive: set[Axis] = set()
         self.refresh()
         # A Reshape that fails on an empty axis proves that the axis is never empty, before that node and after.
@@ -119,7 +124,9 @@ class Analysis:
     def visit(self, nodes: Iterable[ir.Node]) -> None:
         """Analyze nodes, in order, whose inputs have been analyzed."""
         for node in nodes:
-            for value, outline in zip(node.outputs, self._outlines(node), strict=True):
+            outlines = self._outlines(node)
+            self._invalid_nodes += isinstance(outlines, _Invalid)
+            for value, outline in zip(node.outputs, outlines, strict=True):
                 if outline is None and (info := self._inherited.get(value)) is not None:
                     outline = Outline(info.dtype, [size if self._is_of_inputs(size) else None for size in info.shape])
                 self._record(value, outline)
@@ -144,8 +151,10 @@ class Analysis:
             return [None] * len(node.outputs)
         try:
             return [Outline(each.dtype, each.shape, each.info.values) for each in self.lower(node)]
-        except (Ambiguous, ShapeError):
+        except Ambiguous:
             return [None] * len(node.outputs)
+        except ShapeError:
+            return _Invalid([None] * len(node.outputs))
         except Unsupported:
             short = {value: value.const_value for value in infos if value in self._contents and value.const_value}
             return onnx_inference.infer(node, {value: self[value] for value in infos}, short, self.opset)
@@ -195,7 +204,7 @@ class Analysis:
                     self._record(value, Outline(info.dtype, kept))
             return self._through_loop(bodies[0], bodies[0].inputs, bodies[0].outputs, given[:-scanned])
         for body in bodies:
-            self.visit(body)
+            self._visit_body(body)
         if node.op_identifier() != ("", "If", ""):
             return []
         results = zip(*([self.get(value) for value in body.outputs] for body in bodies), strict=False)
@@ -205,6 +214,15 @@ class Analysis:
             for m in merged
         ]
 
+    def _visit_body(self, body: ir.Graph) -> None:
+        """A body that would fail may never run. If its sizes were folded, a runtime would refuse the whole model."""
+        before = self._invalid_nodes
+        self.visit(body)
+        if self._invalid_nodes > before:
+            for value in values_in(body):
+                self._infos.pop(value, None)
+        self._invalid_nodes = before
+
     def _through_loop(
         self, body: ir.Graph, taken: Sequence[ir.Value], passed: Sequence[ir.Value], first: Sequence[TensorInfo | None]
     ) -> list[Outline | None]:
@@ -213,7 +231,7 @@ class Analysis:
         while True:
             for value, outline in zip(taken, carried, strict=False):
                 self._record(value, outline)
-            self.visit(body)
+            self._visit_body(body)
             merged = [_merge(outline, self.get(value)) for outline, value in zip(carried, passed, strict=False)]
             if merged == carried:
                 return merged

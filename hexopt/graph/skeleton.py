@@ -45,9 +45,15 @@ def skeleton(model: ir.Model) -> Skeleton:
 
     try:
         replace_tensors(model, leave_out)
-        return Skeleton(ir.serde.serialize_model(model), weights)
+        proto = ir.serde.serialize_model(model)
     finally:
         replace_tensors(model, lambda tensor: originals.get(id(tensor), tensor))
+    # onnx-ir declares each initializer's type and shape a second time.
+    stored = {tensor.name for tensor in proto.graph.initializer}
+    declared = [each for each in proto.graph.value_info if each.name not in stored or each.doc_string]
+    del proto.graph.value_info[:]
+    proto.graph.value_info.extend(declared)
+    return Skeleton(proto, weights)
 
 
 def is_weight(tensor: ir.TensorProtocol) -> bool:

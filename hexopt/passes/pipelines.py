@@ -1,6 +1,7 @@
 """The passes and rules, in the order in which they run."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -10,25 +11,27 @@ import onnx_ir as ir
 from hexopt.base.errors import RuleError
 from hexopt.base.options import Options
 from hexopt.graph import fused
-from hexopt.graph.annotations import declare_frozen_outputs, declare_shapes, forget_shapes
-from hexopt.graph.edit import Editor
+from hexopt.graph.annotations import correct_outputs, declare_shapes, forget_shapes
+from hexopt.graph.edit import Editor, nodes_in
 from hexopt.graph.shapes import opset_of
 from hexopt.passes import composites, weights
 from hexopt.passes.freezing import freeze_dimensions
 from hexopt.passes.fusion import fuse
 from hexopt.passes.opset import ConversionError, convert_opset
 from hexopt.passes.simplify import CANONICAL_RULES, MOVEMENT_RULES, sizes
-from hexopt.passes.simplify.constants import fold_constants, lift_constants
+from hexopt.passes.simplify.constants import NODE_BYTES, fold_constants, lift_constants
 from hexopt.passes.simplify.control_flow import hoist_invariants, inline_constant_ifs
 from hexopt.passes.simplify.dead_code import remove_dead_code
 from hexopt.passes.simplify.duplicates import merge_duplicates, merge_weights
 from hexopt.passes.simplify.sinking import sink_transposes
-from hexopt.rewrite.context import Context
+from hexopt.rewrite.context import Context, spare_bytes_of
 from hexopt.rewrite.driver import RuleSet
 from hexopt.rewrite.rule import Rule, rules_in
 
 # ONNX Runtime inlines a function at the model's opset, so the functions and the model must share one.
 FUSION_OPSET = 23
+
+_INLINING_BYTES = 8192  # by which inlining may grow even the smallest file
 
 
 @dataclass(frozen=True)
@@ -101,8 +104,8 @@ def run(model: ir.Model, options: Options, user_rules: Sequence[Rule], notes: li
     context = prepare(_to_one_opset(model, options, notes), options)
     FIRST.run(context)
     simplify(context, user_rules)
-    if options.dim or options.input_shape:
-        declare_frozen_outputs(context.model, context.analysis)
+    notes += [f"{text}; --skip {name} avoids it" for name, text in composites.CAVEATS.items() if context.fired[name]]
+    correct_outputs(context.model, context.analysis, fill_in=bool(options.dim or options.input_shape))
     declare_shapes(context.model, context.analysis, everywhere=options.target == "cuda")
     if options.target == "cuda":
         FUSE.run(context)
@@ -135,10 +138,20 @@ def _to_one_opset(model: ir.Model, options: Options, notes: list[str]) -> ir.Mod
         return convert_opset(model, options.opset)
     own = opset_of(model) or FUSION_OPSET
     for version in dict.fromkeys([max(own, FUSION_OPSET) if options.target == "cuda" else own, own]):
-        if version == opset_of(model) and not model.functions:
+        if version == opset_of(model) and not (model.functions and _should_inline(model, options)):
             break
         try:
             return convert_opset(model, version)
         except ConversionError as error:
             notes.append(f"the model stays at opset {own}: {error}")
     return model
+
+
+def _should_inline(model: ir.Model, options: Options) -> bool:
+    """Functions stay if copying them to each call would swell a file that is to hold standard operators."""
+    if options.target == "cuda" or fused.DOMAIN in model.opset_imports:
+        return True
+    graphs = [model.graph, *model.functions.values()]
+    calls = Counter(node.op_identifier() for graph in graphs for node in nodes_in(graph))
+    copied = sum((calls[name] - 1) * len(function) for name, function in model.functions.items() if calls[name])
+    return copied * NODE_BYTES <= max(spare_bytes_of(model), _INLINING_BYTES)

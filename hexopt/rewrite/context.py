@@ -10,6 +10,14 @@ from hexopt.graph.edit import Editor
 from hexopt.graph.shapes import Analysis
 
 _GROWTH = 0.004
+_LEAST_GROWTH_BYTES = 512
+
+
+def spare_bytes_of(model: ir.Model) -> int:
+    """By how much the file may grow, where that saves work at run time."""
+    weights = (value.const_value for value in model.graph.initializers.values())
+    stored = sum(each.nbytes for each in weights if each and each.dtype != ir.DataType.STRING)
+    return max(int(_GROWTH * stored), _LEAST_GROWTH_BYTES)
 
 
 @dataclass(frozen=True)
@@ -24,11 +32,7 @@ class Context:
         self.model, self.options = model, options
         self.editor = editor
         self.analysis = Analysis(model)
-        weights = (value.const_value for value in model.graph.initializers.values())
-        # By how much the file may still grow, where that saves work at run time.
-        self.spare_bytes = int(
-            _GROWTH * sum(each.nbytes for each in weights if each and each.dtype != ir.DataType.STRING)
-        )
+        self.spare_bytes = spare_bytes_of(model)  # what is left of that allowance
         self.fired: Counter[str] = Counter()  # how often each pass or rule has changed something
         self.lineage: dict[ir.Node, tuple[str, ...]] = {}  # the rules that led to a node, each rewriting the last's
         self.near_misses: dict[ir.Node, NearMiss] = {}  # of the rule to explain

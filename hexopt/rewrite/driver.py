@@ -110,14 +110,16 @@ class RuleSet:
         if len(match.results) > 1:
             self._order(build, {old for old, _ in pairs})
         roots = [node for old, _ in pairs if (node := old.producer())]
-        lineage = (*context.lineage.get(build.anchor, ()), rule.name)
+        lineage = context.lineage.get(build.anchor, ())
         changes = [context.editor.replace(old, new) for old, new in pairs]
         build.require(any(changes), "the node gives an output its name")
         for old, new in pairs:
             if new.producer() in build.nodes:
                 context.analysis.inherit(new, old)
                 new.type, new.shape = old.type, old.shape
-        context.editor.discard(old for old, _ in pairs)
+        # Rewrites that shrink the graph cannot go on forever by themselves.
+        if context.editor.discard(old for old, _ in pairs) <= len(build.nodes):
+            lineage = (*lineage, rule.name)
         for node in build.nodes:
             node.name, context.lineage[node] = context.editor.fresh_name(f"{rule.name}_"), lineage
             context.model.opset_imports.setdefault(node.domain, build.domains[node.domain])

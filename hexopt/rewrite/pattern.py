@@ -10,6 +10,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 
@@ -132,6 +133,8 @@ class _Operators:
     def __getattr__(self, op_type: str) -> Callable[..., Op]:
         if op_type.startswith("_"):
             raise AttributeError(op_type)
+        if self._domain == "" and not onnx.defs.has(op_type):
+            raise AttributeError(f'ONNX has no operator {op_type}; write op["domain"].{op_type} for a custom one')
         return lambda *operands, **parameters: Op(op_type, operands, parameters, self._domain)
 
 

@@ -27,7 +27,9 @@ def source(folder, external, name="in.onnx", seed=0):
 
 
 def test_to_proto_equals_onnx_irs_serialization(tmp_path):
-    assert to_proto(load(source(tmp_path, external=False))) == ir.to_proto(ir.from_proto(weighty()))
+    expected = ir.to_proto(ir.from_proto(weighty()))
+    del expected.graph.value_info[:]  # which only repeats the initializers' types
+    assert to_proto(load(source(tmp_path, external=False))) == expected
     assert numbers(to_proto(load(source(tmp_path, external=True)))) == numbers(weighty())
 
 

@@ -105,3 +105,35 @@ def test_optimizing_twice_removes_nothing_more(target, name):
 def test_an_operator_that_runs_only_at_its_own_opset_still_runs(target):
     model = parse("g (int64[N] x) => (int64[N] y) { n = Neg(x)  y = Relu(n) }", 18)
     assert_same_results(model, optimized(model, target=target, opset=23))
+
+
+DEAD_BRANCH = """g (float[2,3] x) => (float[?] y) <int64[1] flat = {-1}, int64[1] two = {2}, float big = {1e9}> {
+    m = ReduceMax<keepdims=0>(x)  c = Less(m, big)
+    y = If(c) <then_branch = t () => (float[?] a) { a = Reshape(x, flat) },
+        else_branch = f () => (float[?] e) { s = Shape<end=1>(x)  axis = Sub(s, two)  e = Squeeze(x, axis) }> }"""
+DOUBLING = " ".join(f"s{n} = Sin(a{n})  a{n + 1} = Add(a{n}, s{n})" for n in range(30))
+AFFINE = " ".join(f"m{n} = Mul(x{n}, k)  x{n + 1} = Add(m{n}, b)" for n in range(120))
+HAZARDS = {
+    "a branch that would fail is never taken": DEAD_BRANCH,
+    "an output's shape is stale": "g (float[2,3] x) => (float[5,5] y) { s = Shape(x)  t = Abs(s)  y = Reshape(x, t) }",
+    "a bias reads its own residual": """g (float[N,2,8] x) => (float[N,2,8] y) {
+        r = Add(x, k)  p = MatMul(r, w)  q = Add(p, b)  y = Add(q, r) }""",
+    "unstored constants form diamonds": f"""g (float[N] x) => (float[N] y) <int64[2] square = {{32, 32}}> {{
+        a0 = ConstantOfShape<value = float[1] {{0.5}}>(square)  {DOUBLING}  m = ReduceMean<keepdims=0>(a30)
+        y = Add(x, m) }}""",
+    "one node absorbs a long chain": f"g (float[N,8] x0) => (float[N,8] y) {{ {AFFINE}  y = Gemm(x120, w, b) }}",
+    "runtimes differ on a constant": """g (float[3] x) => (float[3] y) <float[3] c = {-inf, 0, 1}, float top = {0.5}> {
+        clipped = Clip(c, , top)  y = Add(x, clipped) }""",
+}
+
+
+@pytest.mark.parametrize("hazard", HAZARDS)
+def test_the_result_loads_and_agrees_when(target, hazard):
+    model = parse(HAZARDS[hazard], w=random(8, 8), b=random(8) / 8, k=1 + random(8, seed=1) / 64)
+    assert_same_results(model, optimized(model, target=target))
+
+
+@pytest.mark.parametrize("opset", [24, 25, 26])
+def test_no_operator_is_raised_at_an_opset_where_it_would_not_run(target, opset):
+    model = parse("g (float[N] x) => (float[N] y) { s = Sigmoid(x)  y = Mul(x, s) }", opset)
+    assert_same_results(model, optimized(model, target=target))

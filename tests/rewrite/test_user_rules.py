@@ -163,6 +163,7 @@ def test_a_rule_that_fights_a_built_in_one_is_named(rule_file):
     [
         ("x = (", "SyntaxError"),
         ("import no_such_module", "ModuleNotFoundError on line 2"),
+        ("op.Nge('x')", "no operator Nge"),
         ("x = 1", "gives no rules"),
         ("@rule('x')\ndef f(build): pass", "must start with an operator"),
         ("@rule(op.Neg('x'))\ndef drop_identity(build): pass", "named 'drop_identity'"),

@@ -15,6 +15,7 @@ from hexopt.passes.composites.formulas import (
     source,
     terms_of,
 )
+from hexopt.passes.opset.convert import KERNEL_ENDS
 from hexopt.rewrite import Builder, Maybe, op, rule
 
 _GELU_SLOPE = math.sqrt(2 / math.pi)
@@ -41,6 +42,7 @@ def raise_gelu(build: Builder) -> Value:
 @rule(op.Mul("a", "b"), opset=24, target="onnx")
 def raise_swish(build: Builder) -> Value:
     """x * sigmoid(alpha * x) is a Swish, which with alpha 1 is SiLU."""
+    build.require(build.opset < KERNEL_ENDS["Swish"], "ONNX Runtime cannot run the operator at this opset")
     terms = terms_of(build.result)
     x, gate, argument = _gated(build, terms, "Sigmoid")
     inner = terms_of(argument)

@@ -15,6 +15,7 @@ from hexopt.passes.composites import masks
 from hexopt.passes.composites.formulas import FLOATS, operands, source
 from hexopt.passes.composites.heads import joined_heads, split_heads
 from hexopt.passes.composites.views import Views, scaling
+from hexopt.passes.opset.convert import KERNEL_ENDS
 from hexopt.rewrite import AnyOf, Builder, Exactly, Maybe, Together, op, rule
 
 _SHARED = "the scores or the weights are also read elsewhere"
@@ -31,6 +32,7 @@ _WEIGHTS = AnyOf(_SOFTMAX.unshared(), _GUARDED.unshared())
 )
 def raise_attention(build: Builder, scores: Value, softmax: Value, guard: Value | None, axis: int, v: Value) -> Value:
     """softmax(scale * q @ k.T + mask) @ v is an Attention."""
+    build.require(build.opset < KERNEL_ENDS["Attention"], "ONNX Runtime cannot run the operator at this opset")
     dtype, shape = build.dtype(v), build.shape(build.result)
     rank = len(shape)
     build.require(dtype in FLOATS and rank in (3, 4), "it is not a batch of float32 or float16 matrices")

@@ -13,8 +13,9 @@ from hexopt.ops import TensorInfo
 from hexopt.passes.simplify.evaluation import can_evaluate, evaluate, rearrangement
 from hexopt.rewrite.context import Context
 
-_NODE_BYTES = 256  # about what a node and its small operands take in a file, and so what folding it may add
-_LARGEST_TEMPORARY_BYTES = 2**27  # of a result that is not stored, but may lead to a small one
+NODE_BYTES = 40  # about what a node takes in a file, and so what folding it may add
+_LARGEST_TEMPORARY_BYTES = 2**27  # of the results that are not stored, but may lead to a small one
+_DEEPEST_TEMPORARY = 100
 _LONGEST_UNSIZED = _LARGEST_TEMPORARY_BYTES // 8
 
 
@@ -72,6 +73,9 @@ class _Folder:
     def __init__(self, context: Context) -> None:
         self._context, self._analysis = context, context.analysis
         self._unstored: dict[ir.Value, ir.Node] = {}  # results that depend only on constants, but are too large
+        self._depths: dict[ir.Value | None, int] = {}  # of each unstored result, in nodes
+        self._computed: dict[ir.Node, list[ir.TensorProtocol]] = {}  # those that a small result has needed
+        self._room: float = _LARGEST_TEMPORARY_BYTES  # for more of them
         self._changed: set[ir.Value] = set()  # values of which more is known than when the sweep began
 
     def run(self) -> int:
@@ -113,7 +117,11 @@ class _Folder:
             return []
         allowed = self._freed(node) + self._context.spare_bytes
         if sized and needed > allowed:
-            self._unstored.update(dict.fromkeys(node.outputs, node) if needed <= _LARGEST_TEMPORARY_BYTES else {})
+            depth = 1 + max((self._depths.get(value, 0) for value in node.inputs), default=0)
+            if needed <= self._room and depth <= _DEEPEST_TEMPORARY:
+                self._room -= needed
+                self._unstored.update(dict.fromkeys(node.outputs, node))
+                self._depths.update(dict.fromkeys(node.outputs, depth))
             return []
         tensors = self._results(node)
         growth = sum(tensor.nbytes for tensor in tensors) - self._freed(node)
@@ -136,7 +144,7 @@ class _Folder:
 
     def _freed(self, node: ir.Node) -> int:
         """The bytes that leave the file with this node."""
-        freed = _NODE_BYTES
+        freed = NODE_BYTES
         for value in set(node.inputs):
             if value and is_unshared(value):
                 tensor = constant_of(value)
@@ -146,7 +154,9 @@ class _Folder:
     def _tensor(self, value: ir.Value) -> ir.TensorProtocol:
         if (tensor := constant_of(value)) is not None:
             return tensor
-        if not (results := self._results(self._unstored[value])):
+        if (node := self._unstored[value]) not in self._computed:
+            self._computed[node] = self._results(node)
+        if not (results := self._computed[node]):
             raise LookupError(value)
         return results[value.index() or 0]
 

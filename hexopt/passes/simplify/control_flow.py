@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from hexopt.expr.facts import ShapeError
 from hexopt.expr.index import loop_index
-from hexopt.expr.scalar import Checked, walk
+from hexopt.expr.scalar import TYPES, Checked, walk
 from hexopt.expr.size import is_nonnegative
 from hexopt.graph.constants import operation_key
 from hexopt.graph.edit import is_standard, nodes_in, subgraphs
@@ -29,8 +29,9 @@ def inline_constant_ifs(context: Context) -> int:
             context.editor.graph.register_initializer(branch.initializers.pop(value.name or ""))
         for inner in list(branch):
             context.editor.move(inner, before=node)
+        for value in results:
+            value.shape = None  # what a branch declares is only a hint
         for old, new in zip(node.outputs, results, strict=True):
-            new.shape = None  # what a branch declares is only a hint
             context.editor.replace(old, new)
         context.editor.discard([*node.outputs, *results])
         inlined += 1
@@ -70,6 +71,8 @@ def _runs_at_least_once(loop: ir.Node, analysis: Analysis) -> bool:
 
 def _cannot_fail(node: ir.Node, analysis: Analysis) -> bool:
     """A loop that runs no turn must not fail on the work that it would have done."""
+    if not all((info := analysis.get(value)) and info.dtype in TYPES for value in node.inputs if value is not None):
+        return False
     assumed = len(analysis.facts.assumed)
     try:
         outputs = [output for output in analysis.lower(node) if output.length != 0]

@@ -18,6 +18,8 @@ _DISPUTED = (
     *("AveragePool", "ConvTranspose", "LpPool", "MaxPool", "MaxUnpool", "Resize", "Upsample", "DFT", "STFT"),
     *("DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "ImageDecoder", "NonMaxSuppression", "Unique"),
 )
+_NEED_MODEST_NUMBERS = ("ArgMax", "ArgMin", "Clip", "Hardmax", "Pow", "Shrink", "TopK")
+_LARGEST_EXACT_INTEGER = 2**24  # in the floats that a runtime may compute with
 _FLATTENING_UNTIL = dict.fromkeys(["Hardmax", "LogSoftmax", "Softmax"], 13)
 
 _HALVES = (np.dtype(np.float16), ir.DataType.BFLOAT16.numpy())
@@ -41,10 +43,27 @@ def rearrangement(node: ir.Node, shape: Sequence[int], opset: int) -> Callable[.
     return None
 
 
+def _is_disputed(node: ir.Node, arrays: Sequence[np.ndarray], opset: int) -> bool:
+    """Whether these are operands on which runtimes differ from the evaluator."""
+    if any(array.dtype.kind in "OSU" for array in arrays):
+        return node.op_type not in ("Equal", "Shape", "Size")
+    if node.op_type in _NEED_MODEST_NUMBERS or node.op_type.startswith("Reduce"):
+        limit = _LARGEST_EXACT_INTEGER if arrays[0].dtype.kind in "iu" else np.inf
+        if not np.all(np.abs(arrays[0].astype(np.float64)) < limit):
+            return True
+    if node.op_type == "OneHot":
+        return bool(np.any(arrays[0] < 0))
+    if node.op_type == "TopK":
+        return bool(parameter(node, "sorted", opset) == 0)
+    return node.op_type == "NonZero" and not arrays[0].ndim
+
+
 def evaluate(node: ir.Node, inputs: Sequence[np.ndarray | None], opset: int) -> list[np.ndarray] | None:
     """The outputs, with half precision perhaps still widened. None if the node must be left to the runtime."""
     from onnx.reference import ReferenceEvaluator  # slow to import, and many models never get here
 
+    if _is_disputed(node, [array for array in inputs if array is not None], opset):
+        return None
     named = {value.name or "": array for value, array in zip(node.inputs, inputs, strict=True) if value is not None}
     # The evaluator would round every partial sum.
     widen = node.op_type not in ("BitCast", "CastLike", "Clip")

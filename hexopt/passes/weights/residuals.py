@@ -15,13 +15,14 @@ from hexopt.rewrite import Builder, Const, op, rule
 def fold_bias_into_residual(build: Builder, x: Value, bias: Value, residual: Value) -> Value:
     """A bias goes into that of the residual it is added to, and the residual's other readers take it off again."""
     source, dtype = residual.producer(), build.dtype(bias)
-    if source is None or residual.is_graph_output() or (own := _bias_of(source)) is None:
+    if source is None or residual.is_graph_output() or residual.index() or (own := _bias_of(source)) is None:
         build.decline("the residual has no bias that may change")
     channels = build.shape(bias)
     build.require(build.shape(own) == build.shape(residual)[-1:] == channels, "the biases differ in shape")
     layers = [_product(build, reader, residual) for reader, _ in residual.uses() if reader is not build.anchor]
+    build.require(all(layer.node.outputs[0] is not x for layer in layers), "the bias is that of a reader itself")
     shift = build.array(bias).astype(np.float64)
-    require_precision(build, np.abs(shift), dtype)
+    require_precision(build, np.maximum(np.abs(shift), np.abs(build.array(own))), dtype)
     changes = [(source, own, narrowed(build, build.array(own) + shift, dtype))]
     for layer in layers:
         add, corrected = layer.result.producer(), layer.bias_vector(build) - layer.response(build, shift)

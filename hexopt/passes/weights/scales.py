@@ -18,7 +18,7 @@ from hexopt.passes.weights.layers import (
     layer_of,
     require_unquantized,
 )
-from hexopt.passes.weights.storage import FLOATS, narrowed, scaled
+from hexopt.passes.weights.storage import FLOATS, narrowed, require_precision, scaled
 from hexopt.rewrite import Builder, Const, Exactly, Rest, op, rule
 
 _FARTHEST = 8  # how many nodes may lie between a layer and what is folded into it
@@ -85,6 +85,7 @@ def fold_into_batch_norm(build: Builder, x: Value, gain: Value, bias: Value, mea
     affine = affine_of(build, node)
     scale, shift = (along(build, term, 1 - term.ndim) for term in (affine.scale, affine.shift))
     build.require(scale.all() and build.dtype(mean) in FLOATS, "the mean cannot be divided by the scale")
+    require_precision(build, np.abs(shift), build.dtype(mean))
     centre = narrowed(build, (build.array(mean) - shift) / scale, build.dtype(mean))
     return build.like(build.result, operand, scaled(build, gain, scale), bias, centre, variance)
 

@@ -48,13 +48,13 @@ class _Branch:
 
 @rule(_MATMULS, _GEMMS)
 def combine_products(build: Builder) -> list[Value | None]:
-    """Products of one input, such as Q, K and V, are one product and a Split, if that saves nodes and costs no time."""
+    """Products of one input, such as Q, K and V or gate and up, are one product and a Split, if that costs no time."""
     return _combine(build, _pays_for_products)
 
 
 @rule(_MATMULS, _GEMMS, target="cuda")
 def combine_products_on_gpu(build: Builder) -> list[Value | None]:
-    """Any products of one input, such as gate and up, are one launch, since there a Split is free."""
+    """Any products of one input are one launch, since there a Split is free."""
     return _combine(build, lambda build, branches: _nodes_saved(branches) >= 0)
 
 
@@ -79,13 +79,13 @@ def combine_concatenated_layers(build: Builder, parts: tuple[Value, ...], axis: 
 
 
 def _pays_for_products(build: Builder, branches: Sequence[_Branch]) -> bool:
-    if _nodes_saved(branches) <= 0 or any(map(_fuses_with_reader, branches)):
+    if _nodes_saved(branches) < 0 or any(map(_fuses_with_reader, branches)):
         return False
     depth = _depth(build, branches[0].layer)
     # Adding all biases at once saves about as much as the Split costs, unless the result is much wider than the input.
     adds = sum(branch.layer.op_type == "MatMul" and branch.layer.bias is not None for branch in branches)
     is_repaid = adds > 1 and all(branch.layer.width(build) <= depth for branch in branches)
-    return depth >= _DEEP or is_repaid or _is_tiny(build, branches)
+    return depth >= _DEEP or (_nodes_saved(branches) > 0 and (is_repaid or _is_tiny(build, branches)))
 
 
 def _pays_for_convolutions(build: Builder, branches: Sequence[_Branch]) -> bool:

@@ -88,3 +88,10 @@ def test_a_body_input_may_hide_an_outer_name():
         body = b (int64 turn, bool go, float[N] s) => (bool on, float[N] t) {
             on = Identity(go)  w = Tanh(z)  t = Sub(s, w) }> }"""
     assert simplified(text, {"n": 2}) == "Tanh Loop[Identity Sub]"
+
+
+def test_hoisted_work_is_not_merged_back_into_the_loop():
+    text = """g (float[N,2] x, int64 n) => (float[N,2] y) <float[2,2] w = {1, 2, 3, 4}> { y = Loop(n, "", x) <
+        body = b (int64 turn, bool go, float[N,2] s) => (bool on, float[N,2] t) {
+            on = Identity(go)  p = MatMul(x, w)  t = Add(s, p) }> }"""
+    assert simplified(text, {"n": 2}) == "MatMul Loop[Identity Add]"

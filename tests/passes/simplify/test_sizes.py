@@ -22,5 +22,6 @@ def test_a_size_that_no_input_has_is_read_where_it_was(node):
 
 def test_an_axis_that_the_model_needs_filled_is_known_to_be():
     text = """g (float[N,S,4] x) => (float[?,?] y, float[?,?] z) <int64[1] rest = {-1}, int64[2] rows = {0, -1}> {
-        n = Shape<end=1>(x)  target = Concat<axis=0>(n, rest)  t = Tanh(x)  y = Reshape(t, target)  z = Reshape(x, rows) }"""
+        n = Shape<end=1>(x)  target = Concat<axis=0>(n, rest)  t = Tanh(x)
+        y = Reshape(t, target)  z = Reshape(x, rows) }"""
     assert_becomes(text, "Tanh Reshape Reshape", {"N": 2, "S": 5}, {"N": 2, "S": 0})

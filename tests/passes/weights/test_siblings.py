@@ -34,8 +34,8 @@ def test_projections_without_biases_are_one_if_the_copy_is_lost_in_the_product(d
     assert_becomes(text, expected, *SIZES, **weights)
 
 
-def test_a_pair_is_one_only_on_the_gpu():
-    text, weights = projections(256, [8, 8], biased="")
+def test_a_shallow_pair_stays_apart():
+    text, weights = projections(64, [8, 8], biased="")
     assert_unchanged(text, **weights)
 
 
@@ -47,6 +47,13 @@ def test_gate_and_up_are_two_launches_with_their_activation():
     result = assert_device_agrees(parse(text, a=random(16, 8), b=random(16, 8, seed=1)))
     assert sum(node.op_type == "MatMul" for function in result.functions for node in function.node) == 1
     assert len(op_types(result)) <= 2
+
+
+@pytest.mark.parametrize(("depth", "expected"), [(256, "MatMul Split Sigmoid Mul"), (16, "MatMul MatMul Sigmoid Mul")])
+def test_gate_and_up_combine_in_standard_operators_only_if_the_split_is_lost_in_the_product(depth, expected):
+    text = f"""g (float[N,S,{depth}] x) => (float[N,S,8] y) {{
+        gate = MatMul(x, a) up = MatMul(x, b) s = Sigmoid(gate) y = Mul(s, up) }}"""
+    assert_becomes(text, expected, a=random(depth, 8) / 16, b=random(depth, 8, seed=1) / 16)
 
 
 def test_a_product_whose_weight_is_shared_stays_apart():
