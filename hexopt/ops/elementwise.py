@@ -37,13 +37,20 @@ def real(name: str, *operands: Scalar) -> Scalar:
     return apply(name, *operands)
 
 
-def _register_math(op_type: str, function: str) -> None:
-    elementwise(op_type)(lambda x: real(function, x))
+def _register_math(*op_types: str, function: str | None = None) -> None:
+    """Operators that are one function of the C math library, by default that of the same name."""
+    for op_type in op_types:
+        elementwise(op_type)(functools.partial(_unary, function or op_type.lower()))
 
 
-for _op_type in "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Sin Sinh Sqrt Tan Tanh".split():  # noqa: SIM905
-    _register_math(_op_type, _op_type.lower())
-_register_math("Round", "rint")
+def _unary(function: str, x: Scalar) -> Scalar:
+    return real(function, x)
+
+
+_register_math("Ceil", "Erf", "Exp", "Floor", "Log", "Sqrt")
+_register_math("Sin", "Cos", "Tan", "Asin", "Acos", "Atan")
+_register_math("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh")
+_register_math("Round", function="rint")
 
 elementwise("Add")(lambda a, b: a + b)
 elementwise("Sub")(lambda a, b: a - b)

@@ -1,12 +1,14 @@
 import base64
+from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
 import hexopt
 from hexopt.base.errors import ModelError
 from hexopt.graph.fused import Body, digest
-from tests.harness import optimized, parse
+from tests.harness import assert_close, cpu_session, optimized, parse, run_on_device
 
 TWICE = """g (float[N,8] x) => (float[N,8] a, float[N,8] b) <float c = {2}> {
     s = Softmax(x)  a = Mul(s, c)  t = Softmax(a)  b = Mul(t, c) }"""
@@ -65,3 +67,13 @@ def test_a_damaged_definition_is_refused(damage, complaint):
     damage(model)
     with pytest.raises(ModelError, match=complaint):
         hexopt.optimize(model)
+
+
+@pytest.mark.device
+def test_a_stored_model_of_version_1_still_opens_and_runs():
+    stored = onnx.load(Path(__file__).with_name("stored") / "version_1.textproto")
+    feed = {"x": np.array([[1, 2, 0, 1]], np.float32), "z": np.zeros(2, np.float32)}
+    weights = np.exp(np.array([[1, 1, 2, 5]], np.float32))
+    expected = [weights / weights.sum(), np.array([[0.5, 1, 2, 4]] * 2, np.float32)]
+    assert_close(run_on_device(stored, feed)[0], expected)
+    assert_close(cpu_session(optimized(stored, target="onnx")).run(None, feed), expected)
