@@ -12,7 +12,7 @@ import onnx_ir as ir
 from hexopt.base.errors import UsageError
 from hexopt.base.options import Options, check_choice
 from hexopt.graph import fused
-from hexopt.graph.edit import is_standard, nodes_in
+from hexopt.graph.edit import count_nodes
 from hexopt.graph.load import Source, load
 from hexopt.graph.mapped import Origin
 from hexopt.graph.save import save
@@ -85,7 +85,7 @@ def optimize(
         check_choice("rule", explain, all_rules)
 
     model = load(source)
-    nodes_before, notes = _count(model), list[str]()
+    nodes_before, notes = count_nodes(model), list[str]()
     is_file = isinstance(source, str | os.PathLike)
     bytes_before = sum(file.stat().st_size for file in Origin.of(model).files) if is_file else None
     context = pipelines.run(model, options, user_rules, notes)
@@ -96,7 +96,7 @@ def optimize(
     return Result(
         model,
         nodes_before,
-        nodes_after=_count(model),
+        nodes_after=count_nodes(model),
         bytes_before=bytes_before,
         bytes_after=bytes_after,
         fused=dict(Counter(node.op_type for node in model.graph if node.domain == fused.DOMAIN)),
@@ -106,10 +106,6 @@ def optimize(
         notes=tuple(notes),
         explanation=() if explain is None else tuple(explanation(all_rules[explain], context)),
     )
-
-
-def _count(model: ir.Model) -> int:
-    return sum(not is_standard(node, "Constant") for node in nodes_in(model.graph))
 
 
 def _left_behind(model: ir.Model) -> dict[str, int]:

@@ -10,6 +10,7 @@ from functools import partial
 from importlib import metadata, util
 from pathlib import Path
 
+from hexopt.graph.edit import count_nodes
 from hexopt.graph.load import load
 from models.zoo import ZOO, Entry
 from tools.inference_times import prepare, time_ratios
@@ -17,7 +18,6 @@ from tools.measuring import (
     MEGABYTE,
     Cost,
     ProcessError,
-    count_nodes,
     measure,
     measure_hexopt,
     memory_limit,

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hexopt import verify
+from hexopt.graph.edit import count_nodes
 from hexopt.graph.save import save
 from models.synthetic.encoders import Bert
 from tools.measuring import (
     MEGABYTE,
     Cost,
     ProcessError,
-    count_nodes,
     measure_hexopt,
     memory_limit,
     print_table,

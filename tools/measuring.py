@@ -7,8 +7,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import onnx_ir as ir
-
 MEGABYTE = 1e6
 _ROOT = Path(__file__).resolve().parents[1]
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
@@ -54,11 +52,6 @@ def measure_hexopt(source: Path, destination: Path, *options: str | Path) -> Cos
 def memory_limit(model_bytes: int) -> float:
     """The most memory that hexopt may take to optimize a model of this size."""
     return 1.2 * model_bytes + 300 * MEGABYTE
-
-
-def count_nodes(model: ir.Model) -> int:
-    """Through subgraphs, without `Constant`."""
-    return sum(node.op_type != "Constant" for node in model.graph.all_nodes())
 
 
 def stored_bytes(model: Path) -> int:

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from hexopt.expr.size import Size
-from hexopt.graph.edit import nodes_in, subgraphs, values_in
+from hexopt.graph.edit import nodes_in, values_in
 from hexopt.graph.shapes import Analysis
+from hexopt.graph.skeleton import graphs
 
 
 def _inner_values(graph: ir.Graph) -> Iterator[ir.Value]:
@@ -36,7 +37,7 @@ def declare_shapes(model: ir.Model, analysis: Analysis, *, everywhere: bool) -> 
 
 def correct_outputs(model: ir.Model, analysis: Analysis, *, fill_in: bool) -> None:
     """A wrong declaration could now fail ONNX's checker. With `fill_in`, every known size is declared."""
-    for graph in (model.graph, *(graph for node in nodes_in(model.graph) for graph in subgraphs(node))):
+    for graph in graphs(model):
         for value in graph.outputs:
             if (info := analysis.get(value)) is None or value.shape is None or value.producer() is None:
                 continue

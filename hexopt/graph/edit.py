@@ -12,9 +12,10 @@ import onnx_ir as ir
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     found: list[ir.Graph] = []
     for attribute in node.attributes.data.values():  # the plain dict, as every sweep asks this of every node
-        if attribute.type is ir.AttributeType.GRAPH:
+        # In a function, an attribute may only refer to the caller's, and hold no graph itself.
+        if attribute.type is ir.AttributeType.GRAPH and not attribute.is_ref():
             found.append(attribute.value)
-        elif attribute.type is ir.AttributeType.GRAPHS:
+        elif attribute.type is ir.AttributeType.GRAPHS and not attribute.is_ref():
             found += attribute.value
     return found
 
@@ -67,6 +68,11 @@ def is_unshared(value: ir.Value) -> bool:
     if (first := next(readers, None)) is None or value.is_graph_output():
         return False
     return all(node is first for node in readers) and (value.producer() is None or first.graph is value.graph)
+
+
+def count_nodes(model: ir.Model) -> int:
+    """Through subgraphs, without Constant."""
+    return sum(not is_standard(node, "Constant") for node in nodes_in(model.graph))
 
 
 def is_standard(node: ir.Node | None, *op_types: str) -> bool:

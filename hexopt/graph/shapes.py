@@ -13,7 +13,7 @@ import onnx
 import onnx_ir as ir
 
 from hexopt.expr.facts import Facts, ShapeError
-from hexopt.expr.size import Size, Symbol
+from hexopt.expr.size import Size, Symbol, Symbolic
 from hexopt.graph import onnx_inference
 from hexopt.graph.constants import constant_info, constant_of, contents_key, operation_key
 from hexopt.graph.edit import subgraphs, values_in
@@ -128,7 +128,7 @@ class Analysis:
             self._invalid_nodes += isinstance(outlines, _Invalid)
             for value, outline in zip(node.outputs, outlines, strict=True):
                 if outline is None and (info := self._inherited.get(value)) is not None:
-                    outline = Outline(info.dtype, [size if self._is_of_inputs(size) else None for size in info.shape])
+                    outline = self._portable(info)
                 self._record(value, outline)
 
     def _outlines(self, node: ir.Node) -> Sequence[Outline | None]:
@@ -185,10 +185,15 @@ class Analysis:
             self._named[name] = self._symbol(value, axis, name)
         return self._named[name]
 
-    def _is_of_inputs(self, size: Size) -> bool:
-        """Whether a size can be computed anywhere in the model, without dividing."""
-        inputs = self._graph.inputs
-        return isinstance(size, int) or (not size.depth and all(self.origins[s][0] in inputs for s in size.symbols))
+    def _portable(self, known: Outline | TensorInfo) -> Outline:
+        """With only the sizes that can be computed anywhere in the model, without dividing."""
+
+        def is_of_inputs(size: Size | None) -> bool:
+            if not isinstance(size, Symbolic):
+                return True
+            return not size.depth and all(self.origins[symbol][0] in self._graph.inputs for symbol in size.symbols)
+
+        return Outline(known.dtype, [size if is_of_inputs(size) else None for size in known.shape])
 
     def _through_control_flow(self, node: ir.Node, bodies: list[ir.Graph]) -> list[Outline | None]:
         given = [None if value is None else self.get(value) for value in node.inputs]
@@ -209,10 +214,7 @@ class Analysis:
             return []
         results = zip(*([self.get(value) for value in body.outputs] for body in bodies), strict=False)
         merged = [_merge(a and Outline(a.dtype, a.shape), b) for a, b in results]
-        return [
-            m and Outline(m.dtype, [s if s is not None and self._is_of_inputs(s) else None for s in m.shape])
-            for m in merged
-        ]
+        return [each and self._portable(each) for each in merged]
 
     def _visit_body(self, body: ir.Graph) -> None:
         """A body that would fail may never run. If its sizes were folded, a runtime would refuse the whole model."""

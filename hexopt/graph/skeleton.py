@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import onnx
 import onnx_ir as ir
 
+from hexopt.graph.edit import subgraphs
+
 # A tensor of this size or more is a weight. Smaller ones, such as shapes and axes, always travel inside the proto.
 WEIGHT_BYTES = 1024
 
@@ -80,8 +82,4 @@ def graphs(model: ir.Model) -> Iterator[ir.Graph]:
     pending = [model.graph, *(function.graph for function in model.functions.values())]
     for graph in pending:
         yield graph
-        for attribute in (attribute for node in graph for attribute in node.attributes.values()):
-            if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
-                pending.append(attribute.value)
-            elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
-                pending.extend(attribute.value)
+        pending += [subgraph for node in graph for subgraph in subgraphs(node)]
