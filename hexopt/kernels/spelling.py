@@ -1,4 +1,4 @@
-"""How types, constants and primitive operations are written in CUDA C++. `cuda/prelude.cuh` defines the names."""
+"""How types, constants and primitive operations are written in CUDA C++. `cuda/arithmetic.cuh` has the rest."""
 
 import math
 from collections.abc import Sequence

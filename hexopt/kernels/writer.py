@@ -122,7 +122,7 @@ class Writer:
         limits = f"{threads}, 1" if shared_bytes else threads
         sections = [
             f"// {', '.join(operators)}\n\nusing Index = {'int' if narrow else 'long long'};\n",
-            *map(_header, ("prelude", *headers)),
+            *map(_header, ("prelude", "arithmetic", *headers)),
             f'extern "C" __global__ void __launch_bounds__({limits}) {name}({signature}) {{\n{self.source.text}}}\n',
         ]
         inputs, sizes, faults = tuple(self._inputs), tuple(self._sizes), tuple(self._faults)
