@@ -14,16 +14,16 @@ from hexopt.ops.tensor import Tensor, Unsupported, replaced
 _OUT_OF_RANGE = "an index is out of range"
 
 
-def _position(data: Tensor, axis: int, value: Scalar) -> Size:
-    """The place along an axis that an index names. A negative one counts from the end."""
+def position_on(data: Tensor, axis: int, value: Scalar, *, from_end: bool = True) -> Size:
+    """The place along an axis that an index names. A negative one counts from the end, if that is allowed."""
     facts, extent = data.facts, data.shape[axis]
     facts.require(at_least(extent, 1), f"{_OUT_OF_RANGE}: the axis is empty")
     if (known := as_size(value, facts)) is not None:
-        for condition in (at_least(known, -extent), at_least(extent - 1, known)):
+        for condition in (at_least(known, -extent if from_end else 0), at_least(extent - 1, known)):
             facts.require(condition, _OUT_OF_RANGE + ": {} on an axis of length {}", known, extent)
         return facts.choose(at_least(known, 0), known, known + extent)
     value, limit = scalar.cast(value, DataType.INT64), scalar.from_size(extent)
-    position = scalar.select(value < 0, value + limit, value)
+    position = scalar.select(value < 0, value + limit, value) if from_end else value
     return scalar.as_index(scalar.checked(position, (position >= 0) & (position < limit), 0, _OUT_OF_RANGE), extent)
 
 
@@ -33,7 +33,7 @@ def gather(data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     end = axis + indices.rank
 
     def source(index: Index) -> Index:
-        return (*index[:axis], _position(data, axis, indices.at(index[axis:end])), *index[end:])
+        return (*index[:axis], position_on(data, axis, indices.at(index[axis:end])), *index[end:])
 
     return data.view(replaced(data.shape, axis, *indices.shape), source)
 
@@ -45,7 +45,7 @@ def gather_elements(data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
         raise ShapeError("the data and the indices differ in rank")
     for have, need in zip(replaced(data.shape, axis), replaced(indices.shape, axis), strict=True):
         data.facts.require(at_least(have, need), "indices {} reach beyond data {}", indices.shape, data.shape)
-    return data.view(indices.shape, lambda index: replaced(index, axis, _position(data, axis, indices.at(index))))
+    return data.view(indices.shape, lambda index: replaced(index, axis, position_on(data, axis, indices.at(index))))
 
 
 @operator("GatherND")
@@ -57,7 +57,7 @@ def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int | None) -> Tenso
         data.facts.require(equal(a, b), "indices {} and data {} differ in their batch", indices.shape, data.shape)
 
     def source(index: Index) -> Index:
-        picked = (_position(data, batch + k, indices.at((*index[:outer], k))) for k in range(depth))
+        picked = (position_on(data, batch + k, indices.at((*index[:outer], k))) for k in range(depth))
         return (*index[:batch], *picked, *index[outer:])
 
     return data.view((*indices.shape[:-1], *data.shape[batch + depth :]), source)

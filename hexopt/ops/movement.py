@@ -104,7 +104,7 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
     return x.view(shape, lambda index: [position % extent for position, extent in zip(index, x.shape, strict=True)])
 
 
-def _window(x: Tensor, axis: int, start: Size, length: Size, step: int = 1) -> Tensor:
+def window(x: Tensor, axis: int, start: Size, length: Size, step: int = 1) -> Tensor:
     return x.view(replaced(x.shape, axis, length), lambda index: replaced(index, axis, start + index[axis] * step))
 
 
@@ -127,13 +127,13 @@ def slice_(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None, steps: 
             raise Unsupported("a step so long that index arithmetic could overflow")
         if step > 0:
             first, stop = (_slice_bound(x.facts, bound, extent, 0, extent) for bound in (start, end))
-            x = _window(x, axis, first, maximum(ceil_div(stop - first, step), 0), step)
+            x = window(x, axis, first, maximum(ceil_div(stop - first, step), 0), step)
         elif end in (2**31 - 1, 2**63 - 1):
             raise Ambiguous("a backward Slice that ends at the largest integer")
         else:
             first = _slice_bound(x.facts, start, extent, 0, extent - 1)
             stop = _slice_bound(x.facts, end, extent, -1, extent - 1)
-            x = _window(x, axis, first, maximum(ceil_div(first - stop, -step), 0), step)
+            x = window(x, axis, first, maximum(ceil_div(first - stop, -step), 0), step)
     return x
 
 
@@ -151,7 +151,7 @@ def split(x: Tensor, split: Tensor | None, *, axis: int, num_outputs: int | None
     for condition in (equal(sum(lengths), extent), *(at_least(length, 0) for length in lengths)):
         x.facts.require(condition, "{} elements cannot be split into {}", extent, tuple(lengths))
     starts = itertools.accumulate(lengths, initial=0)
-    return [_window(x, axis, start, length) for start, length in zip(starts, lengths, strict=False)]
+    return [window(x, axis, start, length) for start, length in zip(starts, lengths, strict=False)]
 
 
 @operator("Concat")
@@ -172,7 +172,7 @@ def concat(*parts: Tensor, axis: int) -> Tensor:
         """The element among `filled[low:high]`."""
         position = index[axis]
         if high - low == 1:
-            return filled[low].at(replaced(index, axis, _inside(position - starts[low], filled[low].shape[axis])))
+            return filled[low].at(replaced(index, axis, inside(position - starts[low], filled[low].shape[axis])))
         middle = (low + high) // 2
         below = scalar.is_below(position, starts[middle])
         if isinstance(below, scalar.Constant):
@@ -182,7 +182,7 @@ def concat(*parts: Tensor, axis: int) -> Tensor:
     return first.like(replaced(first.shape, axis, starts[-1]), element)
 
 
-def _inside(position: Size, extent: Size) -> Size:
+def inside(position: Size, extent: Size) -> Size:
     """`position` if it lies in `range(extent)`, else any index that does."""
     # Wrapping keeps neighbours together, so loads stay wide; but by a dynamic size it would take a real division.
     return position % extent if isinstance(extent, int) else clamp(position, 0, extent - 1)

@@ -1,29 +1,35 @@
 """Softmaxes and norms, as expansions into reductions and elementwise arithmetic."""
 
+import math
 from collections.abc import Collection
 
 from onnx_ir import DataType
 
-from hexopt.expr.scalar import Scalar
+from hexopt.expr.scalar import Scalar, select, test
 from hexopt.ops.elementwise import cast, real
 from hexopt.ops.reduction import Reduction, mean, reduce, squared, total
 from hexopt.ops.registry import operator
 from hexopt.ops.tensor import Tensor, Unsupported, pointwise
 
 
-def _below_peak(x: Tensor, axes: Collection[int]) -> tuple[Tensor, Tensor]:
-    """`x` less its maximum, and the exponential of that, which cannot overflow."""
-    shifted = pointwise(Scalar.__sub__, x, reduce("maximum", x, axes))
-    return shifted, pointwise(lambda value: real("exp", value), shifted)
+def _below_peak(x: Tensor, axes: Collection[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The maximum, `x` less the maximum, and the exponential of that, which cannot overflow."""
+    peak = reduce("maximum", x, axes)
+    shifted = pointwise(Scalar.__sub__, x, peak)
+    return peak, shifted, pointwise(lambda value: real("exp", value), shifted)
 
 
-def softmax(x: Tensor, axes: Collection[int]) -> Tensor:
-    _, weights = _below_peak(x, axes)
-    return pointwise(lambda weight, whole: weight * (1 / whole), weights, total(weights, axes))
+def softmax(x: Tensor, axes: Collection[int], *, guarded: bool = False) -> Tensor:
+    """A row that is -inf throughout gives NaN, or 0 if it is `guarded`."""
+    peak, _, weights = _below_peak(x, axes)
+    shares = pointwise(lambda weight, whole: weight * (1 / whole), weights, total(weights, axes))
+    if not guarded:
+        return shares
+    return pointwise(lambda share, most: select(test("equal", most, -math.inf), 0, share), shares, peak)
 
 
 def log_softmax(x: Tensor, axes: Collection[int]) -> Tensor:
-    shifted, weights = _below_peak(x, axes)
+    _, shifted, weights = _below_peak(x, axes)
     return pointwise(lambda value, whole: value - real("log", whole), shifted, total(weights, axes))
 
 

@@ -46,6 +46,11 @@ def operator(name: str, since: int = OLDEST_OPSET) -> Callable[[Lowering], Lower
     return register
 
 
+def defined() -> dict[str, str]:
+    """The name of each operator that has a lowering of its own, and of the module that holds it."""
+    return {name: entries[0].function.__module__ for name, entries in _OPERATORS.items()}
+
+
 def lower(node: ir.Node, operand: Callable[[ir.Value], Tensor], opset: int, facts: Facts) -> Sequence[Tensor]:
     """The node's outputs, given each input's tensor. Raises `Unsupported` or `ShapeError`."""
     entries = _OPERATORS.get(node.op_type, []) if node.domain == "" else []

@@ -1,13 +1,9 @@
-import re
-from pathlib import Path
-
 import pytest
 
 from hexopt.graph.load import load
 from hexopt.graph.shapes import Analysis
 from hexopt.ops import Unsupported
 from hexopt.ops.kind import Kind, kind_of
-from hexopt.ops.registry import _OPERATORS
 from tests.harness import parse
 
 
@@ -49,9 +45,3 @@ def test_the_kind_follows_from_the_lowering(node, kind):
 def test_what_a_lowering_does_not_know_of_is_refused(node, opset):
     with pytest.raises(Unsupported):
         lowered(node, opset)
-
-
-def test_the_manual_lists_exactly_the_defined_operators():
-    manual = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
-    table = [line for line in manual.partition("\n## ")[0].splitlines() if line.startswith("|")]
-    assert set(re.findall(r"`(\w+)`", " ".join(table))) == set(_OPERATORS)
