@@ -9,24 +9,18 @@ from hexopt.expr.index import Index
 from hexopt.expr.scalar import Scalar, from_size
 from hexopt.expr.size import ceil_div, maximum
 from hexopt.ops.registry import operator
-from hexopt.ops.tensor import LONGEST_LITERAL, Tensor, Unsupported
-
-
-def _numbers(tensor: ir.TensorProtocol) -> list[float]:
-    if tensor.size > LONGEST_LITERAL or tensor.dtype not in scalar.TYPES:
-        raise Unsupported("a constant is too long, or of an unsupported type, to be written into a kernel")
-    numbers: list[float] = tensor.numpy().astype(scalar.computed_as(tensor.dtype).numpy()).ravel().tolist()
-    return numbers
+from hexopt.ops.tensor import Tensor
 
 
 @operator("Constant")
 def constant(*, value: ir.TensorProtocol, facts: Facts) -> Tensor:
-    return Tensor.literal(facts, value.dtype, tuple(value.shape.numpy()), _numbers(value))
+    return Tensor.written(facts, value)
 
 
 @operator("ConstantOfShape")
 def constant_of_shape(shape: Tensor, *, value: ir.TensorProtocol | None) -> Tensor:
-    dtype, number = (DataType.FLOAT, 0.0) if value is None else (value.dtype, _numbers(value)[0])
+    dtype = DataType.FLOAT if value is None else value.dtype
+    number = 0.0 if value is None else Tensor.written(shape.facts, value).numbers()[0]
     for extent in shape.sizes():
         shape.facts.require(at_least(extent, 0), "{} is not a shape", shape.sizes())
     return Tensor(shape.facts, dtype, shape.sizes(), lambda index: scalar.constant(number, dtype))

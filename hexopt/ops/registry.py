@@ -17,7 +17,7 @@ import onnx
 import onnx_ir as ir
 
 from hexopt.expr.facts import Facts, ShapeError
-from hexopt.ops.tensor import Tensor, Unsupported
+from hexopt.ops.tensor import Tensor, Unsupported, is_short
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Tensor | Sequence[Tensor]])
 
@@ -27,6 +27,7 @@ class _Entry:
     since: int
     function: Callable[..., Tensor | Sequence[Tensor]]
     signature: inspect.Signature
+    settings: Sequence[int]
 
 
 _OPERATORS: defaultdict[str, list[_Entry]] = defaultdict(list)
@@ -35,11 +36,15 @@ _OPERATORS: defaultdict[str, list[_Entry]] = defaultdict(list)
 OLDEST_OPSET = 7
 
 
-def operator(name: str, since: int = OLDEST_OPSET) -> Callable[[Lowering], Lowering]:
-    """Register the meaning that an operator has from opset `since` on."""
+def operator(name: str, since: int = OLDEST_OPSET, settings: Sequence[int] = ()) -> Callable[[Lowering], Lowering]:
+    """Register the meaning that an operator has from opset `since` on.
+
+    `settings` are the positions of inputs that configure it, such as scales. Where one is a short constant, of any
+    type, the function can read its `numbers`, and a fused node holds it in its body.
+    """
 
     def register(function: Lowering) -> Lowering:
-        _OPERATORS[name].append(_Entry(since, function, inspect.signature(function)))
+        _OPERATORS[name].append(_Entry(since, function, inspect.signature(function), settings))
         _OPERATORS[name].sort(key=lambda entry: -entry.since)
         return function
 
@@ -51,13 +56,28 @@ def defined() -> dict[str, str]:
     return {name: entries[0].function.__module__ for name, entries in _OPERATORS.items()}
 
 
+def _entry(node: ir.Node, opset: int) -> _Entry | None:
+    entries = _OPERATORS.get(node.op_type, []) if node.domain == "" else []
+    return next((entry for entry in entries if entry.since <= opset), None)
+
+
+def settings_of(node: ir.Node, opset: int) -> dict[ir.Value, ir.TensorProtocol]:
+    """The node's settings that are short constants."""
+    positions = entry.settings if (entry := _entry(node, opset)) else ()
+    given = [value for at, value in enumerate(node.inputs) if at in positions and value and not value.is_graph_input()]
+    return {
+        v: tensor
+        for v in given
+        if (tensor := v.const_value) is not None and is_short(tensor) and len(tensor.shape) <= 1
+    }
+
+
 def lower(node: ir.Node, operand: Callable[[ir.Value], Tensor], opset: int, facts: Facts) -> Sequence[Tensor]:
     """The node's outputs, given each input's tensor. Raises `Unsupported` or `ShapeError`."""
-    entries = _OPERATORS.get(node.op_type, []) if node.domain == "" else []
-    entry = next((entry for entry in entries if entry.since <= opset), None)
-    if entry is None or not onnx.defs.has(node.op_type, opset):
+    if (entry := _entry(node, opset)) is None or not onnx.defs.has(node.op_type, opset):
         raise Unsupported(f"{node.op_type} has no lowering")
-    operands = [None if value is None else operand(value) for value in node.inputs]
+    written = {value: Tensor.written(facts, tensor) for value, tensor in settings_of(node, opset).items()}
+    operands = [None if value is None else written.get(value) or operand(value) for value in node.inputs]
     inputs, attributes = _required(node.op_type, opset)
     if not all(operands[:inputs]) or len(operands) < inputs or not attributes.issubset(node.attributes):
         raise ShapeError("an input or an attribute that the operator requires is missing")
@@ -115,7 +135,8 @@ def _bind(
     return arguments, keywords
 
 
-def _as_tensor(value: float | Sequence[int], facts: Facts) -> Tensor:
+def _as_tensor(value: float | Sequence[float], facts: Facts) -> Tensor:
     if isinstance(value, Sequence):
-        return Tensor.literal(facts, ir.DataType.INT64, (len(value),), value)
+        dtype = ir.DataType.FLOAT if any(isinstance(each, float) for each in value) else ir.DataType.INT64
+        return Tensor.literal(facts, dtype, (len(value),), value)
     return Tensor.literal(facts, ir.DataType.FLOAT, (), [value])

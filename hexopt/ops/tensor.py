@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from onnx_ir import DataType
+from onnx_ir import DataType, TensorProtocol
 
 from hexopt.base.errors import HexoptError
 from hexopt.expr import scalar
@@ -46,6 +46,11 @@ def may_hold_sizes(dtype: DataType, shape: Sequence[Size]) -> bool:
     return dtype in (DataType.INT64, DataType.INT32, DataType.BOOL) and short
 
 
+def is_short(constant: TensorProtocol) -> bool:
+    """Whether a constant can be written into a kernel."""
+    return constant.size <= LONGEST_LITERAL and constant.dtype in scalar.TYPES
+
+
 class Tensor:
     """`at` is only ever called with an index inside the shape, so every load that it builds is safe to execute."""
 
@@ -77,6 +82,13 @@ class Tensor:
             return pick(offset, offset, offset) if isinstance(offset, int) else pick(offset, 0, len(values) - 1)
 
         return cls(facts, dtype, shape, element)
+
+    @classmethod
+    def written(cls, facts: Facts, constant: TensorProtocol) -> Tensor:
+        if not is_short(constant):
+            raise Unsupported("a constant is too long, or of an unsupported type, to be written into a kernel")
+        numbers = constant.numpy().astype(scalar.computed_as(constant.dtype).numpy()).ravel().tolist()
+        return cls.literal(facts, constant.dtype, tuple(constant.shape.numpy()), numbers)
 
     @classmethod
     def described(cls, facts: Facts, info: TensorInfo, buffer: Buffer | None = None) -> Tensor:
@@ -114,6 +126,15 @@ class Tensor:
         if len(constants) < len(self.sizes()):
             raise Unsupported("an axis or a step is not a constant")
         return constants
+
+    def numbers(self) -> tuple[float, ...]:
+        """The elements of one of an operator's `settings`."""
+        if isinstance(self.length, int) and self.length <= LONGEST_LITERAL:
+            elements = [self.flat(offset) for offset in range(self.length)]
+            numbers = tuple(element.value for element in elements if isinstance(element, scalar.Constant))
+            if len(numbers) == len(elements):
+                return numbers
+        raise Unsupported("a setting is not a constant")
 
     def axis(self, axis: int, extra: int = 0) -> int:
         """`axis` counted from the front, among the tensor's axes and `extra` more."""

@@ -12,6 +12,7 @@ from hexopt.graph.edit import Editor
 from hexopt.graph.fused import DOMAIN, Body
 from hexopt.graph.shapes import Analysis
 from hexopt.ops.kind import Kind
+from hexopt.ops.registry import settings_of
 from hexopt.passes.fusion.grouping import Group
 from hexopt.passes.fusion.sizes import SizeSpeller
 
@@ -27,7 +28,8 @@ class _Function:
         self._speller = SizeSpeller(self, self._find_size)
         made = {value for node in group.nodes for value in node.outputs}
         outside = {value: None for node in group.nodes for value in node.inputs if value and value not in made}
-        self.operands = [value for value in outside if not self._is_embedded(value)]
+        settings = {value for node in group.nodes for value in settings_of(node, analysis.opset)}
+        self.operands = [value for value in outside if value not in settings and not self._is_embedded(value)]
         self.sizes: list[Size] = []  # those that the operands' shapes do not give
         self._sizes_input = ir.Value(name="sizes")
         self._inner = {value: ir.Value(name=f"operand{n}") for n, value in enumerate(self.operands)}
