@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeAlias
 
 import onnx_ir as ir
 
@@ -10,13 +11,13 @@ from hexopt.base.errors import ModelError
 from hexopt.ep.plan import Argument, Launch, Plan, Space
 from hexopt.ep.pool import Lifetime, pack
 from hexopt.ep.signature import Signature
-from hexopt.ep.trace import Computation, Step, Trace
+from hexopt.ep.trace import Computation, Trace
 from hexopt.expr.facts import Guards, ShapeError
-from hexopt.expr.index import count, loop_index
-from hexopt.expr.scalar import Load
+from hexopt.expr.scalar import Buffer
 from hexopt.expr.size import Size, Symbol, evaluate
-from hexopt.kernels import Gpu, Kernel, schedule
+from hexopt.kernels import Gpu, Kernel, Schedule, Target, launches_for
 from hexopt.ops import TensorInfo
+from hexopt.ops.results import Result, storage_of
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,16 @@ class Constant:
     address: int | None  # on the device; None if its values are in `info`
 
 
+# A piece of device memory: an input, a constant, or a buffer that a node fills. Views share one.
+Storage: TypeAlias = ir.Value | tuple[ir.Node, Buffer]
+
+
 @dataclass(frozen=True)
 class Call:
     node: ir.Node
+    schedule: Schedule
     kernel: Kernel
-    output: ir.Value
-    inputs: tuple[ir.Value, ...]  # the owners of the storage that it reads
+    storage: Mapping[Buffer, Storage]  # for each of the kernel's buffers, in order
 
 
 class Program:
@@ -39,18 +44,18 @@ class Program:
     ) -> None:
         """Specialize the model as little as these actual inputs allow."""
         self._signature, self._guards, trace = _specialize(model, constants, inputs)
-        self._infos = trace.infos
+        self._infos, self._gpu = trace.infos, gpu
         self._outputs = list(model.graph.outputs)
-        self._places = {value: Argument(Space.INPUT, position) for position, value in enumerate(inputs)}
+        self._places: dict[Storage, Argument] = {v: Argument(Space.INPUT, n) for n, v in enumerate(inputs)}
         self._places |= {v: Argument(Space.IMMEDIATE, c.address) for v, c in constants.items() if c.address is not None}
-        self._owners: dict[ir.Value, ir.Value] = {}  # for a view, the value whose storage it shares
+        self._storage: dict[ir.Value, Storage] = {}  # of what nodes compute
+        self._kernels: dict[tuple[Result, ...], list[tuple[Schedule, Kernel]]] = {}
         self.calls: list[Call] = []
-        kernel_of = cache(lambda work: schedule(work.tensor, gpu, work.precision, work.operators))
-        for step in trace.steps:
+        for node, computation in trace.steps.items():
             try:
-                self._add(step, kernel_of)
+                self._add(node, computation)
             except ShapeError as error:
-                raise ModelError(f"node {step.node.name!r} cannot run on these inputs: {error}") from None
+                raise ModelError(f"node {node.name!r} cannot run on these inputs: {error}") from None
 
     def accepts(self, inputs: Sequence[TensorInfo]) -> dict[Symbol, int] | None:
         """The values of the program's symbols, if it is right for these inputs."""
@@ -59,12 +64,12 @@ class Program:
 
     def plan(self, values: Mapping[Symbol, int], load: Callable[[Kernel], int]) -> Plan:
         number: Callable[[Size], int] = cache(lambda size: evaluate(size, values))
-        offsets, pool_bytes = pack(self._lifetimes(number))
-        places = self._places | {value: Argument(Space.POOL, offset) for value, offset in offsets.items()}
+        offsets, pool_bytes = pack(self.lifetimes(number))
+        places = self._places | {storage: Argument(Space.POOL, offset) for storage, offset in offsets.items()}
         launches, faults = [], list[str]()
         for call in self.calls:
             kernel = call.kernel
-            arguments = [places[value] for value in (call.output, *call.inputs)]
+            arguments = [places[storage] for storage in call.storage.values()]
             arguments += [Argument(Space.IMMEDIATE, number(size)) for size in kernel.sizes]
             if kernel.faults:
                 arguments += [Argument(Space.FAULT, 0), Argument(Space.IMMEDIATE, len(faults) + 1)]
@@ -74,44 +79,41 @@ class Program:
         shapes = tuple(tuple(map(number, self._infos[value].shape)) for value in self._outputs)
         return Plan(shapes, pool_bytes, tuple(launches), tuple(faults))
 
-    def _add(self, step: Step, kernel_of: Callable[[Computation], Kernel]) -> None:
-        info, owner = self._infos[step.output], step.output
-        is_output = step.output in self._outputs
-        # Whatever reads known values has them written into its code, and nothing ever reads an empty tensor.
-        if count(info.shape) == 0 or (info.values is not None and not is_output):
-            return
-        viewed = self._viewed(step)
-        # An output can be a view only of a temporary, which then moves into the output's memory.
-        if viewed is not None and not (is_output and viewed in self._places):
-            owner = self._owners[step.output] = viewed
-        else:
-            kernel = kernel_of(step.computation)
-            inputs = tuple(self._owner(step.operand(buffer)) for buffer in kernel.inputs)
-            self.calls.append(Call(step.node, kernel, step.output, inputs))
-        if is_output:
-            self._places[owner] = Argument(Space.OUTPUT, self._outputs.index(step.output))
-
-    def _owner(self, value: ir.Value) -> ir.Value:
-        return self._owners.get(value, value)
-
-    def _viewed(self, step: Step) -> ir.Value | None:
-        """The owner of the storage that already holds the step's result, if it only reshapes."""
-        tensor = step.computation.tensor
-        element = tensor.flat(offset := loop_index("i", tensor.length))
-        if not isinstance(element, Load) or element.offset != offset:
-            return None
-        whole = (element.buffer.dtype, element.buffer.length) == (tensor.dtype, tensor.length)
-        return self._owner(step.operand(element.buffer)) if whole else None
-
-    def _lifetimes(self, number: Callable[[Size], int]) -> dict[ir.Value, Lifetime]:
-        last_reads = {value: time for time, call in enumerate(self.calls) for value in call.inputs}
-        lifetimes = {}
+    def lifetimes(self, number: Callable[[Size], int]) -> dict[Storage, Lifetime]:
+        """Of all that lives in the pool."""
+        lifetimes: dict[Storage, Lifetime] = {}
         for time, call in enumerate(self.calls):
-            if call.output not in self._places:
-                info = self._infos[call.output]
-                size = number(count(info.shape)) * info.dtype.bitwidth // 8
-                lifetimes[call.output] = Lifetime(size, time, last_reads.get(call.output, time))
+            for buffer, storage in call.storage.items():
+                if storage not in self._places:
+                    first = lifetimes[storage].first if storage in lifetimes else time
+                    lifetimes[storage] = Lifetime(number(buffer.length) * buffer.dtype.bitwidth // 8, first, time)
         return lifetimes
+
+    def _add(self, node: ir.Node, computation: Computation) -> None:
+        operands = dict(zip(computation.operands, filter(None, node.inputs), strict=False))
+
+        def storage(buffer: Buffer) -> Storage:
+            return (node, buffer) if (value := operands.get(buffer)) is None else self._storage.get(value, value)
+
+        wanted: dict[Result, None] = {}
+        for value, tensor, result in zip(node.outputs, computation.tensors, computation.results, strict=True):
+            is_output = value in self._outputs
+            # Whatever reads known values has them written into its code, and nothing ever reads an empty tensor.
+            if tensor.length == 0 or (tensor.info.values is not None and not is_output):
+                continue
+            # An output can be a view only of a temporary, which then moves into the output's memory.
+            if (buffer := storage_of(tensor)) is None or (is_output and storage(buffer) in self._places):
+                buffer = result
+            if isinstance(buffer, Result):
+                wanted[buffer] = None
+            self._storage[value] = storage(buffer)
+            if is_output:
+                self._places[storage(buffer)] = Argument(Space.OUTPUT, self._outputs.index(value))
+        if (key := tuple(wanted)) not in self._kernels:
+            schedules = launches_for(wanted, Target(self._guards, self._gpu, computation.precision))
+            self._kernels[key] = [(each, each.kernel(self._guards, computation.operators)) for each in schedules]
+        for schedule, kernel in self._kernels[key]:
+            self.calls.append(Call(node, schedule, kernel, {b: storage(b) for b in (*kernel.outputs, *kernel.inputs)}))
 
 
 def _specialize(

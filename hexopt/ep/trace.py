@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import onnx_ir as ir
 
@@ -12,38 +13,30 @@ from hexopt.expr.scalar import Buffer
 from hexopt.graph import fused
 from hexopt.graph.shapes import opset_of
 from hexopt.ops import Tensor, TensorInfo, Unsupported
+from hexopt.ops.results import Result, result_of
 
 
 @dataclass(eq=False)
 class Computation:
-    """One output of a body. Nodes with equal bodies and equal operand sizes share it, and so share its kernel."""
+    """A body's outputs. Nodes with equal bodies and equal operand sizes share it, and so share its kernels."""
 
-    tensor: Tensor
+    tensors: Sequence[Tensor]
     operands: Sequence[Buffer]
     operators: Sequence[str]
     precision: str
 
-
-@dataclass(frozen=True)
-class Step:
-    node: ir.Node
-    output: ir.Value
-    computation: Computation
-
-    def operand(self, buffer: Buffer) -> ir.Value:
-        """The value that one of the computation's buffers stands for in this node."""
-        value = self.node.inputs[self.computation.operands.index(buffer)]
-        assert value is not None
-        return value
+    @cached_property
+    def results(self) -> list[Result]:
+        return list(map(result_of, self.tensors))
 
 
 class Trace:
     def __init__(self, model: ir.Model, given: Mapping[ir.Value, TensorInfo], facts: Facts) -> None:
         """`given` describes the inputs and the constants."""
         self.infos = dict(given)
-        self.steps: list[Step] = []
+        self.steps: dict[ir.Node, Computation] = {}
         self._facts, self._opset = facts, opset_of(model)
-        self._known: dict[Hashable, list[Computation]] = {}
+        self._known: dict[Hashable, Computation] = {}
         for node in model.graph:
             try:
                 self._add(node)
@@ -55,20 +48,19 @@ class Trace:
         if node.domain != fused.DOMAIN:
             tensors = {value: Tensor.described(self._facts, self.infos[value]) for value in filter(None, node.inputs)}
             fused.lower_into(tensors, [node], self._opset, self._facts)
-            computations = [Computation(tensors[value], [], [node.op_type], "fp32") for value in node.outputs]
+            computation = Computation([tensors[value] for value in node.outputs], [], [node.op_type], "fp32")
         else:
             body, precision = fused.body_of(node), node.attributes["precision"].as_string()
             if (key := (body.function.overload, precision, operands)) not in self._known:
                 self._known[key] = self._lower(body, precision, operands)
-            computations = self._known[key]
-        for value, computation in zip(node.outputs, computations, strict=True):
-            tensor = computation.tensor
+            computation = self._known[key]
+        for value, tensor in zip(node.outputs, computation.tensors, strict=True):
             if value.dtype not in (None, tensor.dtype):
                 raise ShapeError(f"it gives {tensor.dtype} where the model declares {value.dtype}")
             self.infos[value] = tensor.info
-            self.steps.append(Step(node, value, computation))
+        self.steps[node] = computation
 
-    def _lower(self, body: fused.Body, precision: str, operands: Sequence[TensorInfo]) -> list[Computation]:
+    def _lower(self, body: fused.Body, precision: str, operands: Sequence[TensorInfo]) -> Computation:
         buffers = [Buffer("operand", info.dtype, count(info.shape)) for info in operands]
         tensors = [Tensor.described(self._facts, info, buffer) for info, buffer in zip(operands, buffers, strict=True)]
-        return [Computation(tensor, buffers, body.operators, precision) for tensor in body.lower(tensors, self._facts)]
+        return Computation(body.lower(tensors, self._facts), buffers, body.operators, precision)

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 
 from onnx_ir import DataType
 
+from hexopt.expr.anchors import Reduce
 from hexopt.expr.facts import Facts, at_least, equal
-from hexopt.expr.scalar import Apply, Checked, Constant, Reduce, Scalar, SizeValue
+from hexopt.expr.scalar import Apply, Checked, Constant, Scalar, SizeValue
 from hexopt.expr.size import Size, maximum, minimum, terms, variables
 
 # Symbolic arithmetic does not wrap around as int64 does, so it stays far from that limit.
@@ -82,10 +83,10 @@ def as_size(value: Scalar, facts: Facts) -> Size | None:
                 return size if size is None or part.dtype != DataType.BOOL else facts.choose(equal(size, 0), 0, 1)
             case Apply():
                 return primitive(part.name, *map(visit, part.operands))
-            case Reduce() if isinstance(extent := part.variable.extent, int) and 0 < extent <= _LONGEST_REDUCTION:
+            case Reduce() if isinstance(extent := part.family.extent, int) and 0 < extent <= _LONGEST_REDUCTION:
                 total = visit(part.element(0))
                 for k in range(1, extent):
-                    total = primitive(part.combine, total, visit(part.element(k)))
+                    total = primitive(part.family.combine, total, visit(part.element(k)))
                 return total
         return None
 

@@ -7,7 +7,7 @@ as float32; only loads, stores and casts know the narrow types.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
@@ -38,12 +38,16 @@ class Scalar:
         return ()
 
     @property
+    def inside(self) -> tuple[Scalar, ...]:
+        """The expressions that it evaluates in a loop of its own."""
+        return ()
+
+    @property
     def variables(self) -> frozenset[Variable]:
         """The loop variables that the value depends on."""
         if "_variables" not in vars(self):
             found = (part.variables for part in self.parts if not isinstance(part, int))
-            bound = {self.variable} if isinstance(self, Reduce) else set()
-            vars(self)["_variables"] = frozenset().union(*found) - bound
+            vars(self)["_variables"] = frozenset().union(*found)
         result: frozenset[Variable] = vars(self)["_variables"]
         return result
 
@@ -166,48 +170,6 @@ class Checked(Scalar):
         return (self.value, self.valid, self.spare)
 
 
-@dataclass(eq=False)
-class Reduce(Scalar):
-    """`element(k)` for each `k` in the range of `variable`, folded with the primitive `combine`."""
-
-    dtype: DataType
-    combine: str
-    variable: Variable
-    body: Scalar  # element(variable)
-    element: Callable[[Size], Scalar]
-
-    @property
-    def parts(self) -> tuple[Scalar]:
-        return (self.body,)
-
-
-@dataclass(eq=False)
-class Contraction:
-    """A batch of matrix products, with its operands as functions of an index."""
-
-    dtype: DataType  # of the operands as they are stored
-    batch: Size
-    rows: Size
-    columns: Size
-    depth: Size
-    left: Callable[[Size, Size, Size], Scalar]  # (batch, row, k)
-    right: Callable[[Size, Size, Size], Scalar]  # (batch, k, column)
-
-
-@dataclass(eq=False)
-class Dot(Scalar):
-    """The element of a contraction at a flat offset. `expansion` is the same as a plain sum."""
-
-    dtype: DataType
-    contraction: Contraction
-    offset: Size
-    expansion: Scalar
-
-    @property
-    def parts(self) -> tuple[Size, Scalar]:
-        return (self.offset, self.expansion)
-
-
 class DataIndex(Atom):
     """An index that is computed from data, and known to lie in `range(extent)`."""
 
@@ -254,6 +216,13 @@ def _unify(operands: tuple[Operand, ...]) -> tuple[Scalar, ...]:
     return tuple(operand if isinstance(operand, Scalar) else constant(operand, dtype) for operand in operands)
 
 
+def rebuilt(scalar: Apply | Checked, parts: tuple[Scalar, ...]) -> Scalar:
+    """The same operation on other operands."""
+    if isinstance(scalar, Apply):
+        return _make(Apply, scalar.dtype, scalar.name, parts)
+    return _make(Checked, scalar.dtype, *parts, scalar.complaint)
+
+
 def apply(name: str, *operands: Operand) -> Scalar:
     """A primitive whose result has the type of its operands."""
     unified = _unify(operands)
@@ -294,15 +263,6 @@ def checked(value: Scalar, valid: Scalar, spare: float, complaint: str) -> Scala
     return _make(Checked, value.dtype, value, valid, constant(spare, value.dtype), complaint)
 
 
-def reduce(combine: str, variable: Variable, element: Callable[[Size], Scalar]) -> Scalar:
-    body = element(variable)
-    return intern((Reduce, combine, variable, body), lambda: Reduce(body.dtype, combine, variable, body, element))
-
-
-def dot(contraction: Contraction, offset: Size, expansion: Scalar) -> Scalar:
-    return _make(Dot, expansion.dtype, contraction, offset, expansion)
-
-
 def finite_range(dtype: DataType) -> tuple[float, float]:
     if dtype.is_floating_point():
         return float(dtype.min), float(dtype.max)
@@ -319,17 +279,17 @@ def neutral(combine: str, dtype: DataType) -> Scalar:
     return constant(lowest if combine == "maximum" else highest, dtype)
 
 
-def walk(root: Scalar, stop: tuple[type[Scalar], ...] = ()) -> Iterator[Scalar]:
-    """Each scalar under `root` once, also those inside indices, without entering the `stop` kinds."""
+def walk(*roots: Scalar, loops: bool = True) -> Iterator[Scalar]:
+    """Each scalar under the roots once, also those inside indices and, unless `loops` is off, inside anchors."""
     seen: set[Scalar | Size] = set()
-    pending: list[Scalar | Size] = [root]
+    pending: list[Scalar | Size] = [*reversed(roots)]
     while pending:
         if (part := pending.pop()) in seen:
             continue
         seen.add(part)
         if isinstance(part, Scalar):
             yield part
-            pending.extend(() if isinstance(part, stop) else reversed(part.parts))
+            pending.extend(reversed((*part.parts, *part.inside) if loops else part.parts))
         elif isinstance(part, DataIndex):
             pending.append(part.value)
         elif isinstance(part, Call):

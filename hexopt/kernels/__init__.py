@@ -1,7 +1,8 @@
-"""From a lazy tensor to the CUDA kernel that stores it."""
+"""From lazy tensors to the CUDA kernels that store them."""
 
 from hexopt.kernels.gpu import Gpu
 from hexopt.kernels.kernel import Kernel
-from hexopt.kernels.scheduling import has_tuned_schedule, schedule
+from hexopt.kernels.schedule import Schedule, Target
+from hexopt.kernels.scheduling import launches_for
 
-__all__ = ["Gpu", "Kernel", "has_tuned_schedule", "schedule"]
+__all__ = ["Gpu", "Kernel", "Schedule", "Target", "launches_for"]

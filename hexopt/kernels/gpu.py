@@ -1,12 +1,48 @@
-"""What a schedule needs to know of a GPU, as plain data."""
+"""What the schedules and the cost model need to know of a GPU, as plain data."""
 
 from dataclasses import dataclass
 
+from hexopt.base.options import GPUS, architecture_of
+
 WARP = 32
 WIDEST_ACCESS = 16  # bytes that one thread can load or store at once
+SECTOR = 32  # bytes that the memory system moves at least
 
 
 @dataclass(frozen=True)
 class Gpu:
-    multiprocessors: int
-    shared_bytes: int  # the most that one block can ask for
+    """The rates are the makers' nominal ones, and default to an A100's, which is what the simulator poses as."""
+
+    multiprocessors: int = 108
+    shared_bytes: int = 163 << 10  # the most that one block can ask for
+    bytes_per_second: float = 1555e9
+    flops: float = 19.5e12  # float32, outside the tensor cores
+    tensor_flops: float = 312e12  # float16 with float32 sums; TF32 runs at half of that
+    launch_seconds: float = 2.1e-6
+
+
+_MODELS = {
+    "a100": Gpu(),
+    "a10": Gpu(72, 99 << 10, 600e9, 31.2e12, 125e12),
+    "rtx3090": Gpu(82, 99 << 10, 936e9, 35.6e12, 71e12),
+    "l4": Gpu(58, 99 << 10, 300e9, 30.3e12, 121e12),
+    "l40s": Gpu(142, 99 << 10, 864e9, 91.6e12, 362e12),
+    "rtx4090": Gpu(128, 99 << 10, 1008e9, 82.6e12, 165e12),
+    "h100": Gpu(132, 227 << 10, 3350e9, 67e12, 989e12),
+    "h200": Gpu(132, 227 << 10, 4800e9, 67e12, 989e12),
+    "b200": Gpu(148, 227 << 10, 7700e9, 75e12, 2250e12),
+    "rtx5090": Gpu(170, 99 << 10, 1792e9, 105e12, 209e12),
+}
+DEFAULT_MODEL = "a100"
+
+
+def model_named(name: str | None) -> str:
+    """An architecture stands for the first model of it, or of the nearest architecture."""
+    if name is None or name in _MODELS:
+        return name or DEFAULT_MODEL
+    number = int(architecture_of(name).removeprefix("sm_"))
+    return min(_MODELS, key=lambda model: abs(int(GPUS[model].removeprefix("sm_")) - number))
+
+
+def gpu_named(name: str | None) -> Gpu:
+    return _MODELS[model_named(name)]

@@ -8,10 +8,11 @@ from hexopt.expr.size import Size
 
 @dataclass(frozen=True)
 class Kernel:
-    """Its parameters are the output, `inputs`, `sizes` and, if it has `faults`, the fault word and its first code."""
+    """Its parameters are `outputs`, `inputs`, `sizes` and, if it has `faults`, the fault word and its first code."""
 
     name: str
     source: str
+    outputs: tuple[Buffer, ...]
     inputs: tuple[Buffer, ...]
     sizes: tuple[Size, ...]
     faults: tuple[str, ...]

@@ -1,4 +1,4 @@
-"""The map schedule: each thread computes a few neighbouring elements on its own.
+"""The map schedule: each thread computes a few neighbouring elements of each output on its own.
 
 It can store any tensor, since a reduction or a product becomes a plain loop. That makes it the fallback too.
 """
@@ -6,32 +6,47 @@ It can store any tensor, since a reduction or a product becomes a plain loop. Th
 from collections.abc import Sequence
 
 from hexopt.expr.index import loop_index
-from hexopt.expr.scalar import Reduce, walk
-from hexopt.expr.size import ceil_div
+from hexopt.expr.scalar import Load, walk
+from hexopt.expr.size import Size, ceil_div
 from hexopt.kernels.access import widest_vector
-from hexopt.kernels.kernel import Kernel
+from hexopt.kernels.schedule import Schedule, Store, Work
 from hexopt.kernels.writer import Writer
-from hexopt.ops import Tensor
 
-_THREADS = 256
+THREADS = 128
 
 
-def schedule(output: Tensor, operators: Sequence[str]) -> Kernel:
-    sample = output.flat(loop_index("i", output.length))
-    width = 1 if any(isinstance(part, Reduce) for part in walk(sample)) else widest_vector(output, sample)
-    vectors, leftover = output.length // width, output.length % width
-    writer = Writer(output)
-    source = writer.source
-    source.line(f"const Index thread = Index(blockIdx.x) * {_THREADS} + threadIdx.x;")
-    if vectors != 0:
-        with source.block(f"if (thread < {writer.index(vectors)})"):
-            vector, lane = loop_index("vector", vectors), writer.lane(width)
-            writer.bind(vector, "thread")
-            writer.store(vector * width + lane, lane, output.flat(vector * width + lane))
-    if leftover != 0:
-        source.line("// The elements that fill no whole vector take one thread each.")
-        source.line(f"const Index last = thread + {writer.index(vectors * (width - 1))};")
-        with source.block(f"if (thread >= {writer.index(vectors)} && last < {writer.index(output.length)})"):
-            writer.bind(offset := loop_index("last", output.length), "last")
-            writer.store(offset, 0, output.flat(offset))
-    return writer.finish("map", operators, ceil_div(vectors + leftover, _THREADS), _THREADS)
+class Map(Schedule):
+    name = "map"
+
+    def __init__(self, stores: Sequence[Store], threads: int = THREADS) -> None:
+        """The tensors are of one length."""
+        self.stores, self.threads = stores, threads
+        self.outputs = [store.buffer for store in stores]
+        self._length = stores[0].tensor.length
+        self._width = min(1 if store.anchors else widest_vector(store.tensor, store.sample) for store in stores)
+        self._vectors, self._leftover = self._length // self._width, self._length % self._width
+        self.blocks = ceil_div(self._vectors + self._leftover, threads)
+
+    def work(self) -> Work:
+        offset = loop_index("i", self._length)
+        elements = [store.tensor.flat(offset) for store in self.stores]
+        loads = sum(isinstance(part, Load) for part in walk(*elements, loops=False))
+        return Work([(element, self._length) for element in elements], registers=loads * self._width)
+
+    def write(self, writer: Writer) -> None:
+        source, vectors, width = writer.source, self._vectors, self._width
+        source.line(f"const Index thread = block * {self.threads} + threadIdx.x;")
+        if vectors != 0:
+            with source.block(f"if (thread < {writer.index(vectors)})"):
+                vector, lane = loop_index("vector", vectors), writer.lane(width)
+                writer.bind(vector, "thread")
+                self._store(writer, vector * width + lane, lane)
+        if self._leftover != 0:
+            source.line("// The elements that fill no whole vector take one thread each.")
+            source.line(f"const Index last = thread + {writer.index(vectors * (width - 1))};")
+            with source.block(f"if (thread >= {writer.index(vectors)} && last < {writer.index(self._length)})"):
+                writer.bind(offset := loop_index("last", self._length), "last")
+                self._store(writer, offset, 0)
+
+    def _store(self, writer: Writer, offset: Size, lane: Size) -> None:
+        writer.store(lane, *((store.buffer, offset, store.tensor.flat(offset)) for store in self.stores))

@@ -1,20 +1,21 @@
 """The tensor-core schedule: fills the load and store hooks of the template in `cuda/matmul.cuh`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnx_ir import DataType
 
+from hexopt.expr.anchors import Contraction, anchors
 from hexopt.expr.facts import Facts, at_least, divisible
 from hexopt.expr.index import flatten, loop_index
-from hexopt.expr.scalar import HALVES, Contraction, Dot, Load, Reduce, Scalar, walk
+from hexopt.expr.scalar import HALVES, Load, Scalar
 from hexopt.expr.size import Size, Variable, ceil_div
 from hexopt.kernels.access import vector_start, walks_memory
 from hexopt.kernels.gpu import WARP, WIDEST_ACCESS, Gpu
-from hexopt.kernels.kernel import Kernel
+from hexopt.kernels.placing import Placement, placement
+from hexopt.kernels.schedule import Schedule, Store, Target, Work
 from hexopt.kernels.spelling import TYPES
 from hexopt.kernels.writer import Writer
-from hexopt.ops import Tensor
 
 _STEP_BYTES = 128  # of each operand's depth in one pipeline stage; the template has the same figure
 _RESULTS_AT_ONCE = 4  # floats in a full-width read of the staged results
@@ -41,17 +42,15 @@ class Tiling:
 TILINGS = (Tiling(128, 128, 2, 4, 3), Tiling(64, 64, 2, 2, 4), Tiling(32, 32, 2, 2, 4))
 
 
-def find_product(output: Tensor) -> Contraction | None:
-    """The one matrix product that each element of the output needs the same element of, if there is one."""
-    offset = loop_index("i", output.length)
-    match _anchors(output.flat(offset)):
-        case [Dot(contraction=product) as dot] if dot.offset == offset:
-            return product if product.batch * product.rows * product.columns == output.length else None
-    return None
-
-
-def _anchors(element: Scalar) -> list[Scalar]:
-    return [part for part in walk(element, stop=(Dot, Reduce)) if isinstance(part, Dot | Reduce)]
+def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | None:
+    """For stores that each use every element of one product once."""
+    product = lead.anchors[0].family
+    if not isinstance(product, Contraction) or not fits_tensor_cores(product, target.precision):
+        return None
+    alone = (store for store in (lead, *others) if all(anchor.family is product for anchor in store.anchors))
+    placed = {store: place for store in alone if (place := placement(store.tensor, product))}
+    is_plain = not anchors(lead.anchors[0].body)
+    return Matmul(product, placed, target) if lead in placed and is_plain else None
 
 
 def fits_tensor_cores(product: Contraction, precision: str) -> bool:
@@ -72,22 +71,41 @@ def choose_tiling(product: Contraction, gpu: Gpu, facts: Facts) -> Tiling:
     return TILINGS[-1]
 
 
-def schedule(output: Tensor, product: Contraction, gpu: Gpu, operators: Sequence[str]) -> Kernel:
-    writer = Writer(output)
-    tiling = choose_tiling(product, gpu, output.facts)
-    shape = ", ".join(writer.index(extent) for extent in (product.rows, product.columns, product.depth))
-    writer.source.line(
-        f"const Matmul<{TYPES[product.dtype]}, {tiling.rows}, {tiling.columns}, "
-        f"{tiling.warps_down}, {tiling.warps_across}, {tiling.stages}> matmul({shape});"
-    )
-    writer.bind(matrix := loop_index("matrix", product.batch), "matmul.matrix")
-    left = _operand(writer, "left", product, product.rows, lambda row, k: product.left(matrix, row, k))
-    right = _operand(writer, "right", product, product.columns, lambda column, k: product.right(matrix, k, column))
-    width = _epilogue(writer, output, product, matrix)
-    writer.source.line(f"matmul.run<{width}>({left}, {right}, epilogue);")
-    threads = tiling.warps_down * tiling.warps_across * WARP
-    name = f"matmul_{tiling.rows}x{tiling.columns}"
-    return writer.finish(name, operators, tiling.blocks(product), threads, tiling.shared_bytes, headers=["matmul"])
+class Matmul(Schedule):
+    headers = ("matmul",)
+
+    def __init__(self, product: Contraction, placed: Mapping[Store, Placement], target: Target) -> None:
+        self.product, self.placed = product, placed
+        self.tiling = tiling = choose_tiling(product, target.gpu, target.facts)
+        self.name = f"matmul_{tiling.rows}x{tiling.columns}"
+        self.outputs = [store.buffer for store in placed]
+        self.blocks, self.shared_bytes = tiling.blocks(product), tiling.shared_bytes
+        self.threads = tiling.warps_down * tiling.warps_across * WARP
+
+    def work(self) -> Work:
+        product, tiling = self.product, self.tiling
+        matrix, row, column, k = (loop_index("i", extent) for extent in (*product.shape, product.depth))
+        steps = self.blocks * product.depth
+        evaluations = [
+            (product.left(matrix, row, k), steps * tiling.rows),
+            (product.right(matrix, k, column), steps * tiling.columns),
+            *((store.sample, store.tensor.length) for store in self.placed),
+        ]
+        flops = 2 * steps * tiling.rows * tiling.columns
+        return Work(evaluations, given=[product], tensor_flops=flops, tensor_type=product.dtype)
+
+    def write(self, writer: Writer) -> None:
+        product, tiling = self.product, self.tiling
+        shape = ", ".join(writer.index(extent) for extent in (product.rows, product.columns, product.depth))
+        writer.source.line(
+            f"const Matmul<{TYPES[product.dtype]}, {tiling.rows}, {tiling.columns}, "
+            f"{tiling.warps_down}, {tiling.warps_across}, {tiling.stages}> matmul(block, {shape});"
+        )
+        writer.bind(matrix := loop_index("matrix", product.batch), "matmul.matrix")
+        left = _operand(writer, "left", product, product.rows, lambda row, k: product.left(matrix, row, k))
+        right = _operand(writer, "right", product, product.columns, lambda column, k: product.right(matrix, k, column))
+        width = _epilogue(writer, self.placed, product, matrix)
+        writer.source.line(f"matmul.run<{width}>({left}, {right}, epilogue);")
 
 
 def _operand(writer: Writer, name: str, product: Contraction, extent: Size, at: Callable[[Size, Size], Scalar]) -> str:
@@ -117,7 +135,7 @@ def _operand(writer: Writer, name: str, product: Contraction, extent: Size, at: 
     return f"computed<{major}>({name})"
 
 
-def _epilogue(writer: Writer, output: Tensor, product: Contraction, matrix: Size) -> int:
+def _epilogue(writer: Writer, placed: Mapping[Store, Placement], product: Contraction, matrix: Size) -> int:
     """Write the hook that turns neighbouring sums into elements of the output. Returns how many it takes at once."""
     width = _RESULTS_AT_ONCE if writer.facts.decide(divisible(product.columns, _RESULTS_AT_ONCE)) else 1
     row, chunk, lane = (
@@ -125,14 +143,14 @@ def _epilogue(writer: Writer, output: Tensor, product: Contraction, matrix: Size
         loop_index("chunk", product.columns // width),
         writer.lane(width),
     )
-    offset = flatten((matrix, row, chunk * width + lane), (product.batch, product.rows, product.columns))
-    element = output.flat(offset)
+    places = {store: place((matrix, row, chunk * width + lane)) for store, place in placed.items()}
+    elements = [(s.buffer, flatten(index, s.tensor.shape), s.tensor.at(index)) for s, index in places.items()]
     header = f"const auto epilogue = [&](Index row, Index chunk, const Vector<float, {width}>& sums)"
     with writer.source.block(header, end="};"):
         writer.bind(row, "row")
         writer.bind(chunk, "chunk")
-        for dot in _anchors(element):
-            if isinstance(dot, Dot) and dot.contraction is product and dot.offset == offset:
+        for dot in anchors(*(value for _, _, value in elements)):
+            if dot.family is product:
                 writer.source.remember(dot, "sums[lane]" if width > 1 else "sums[0]")
-        writer.store(offset, lane, element)
+        writer.store(lane, *elements)
     return width

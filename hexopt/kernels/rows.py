@@ -7,13 +7,15 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from hexopt.expr.anchors import Dot, Reduce
 from hexopt.expr.facts import Facts, at_least, divisible, equal
 from hexopt.expr.index import Index, count, flatten, loop_index, unflatten
-from hexopt.expr.scalar import DATA, Dot, Reduce, Scalar, walk
+from hexopt.expr.scalar import DATA, Scalar, walk
 from hexopt.expr.size import Size, ceil_div, variables
 from hexopt.kernels.access import walks_memory, widest_vector
 from hexopt.kernels.gpu import WARP
-from hexopt.kernels.kernel import Kernel
+from hexopt.kernels.map import Map
+from hexopt.kernels.schedule import Schedule, Store, Target, Work
 from hexopt.kernels.spelling import TYPES, operation
 from hexopt.kernels.writer import Writer
 from hexopt.ops import Tensor
@@ -45,7 +47,7 @@ def _candidates(output: Tensor) -> Iterator[Frame]:
     reductions = _reductions(element)
     if not reductions or any(isinstance(part, Dot) for part in walk(element)):
         return
-    columns, facts = reductions[0].variable.extent, output.facts
+    columns, facts = reductions[0].family.extent, output.facts
     row_axes = [axis for axis in range(output.rank) if any(index[axis] in each.variables for each in reductions)]
     column_axes = [axis for axis in range(output.rank) if axis not in row_axes]
     row_shape, column_shape = ([output.shape[axis] for axis in axes] for axes in (row_axes, column_axes))
@@ -71,14 +73,14 @@ def find_frame(output: Tensor) -> Frame | None:
 
 
 def _runs_along(reduction: Reduce, row: Size, frame: Frame) -> bool:
-    return reduction.variable.extent == frame.columns and reduction.variables <= {*variables(row), DATA}
+    return reduction.family.extent == frame.columns and reduction.variables <= {*variables(row), DATA}
 
 
 def prefers_one_thread_a_row(output: Tensor, frame: Frame) -> bool:
     """Whether many rows lie side by side in memory, so that a plain loop in each thread reads it best."""
     row = loop_index("row", frame.rows)
     reductions = _reductions(output.at(frame.place(row, 0)))
-    across = not frame.spread and not any(walks_memory(each.body, each.variable) for each in reductions)
+    across = not frame.spread and not any(walks_memory(each.body, each.family.variable) for each in reductions)
     return across and bool(output.facts.decide(at_least(frame.rows, _ROWS_THAT_FILL_A_GPU)))
 
 
@@ -104,23 +106,34 @@ def _team(columns: Size, width: int, facts: Facts) -> _Team:
     return _Team(_LARGEST_TEAM, width, None)
 
 
-class _RowKernel:
-    def __init__(self, output: Tensor, frame: Frame) -> None:
-        self.output, self.frame = output, frame
-        self.writer = Writer(output)
-        self.writer.fold = self._fold
+class Rows(Schedule):
+    name = "rows"
+    headers = ("rows",)
+
+    def __init__(self, store: Store, frame: Frame) -> None:
+        self.output = output = store.tensor
+        self.outputs, self.frame = [store.buffer], frame
         self.row = loop_index("row", frame.rows)
         self.team = _team(frame.columns, widest_vector(output, output.at(frame.place(self.row, 0))), output.facts)
-        self.lane = self.writer.lane(self.team.width)
+        self.threads = self.team.threads if self.team.threads > WARP else _SMALLEST_BLOCK
+        self.blocks = ceil_div(frame.rows, self.threads // self.team.threads)
         self.chunk_count = frame.columns // self.team.width
         self.held: list[tuple[Size, str | None]] = []  # each chunk in registers, and when it lies inside the row
 
-    def write(self, operators: Sequence[str]) -> Kernel:
-        writer, source, team, frame = self.writer, self.writer.source, self.team, self.frame
-        threads = team.threads if team.threads > WARP else _SMALLEST_BLOCK
-        teams = threads // team.threads
+    def work(self) -> Work:
+        frame = self.frame
+        column = loop_index("column", frame.columns)
+        element = self.output.at(frame.place(self.row, column))
+        reductions = [each for each in _reductions(element) if _runs_along(each, self.row, frame)]
+        terms = [(each.element(column), frame.rows * frame.columns) for each in reductions]
+        return Work([(element, self.output.length), *terms], given=[each.family for each in reductions])
+
+    def write(self, writer: Writer) -> None:
+        source, team, frame = writer.source, self.team, self.frame
+        self.writer, self.lane, writer.fold, self.held = writer, writer.lane(team.width), self._fold, []
+        teams = self.threads // team.threads
         source.line("// Every thread takes part in the shuffles, so one past the end repeats the last row or chunk.")
-        source.line(f"const Index team = Index(blockIdx.x) * {teams} + threadIdx.x / {team.threads};")
+        source.line(f"const Index team = block * {teams} + threadIdx.x / {team.threads};")
         source.line(f"const Index member = threadIdx.x % {team.threads};")
         writer.bind(self.row, source.define("Index", "row", f"smaller(team, {writer.index(frame.rows - 1)})"))
         for number in range(team.chunks or 0):
@@ -131,7 +144,6 @@ class _RowKernel:
                 self._store(column, self.lane, f"{has_row} && {inside}" if inside else has_row)
         else:
             self._store(0, 0, f"{has_row} && member == 0")
-        return writer.finish("rows", operators, ceil_div(frame.rows, teams), threads, headers=["rows"])
 
     def _hold_chunk(self, position: str, last: int) -> None:
         writer, inside = self.writer, None
@@ -156,7 +168,7 @@ class _RowKernel:
     def _store(self, column: Size, lane: Size, condition: str) -> None:
         index = self.frame.place(self.row, column)
         with self.writer.source.block(f"if ({condition})"):
-            self.writer.store(flatten(index, self.output.shape), lane, self.output.at(index))
+            self.writer.store(lane, (self.outputs[0], flatten(index, self.output.shape), self.output.at(index)))
 
     def _fold(self, reduction: Reduce) -> str | None:
         if not _runs_along(reduction, self.row, self.frame):
@@ -165,11 +177,13 @@ class _RowKernel:
         partial = writer.accumulator(reduction)
         for column, inside in self._columns():
             with writer.each(self.lane):
-                step = operation(reduction.combine, dtype, [partial, writer.value(reduction.element(column))])
+                step = operation(reduction.family.combine, dtype, [partial, writer.value(reduction.element(column))])
                 writer.source.line(f"{partial} = {inside} ? {step} : {partial};" if inside else f"{partial} = {step};")
-        combine = f"[](auto a, auto b) {{ return {operation(reduction.combine, dtype, ['a', 'b'])}; }}"
+        combine = f"[](auto a, auto b) {{ return {operation(reduction.family.combine, dtype, ['a', 'b'])}; }}"
         return writer.source.define(TYPES[dtype], "folded", f"fold_team<{self.team.threads}>({partial}, {combine})")
 
 
-def schedule(output: Tensor, frame: Frame, operators: Sequence[str]) -> Kernel:
-    return _RowKernel(output, frame).write(operators)
+def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | None:
+    if (frame := find_frame(lead.tensor)) is None:
+        return None
+    return Map([lead]) if prefers_one_thread_a_row(lead.tensor, frame) else Rows(lead, frame)

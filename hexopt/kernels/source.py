@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 class _Block:
     lines: list[str] = field(default_factory=list)
     names: dict[Hashable, str] = field(default_factory=dict)
+    sealed: bool = False  # nothing is hoisted out of it
 
 
 class Source:
@@ -45,8 +46,8 @@ class Source:
         return next((block.names[key] for block in reversed(self._open) if key in block.names), None)
 
     @contextlib.contextmanager
-    def block(self, header: str, *, unrolled: bool = False, end: str = "}") -> Iterator[None]:
-        self._open.append(inner := _Block())
+    def block(self, header: str, *, unrolled: bool = False, sealed: bool = False, end: str = "}") -> Iterator[None]:
+        self._open.append(inner := _Block(sealed=sealed))
         yield
         self._open.pop()
         pragma = ["#pragma unroll"] if unrolled else []
@@ -56,7 +57,7 @@ class Source:
     def hoisted(self, needs: Iterable[Hashable]) -> Iterator[None]:
         """Write in the outermost block that knows all of `needs`."""
         known = (max((n for n, block in enumerate(self._open) if key in block.names), default=0) for key in needs)
-        depth = max(known, default=0) + 1
+        depth = max([0, *known, *(n for n, block in enumerate(self._open) if block.sealed)]) + 1
         self._open, suspended = self._open[:depth], self._open[depth:]
         yield
         self._open += suspended

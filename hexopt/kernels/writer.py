@@ -9,6 +9,7 @@ import functools
 import importlib.resources
 from collections.abc import Callable, Iterator, Sequence
 
+from hexopt.expr.anchors import Anchor, Reduce
 from hexopt.expr.facts import Facts, at_least
 from hexopt.expr.scalar import (
     Apply,
@@ -16,36 +17,34 @@ from hexopt.expr.scalar import (
     Checked,
     Constant,
     DataIndex,
-    Dot,
     Load,
-    Reduce,
     Scalar,
     SizeValue,
     neutral,
 )
-from hexopt.expr.size import Atom, Call, Size, Variable, is_nonnegative, variables
+from hexopt.expr.size import Atom, Call, Size, Variable, ceil_div, is_nonnegative, maximum, variables
 from hexopt.kernels.access import magnitude, strides, vector_start
 from hexopt.kernels.kernel import Kernel
 from hexopt.kernels.source import Source
 from hexopt.kernels.spelling import TYPES, literal, operation
-from hexopt.ops import Tensor
 
 # Indices are 32-bit while every offset stays below this. The slack is for tiles and blocks that overhang the end.
 NARROW_INDEX_LIMIT = 2**30
 
 
 class Writer:
-    def __init__(self, output: Tensor) -> None:
+    def __init__(self, facts: Facts, outputs: Sequence[Buffer]) -> None:
         self.source = Source()
-        self.facts: Facts = output.facts
+        self.facts = facts
         # A schedule that folds some reductions across threads names the result here; None leaves one to a plain loop.
         self.fold: Callable[[Reduce], str | None] = lambda reduction: None
-        self._output = output
+        self._outputs = {buffer: f"output{number}" for number, buffer in enumerate(outputs)}
         self._lanes: set[Variable] = set()
         self._inputs: dict[Buffer, str] = {}
         self._sizes: dict[Size, str] = {}
+        self._reciprocals: dict[Size, str] = {}
         self._faults: list[str] = []
-        self._reach = [output.length]  # bounds on the magnitude of every index
+        self._reach = [output.length for output in outputs]  # bounds on the magnitude of every index
 
     def bind(self, variable: Size, name: str) -> None:
         """`name` holds the variable's value, which must be inside its range, in the current block."""
@@ -69,21 +68,33 @@ class Writer:
             self.bind(lane, "lane")
             yield
 
-    def store(self, offset: Size, lane: Size, value: Scalar) -> None:
-        """Write an element of the output for each lane."""
-        element = TYPES[self._output.dtype]
-        if not isinstance(lane, Variable) or (start := vector_start(offset, lane, self.facts)) is None:
-            with self.each(lane):
-                self.source.line(f"output[{self.index(offset)}] = {element}({self.value(value)});")
-            return
-        results = self.source.fresh("results")
-        self.source.line(f"Vector<{element}, {lane.extent}> {results};")
+    @contextlib.contextmanager
+    def apart(self, header: str) -> Iterator[None]:
+        """A block for a schedule of its own, which shares only the parameters."""
+        with self.source.block(header, sealed=True):
+            yield
+        self.fold = lambda reduction: None
+
+    def store(self, lane: Size, *elements: tuple[Buffer, Size, Scalar]) -> None:
+        """For each lane, write values at offsets of outputs. What the values share is computed once."""
+        vectors: dict[tuple[Buffer, Size], tuple[str, Size]] = {}
+        for buffer, offset, _ in elements:
+            if isinstance(lane, Variable) and (start := vector_start(offset, lane, self.facts)) is not None:
+                vectors[buffer, offset] = (name := self.source.fresh("results"), start)
+                self.source.line(f"Vector<{TYPES[buffer.dtype]}, {lane.extent}> {name};")
         with self.each(lane):
-            self.source.line(f"{results}[lane] = {element}({self.value(value)});")
-        self.source.line(f"store(output + ({self.index(start)}), {results});")
+            for buffer, offset, value in elements:
+                vector = vectors.get((buffer, offset))
+                place = f"{vector[0]}[lane]" if vector else f"{self.pointer(buffer)}[{self.index(offset)}]"
+                self.source.line(f"{place} = {TYPES[buffer.dtype]}({self.value(value)});")
+        for (buffer, _), (name, start) in vectors.items():
+            self.source.line(f"store({self.address(buffer, start)}, {name});")
+
+    def pointer(self, buffer: Buffer) -> str:
+        return self._outputs.get(buffer) or self._inputs.setdefault(buffer, f"input{len(self._inputs)}")
 
     def address(self, buffer: Buffer, offset: Size) -> str:
-        return f"{self._input(buffer)} + ({self.index(offset)})"
+        return f"{self.pointer(buffer)} + ({self.index(offset)})"
 
     def index(self, size: Size) -> str:
         self._reach.append(magnitude(size))
@@ -92,6 +103,13 @@ class Writer:
             scale = [] if varying and stride == 1 else [self._host_size(stride)]
             parts.append(" * ".join([*map(self._atom, varying), *scale]))
         return " + ".join(parts) or "0"
+
+    def divisor(self, size: Size) -> str:
+        """A size to divide by. One that only the host knows comes with its reciprocal, which saves the division."""
+        if isinstance(size, int) or size.variables:
+            return self.index(size)
+        reciprocal = self._reciprocals.setdefault(size, f"reciprocal{len(self._reciprocals)}")
+        return f"Divisor{{{self.index(size)}, {reciprocal}}}"
 
     def value(self, scalar: Scalar) -> str:
         if isinstance(scalar, Constant):
@@ -112,9 +130,10 @@ class Writer:
     ) -> Kernel:
         narrow = all(self.facts.decide(at_least(NARROW_INDEX_LIMIT, reach)) for reach in self._reach)
         parameters = [
-            f"{TYPES[self._output.dtype]}* __restrict__ output",
+            *(f"{TYPES[buffer.dtype]}* __restrict__ {name}" for buffer, name in self._outputs.items()),
             *(f"const {TYPES[buffer.dtype]}* __restrict__ {name}" for buffer, name in self._inputs.items()),
             *(f"const Index {name}" for name in self._sizes.values()),
+            *(f"const Uint64 {name}" for name in self._reciprocals.values()),
             *(["unsigned* fault", "const unsigned first_fault"] if self._faults else []),
         ]
         signature = ",".join(f"\n    {parameter}" for parameter in parameters)
@@ -122,14 +141,13 @@ class Writer:
         limits = f"{threads}, 1" if shared_bytes else threads
         sections = [
             f"// {', '.join(operators)}\n\nusing Index = {'int' if narrow else 'long long'};\n",
-            *map(_header, ("prelude", "arithmetic", *headers)),
-            f'extern "C" __global__ void __launch_bounds__({limits}) {name}({signature}) {{\n{self.source.text}}}\n',
+            *map(_header, dict.fromkeys(("prelude", "arithmetic", *headers))),
+            f'extern "C" __global__ void __launch_bounds__({limits}) {name}({signature}) {{',
+            f"  [[maybe_unused]] const Index block = blockIdx.x;\n{self.source.text}}}\n",
         ]
-        inputs, sizes, faults = tuple(self._inputs), tuple(self._sizes), tuple(self._faults)
-        return Kernel(name, "\n".join(sections), inputs, sizes, faults, blocks, threads, shared_bytes)
-
-    def _input(self, buffer: Buffer) -> str:
-        return self._inputs.setdefault(buffer, f"input{len(self._inputs)}")
+        reciprocals = (ceil_div(2**63, maximum(divisor, 1)) for divisor in self._reciprocals)
+        arguments = tuple(self._outputs), tuple(self._inputs), (*self._sizes, *reciprocals), tuple(self._faults)
+        return Kernel(name, "\n".join(sections), *arguments, blocks, threads, shared_bytes)
 
     def _host_size(self, size: Size) -> str:
         return str(size) if isinstance(size, int) else self._sizes.setdefault(size, f"size{len(self._sizes)}")
@@ -145,7 +163,10 @@ class Writer:
             stem, first = function, atom.operands[0]
             if atom.name in ("div", "mod") and not is_nonnegative(first):
                 function = f"floor_{function}"
-            call = f"{function}({', '.join(map(self.index, atom.operands))})"
+            arguments = list(map(self.index, atom.operands))
+            if atom.name in ("div", "mod"):
+                arguments[1] = self.divisor(atom.operands[1])
+            call = f"{function}({', '.join(arguments)})"
             return self.source.remember(atom, self.source.define("Index", stem, call))
 
     def _compute(self, scalar: Scalar) -> str:
@@ -164,10 +185,8 @@ class Writer:
                 code = self._faults.index(scalar.complaint)
                 self.source.line(f"if (!{valid}) atomicMax(fault, first_fault + {code});  // {scalar.complaint}")
                 return define("checked", f"{valid} ? {value} : {spare}")
-            case Dot():
-                return self.value(scalar.expansion)
-            case Reduce():
-                return self.fold(scalar) or self._fold_serially(scalar)
+            case Anchor():
+                return (isinstance(scalar, Reduce) and self.fold(scalar)) or self._fold_serially(scalar)
         raise AssertionError(f"no code for {type(scalar).__name__}")
 
     def _read(self, load: Load) -> str:
@@ -179,23 +198,22 @@ class Writer:
                         read = f"load<{lane.extent}>({self.address(load.buffer, start)})"
                         vector = self.source.remember(key, self.source.define("auto", "vector", read))
                 return f"{vector}[lane]"
-        return f"{self._input(load.buffer)}[{self.index(load.offset)}]"
+        return f"{self.pointer(load.buffer)}[{self.index(load.offset)}]"
 
-    def accumulator(self, reduction: Reduce) -> str:
+    def accumulator(self, anchor: Anchor) -> str:
         """Declare the running result of a reduction."""
-        name = self.source.fresh({"add": "sum", "multiply": "product"}.get(reduction.combine, "extreme"))
-        self.source.line(
-            f"{TYPES[reduction.dtype]} {name} = {self.value(neutral(reduction.combine, reduction.dtype))};"
-        )
+        combine = anchor.loop.combine
+        name = self.source.fresh({"add": "sum", "multiply": "product"}.get(combine, "extreme"))
+        self.source.line(f"{TYPES[anchor.dtype]} {name} = {self.value(neutral(combine, anchor.dtype))};")
         return name
 
-    def _fold_serially(self, reduction: Reduce) -> str:
-        result, k = self.accumulator(reduction), self.source.fresh("k")
-        with self.source.block(f"for (Index {k} = 0; {k} < {self.index(reduction.variable.extent)}; ++{k})"):
+    def _fold_serially(self, anchor: Anchor) -> str:
+        result, k = self.accumulator(anchor), self.source.fresh("k")
+        with self.source.block(f"for (Index {k} = 0; {k} < {self.index(anchor.loop.extent)}; ++{k})"):
             # A variable of its own, because the same reduction may already be looping around this one.
-            self.bind(variable := Variable("k", reduction.variable.extent), k)
-            term = self.value(reduction.element(variable))
-            self.source.line(f"{result} = {operation(reduction.combine, reduction.dtype, [result, term])};")
+            self.bind(variable := Variable("k", anchor.loop.extent), k)
+            term = self.value(anchor.element(variable))
+            self.source.line(f"{result} = {operation(anchor.loop.combine, anchor.dtype, [result, term])};")
         return result
 
 

@@ -1,11 +1,9 @@
 """Matrix products."""
 
-from hexopt.expr import scalar
+from hexopt.expr.anchors import Contraction
 from hexopt.expr.facts import ShapeError, equal
-from hexopt.expr.index import Index, count, flatten, unflatten
-from hexopt.expr.scalar import Contraction, Scalar
+from hexopt.expr.index import count, unflatten
 from hexopt.ops.movement import transpose
-from hexopt.ops.reduction import fold
 from hexopt.ops.registry import operator
 from hexopt.ops.tensor import Tensor, Unsupported, broadcast_shapes, pointwise
 
@@ -20,15 +18,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     batch = broadcast_shapes(a.facts, left.shape[:-2], right.shape[:-2])
     shape = (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.rank > 1 else ()))
     product = _contraction(left.broadcast_to((*batch, *left.shape[-2:])), right)
-    over_depth = fold("add", product.depth, a.dtype)
-
-    def element(index: Index) -> Scalar:
-        offset = flatten(index, shape)
-        matrix, row, column = unflatten(offset, (product.batch, product.rows, product.columns))
-        expansion = over_depth(lambda k: product.left(matrix, row, k) * product.right(matrix, k, column))
-        return expansion if product.depth == 0 else scalar.dot(product, offset, expansion)
-
-    return a.like(shape, element)
+    return a.like(product.shape, product.at).reshape(shape)
 
 
 def _contraction(left: Tensor, right: Tensor) -> Contraction:

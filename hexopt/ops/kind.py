@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from enum import IntEnum
 
+from hexopt.expr.anchors import Anchor, Dot
 from hexopt.expr.index import flatten, loop_index
-from hexopt.expr.scalar import DATA, Dot, Load, Reduce, Scalar, walk
+from hexopt.expr.scalar import DATA, Load, Scalar, walk
 from hexopt.expr.size import terms, variables
+from hexopt.ops.results import results_in
 from hexopt.ops.tensor import Tensor
 
 
@@ -18,6 +20,7 @@ class Kind(IntEnum):
     INJECTIVE = 3  # computes each element from a few elements anywhere in the operands
     REDUCTION = 4
     CONTRACTION = 5
+    OPAQUE = 6  # is no function of an index, so it takes kernels of its own
 
 
 def kind_of(outputs: Sequence[Tensor]) -> Kind:
@@ -30,11 +33,13 @@ def _kind_of_output(output: Tensor) -> Kind:
         return Kind.ELEMENTWISE
     index = tuple(loop_index("i", extent) for extent in output.shape)
     element = output.at(index)
+    if any(results_in(element)):
+        return Kind.OPAQUE
     if isinstance(element, Load) and DATA not in variables(element.offset):
         return Kind.VIEW
 
     def kind_of_part(part: Scalar) -> Kind:
-        if isinstance(part, Dot | Reduce):
+        if isinstance(part, Anchor):
             return Kind.CONTRACTION if isinstance(part, Dot) else Kind.REDUCTION
         if not isinstance(part, Load) or part.offset == flatten(index, output.shape):
             return Kind.ELEMENTWISE

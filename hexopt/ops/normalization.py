@@ -7,7 +7,7 @@ from onnx_ir import DataType
 
 from hexopt.expr.scalar import Scalar, select, test
 from hexopt.ops.elementwise import cast, real
-from hexopt.ops.reduction import Reduction, mean, reduce, squared, total
+from hexopt.ops.reduction import OverAxes, mean, reduce, squared, total
 from hexopt.ops.registry import operator
 from hexopt.ops.tensor import Tensor, Unsupported, pointwise
 
@@ -37,7 +37,7 @@ def _axes_from(x: Tensor, axis: int) -> range:
     return range(x.axis(axis), x.rank)
 
 
-def _register(op_type: str, expansion: Reduction) -> None:
+def _register(op_type: str, expansion: OverAxes) -> None:
     operator(op_type)(lambda x, *, axis: expansion(x, _axes_from(x, axis)))
     operator(op_type, since=13)(lambda x, *, axis: expansion(x, [x.axis(axis)]))
 

@@ -5,40 +5,28 @@ from collections.abc import Callable, Collection
 from onnx_ir import DataType
 
 from hexopt.expr import scalar
+from hexopt.expr.anchors import Reduction
 from hexopt.expr.index import Index, count, unflatten
 from hexopt.expr.scalar import Scalar
-from hexopt.expr.size import Size, Variable, maximum
+from hexopt.expr.size import Size, maximum
 from hexopt.ops.elementwise import cast, real
 from hexopt.ops.registry import operator
 from hexopt.ops.tensor import Tensor, pointwise
 
-Reduction = Callable[[Tensor, Collection[int]], Tensor]
-
-
-def fold(combine: str, length: Size, dtype: DataType) -> Callable[[Callable[[Size], Scalar]], Scalar]:
-    """A function that folds `element(0)` to `element(length - 1)`. Its results share one loop variable."""
-    if length == 0:
-        return lambda element: scalar.neutral(combine, scalar.computed_as(dtype))
-    if length == 1:
-        return lambda element: element(0)
-    variable = Variable("k", length)
-    return lambda element: scalar.reduce(combine, variable, element)
+OverAxes = Callable[[Tensor, Collection[int]], Tensor]
 
 
 def reduce(combine: str, x: Tensor, axes: Collection[int]) -> Tensor:
     """`x` folded over `axes`, which are kept with length 1."""
     folded = sorted(axes)
     extents = [x.shape[axis] for axis in folded]
-    over_axes = fold(combine, count(extents), x.dtype)
+    shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
 
-    def element(index: Index) -> Scalar:
-        def term(k: Size) -> Scalar:
-            inner = dict(zip(folded, unflatten(k, extents), strict=True))
-            return x.at(tuple(inner.get(axis, position) for axis, position in enumerate(index)))
+    def term(index: Index, k: Size) -> Scalar:
+        inner = dict(zip(folded, unflatten(k, extents), strict=True))
+        return x.at(tuple(inner.get(axis, position) for axis, position in enumerate(index)))
 
-        return over_axes(term)
-
-    return x.like([1 if axis in axes else extent for axis, extent in enumerate(x.shape)], element)
+    return x.like(shape, Reduction(x.dtype, combine, shape, count(extents), term).at)
 
 
 def total(x: Tensor, axes: Collection[int]) -> Tensor:
@@ -56,7 +44,7 @@ def squared(x: Tensor) -> Tensor:
     return pointwise(lambda value: value * value, x)
 
 
-def _register(op_type: str, reduction: Reduction) -> None:
+def _register(op_type: str, reduction: OverAxes) -> None:
     @operator(op_type)
     def lowering(x: Tensor, axes: Tensor | None, *, keepdims: int, noop_with_empty_axes: int | None) -> Tensor:
         folded = set() if axes is None else set(map(x.axis, axes.ints()))

@@ -30,6 +30,10 @@ def kernels_for(model, *shapes, gpu=A100):
     return [call.kernel for call in program_for(model, shapes, gpu).calls]
 
 
+def ptx_of(kernel):
+    return nvrtc.compile_source(kernel.source, "compute_80").ptx
+
+
 def _nvdisasm():
     try:
         return next(

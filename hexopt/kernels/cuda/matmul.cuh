@@ -153,11 +153,11 @@ struct Matmul {
   Index matrix, first_row, first_column;  // this block's tile
   int warp_row, warp_column;              // this warp's corner in it
 
-  INLINE Matmul(Index rows, Index columns, Index depth) : rows(rows), columns(columns), depth(depth) {
+  INLINE Matmul(unsigned block, Index rows, Index columns, Index depth) : rows(rows), columns(columns), depth(depth) {
     const unsigned across = quotient(columns + COLUMNS - 1, COLUMNS), down = quotient(rows + ROWS - 1, ROWS);
-    first_column = Index(blockIdx.x % across) * COLUMNS;
-    first_row = Index(blockIdx.x / across % down) * ROWS;
-    matrix = blockIdx.x / across / down;
+    first_column = Index(block % across) * COLUMNS;
+    first_row = Index(block / across % down) * ROWS;
+    matrix = block / across / down;
     warp_row = threadIdx.x / 32 / WARPS_ACROSS * DOWN * 16;
     warp_column = threadIdx.x / 32 % WARPS_ACROSS * ACROSS * 16;
   }

@@ -78,5 +78,20 @@ INLINE Index smaller(Index a, Index b) { return a < b ? a : b; }
 INLINE Index larger(Index a, Index b) { return a < b ? b : a; }
 INLINE Index quotient(Index a, Index b) { return Word<sizeof(Index)>(a) / Word<sizeof(Index)>(b); }
 INLINE Index residue(Index a, Index b) { return Word<sizeof(Index)>(a) % Word<sizeof(Index)>(b); }
-INLINE Index floor_quotient(Index a, Index b) { return a < 0 ? ~quotient(~a, b) : quotient(a, b); }
-INLINE Index floor_residue(Index a, Index b) { return a - floor_quotient(a, b) * b; }
+
+// A GPU has no instruction that divides. The compiler multiplies instead where the divisor is a constant, and this does
+// where the host knows it: `reciprocal` is 2^63 / value, rounded up, which is exact for all 31-bit operands.
+struct Divisor {
+  Index value;
+  Uint64 reciprocal;
+  INLINE operator Index() const { return value; }
+};
+
+INLINE Index quotient(Index a, Divisor b) {
+  if (sizeof(Index) > 4 && Uint64(a | b.value) >> 31) return quotient(a, b.value);
+  return Index(__umul64hi(b.reciprocal, Uint32(a) * 2u));
+}
+INLINE Index residue(Index a, Divisor b) { return a - quotient(a, b) * b.value; }
+
+template <class T> INLINE Index floor_quotient(Index a, T b) { return a < 0 ? ~quotient(~a, b) : quotient(a, b); }
+template <class T> INLINE Index floor_residue(Index a, T b) { return a - floor_quotient(a, b) * Index(b); }

@@ -16,9 +16,10 @@ from hexopt.expr.scalar import TYPES
 from hexopt.expr.size import Symbolic
 from hexopt.graph.fused import lower_into
 from hexopt.graph.shapes import Analysis
-from hexopt.kernels import has_tuned_schedule
+from hexopt.kernels import Gpu, Target, launches_for
 from hexopt.ops import Unsupported
 from hexopt.ops.kind import Kind, kind_of
+from hexopt.ops.results import result_of
 from hexopt.passes.fusion.sizes import can_spell
 
 # Expressions are built recursively, and a larger kernel would gain little.
@@ -146,6 +147,9 @@ class _Grouper:
             tensors = {value: likely.tensor(value) for node in nodes for value in filter(None, node.inputs)}
             lower_into(tensors, nodes, likely.opset, likely.facts)
             result = tensors[nodes[-1].outputs[0]]
-            return result.length != 0 and has_tuned_schedule(result)
+            if result.length == 0:
+                return False
+            launches = launches_for([result_of(result)], Target(likely.facts, Gpu(), "tf32"))
+            return len(launches) == 1 and launches[0].name != "map"
         except (Unsupported, ShapeError):
             return False

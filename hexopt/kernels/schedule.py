@@ -1,0 +1,87 @@
+"""A schedule is one launch: which buffers it fills, with how many threads, at what cost, and by what code."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from onnx_ir import DataType
+
+from hexopt.expr.anchors import Anchor, Family, anchors
+from hexopt.expr.facts import Facts
+from hexopt.expr.scalar import Scalar
+from hexopt.expr.size import Size
+from hexopt.kernels.gpu import Gpu
+from hexopt.kernels.kernel import Kernel
+from hexopt.kernels.writer import Writer
+from hexopt.ops import Tensor
+from hexopt.ops.results import Result, Template, sample
+
+
+@dataclass(frozen=True)
+class Target:
+    facts: Facts
+    gpu: Gpu
+    precision: str
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """A buffer to fill, and the tensor, never empty, to fill it with."""
+
+    buffer: Result
+    tensor: Tensor
+
+    @functools.cached_property
+    def sample(self) -> Scalar:
+        return sample(self.tensor)
+
+    @functools.cached_property
+    def anchors(self) -> list[Anchor]:
+        """The outermost ones in `sample`."""
+        return anchors(self.sample)
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a launch does. The cost model derives bytes and time from it, and scheduling the results that it needs.
+
+    `evaluations` lists each expression that the code evaluates, over loop variables, and how often in the whole grid.
+    An anchor in one counts as a plain loop, unless the schedule computes its family in a way of its own and so names it
+    in `given`. The terms or operands of such a family are then among the evaluations, and the rest in the flops.
+    """
+
+    evaluations: Sequence[tuple[Scalar, Size]]
+    given: Collection[Family] = ()
+    flops: Size = 0
+    tensor_flops: Size = 0
+    tensor_type: DataType = DataType.FLOAT
+    written: Size | None = None  # bytes, if not all of each output
+    registers: int = 0  # that each thread holds data in at once
+
+
+class Schedule(ABC):
+    name: str
+    headers: Sequence[str] = ()  # the files in `cuda/` that the code needs
+    outputs: Sequence[Result]
+    blocks: Size
+    threads: int
+    shared_bytes: int = 0  # dynamic ones
+
+    @abstractmethod
+    def work(self) -> Work: ...
+
+    @abstractmethod
+    def write(self, writer: Writer) -> None:
+        """The kernel's body. It takes its block's number from the variable `block`, since it may share its grid."""
+
+    def kernel(self, facts: Facts, operators: Sequence[str]) -> Kernel:
+        """The kernel is right for all sizes that the facts' guards accept."""
+        self.write(writer := Writer(facts, self.outputs))
+        return writer.finish(self.name, operators, self.blocks, self.threads, self.shared_bytes, self.headers)
+
+
+@functools.singledispatch
+def schedule_template(template: Template, result: Result, target: Target) -> list[Schedule]:
+    """The launches, in order, that fill the result of a template. Each kind of template registers its own."""
+    raise AssertionError(f"no schedule for {type(template).__name__}")

@@ -1,0 +1,50 @@
+"""Tensors that go through memory: a node's outputs, and what a lowering or a schedule chooses to keep on the way."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hexopt.expr.index import loop_index
+from hexopt.expr.scalar import Buffer, Load, Scalar, walk
+from hexopt.ops.tensor import Tensor
+
+
+@dataclass(eq=False)
+class Template:
+    """What is no function of an index, such as a scan or a sort. `kernels/` has a schedule for each subclass."""
+
+    operands: tuple[Tensor, ...]
+
+
+@dataclass(eq=False)
+class Result(Buffer):
+    """A buffer, with what fills it. An expression that loads from it has that done first."""
+
+    source: Tensor | Template
+
+
+def result_of(tensor: Tensor) -> Result:
+    return Result("result", tensor.dtype, tensor.length, tensor)
+
+
+def kept(tensor: Tensor) -> Tensor:
+    """The same elements, computed once by a kernel of their own."""
+    return tensor if tensor.length == 0 else Tensor.stored(tensor.facts, result_of(tensor), tensor.shape)
+
+
+def sample(tensor: Tensor) -> Scalar:
+    """The element at a new loop variable for each axis. The tensor must not be empty."""
+    return tensor.at(tuple(loop_index("i", extent) for extent in tensor.shape))
+
+
+def storage_of(tensor: Tensor) -> Buffer | None:
+    """The buffer that already holds a tensor, if it only reshapes one."""
+    element = tensor.flat(offset := loop_index("i", tensor.length))
+    if not isinstance(element, Load) or element.offset != offset:
+        return None
+    return element.buffer if (element.buffer.dtype, element.buffer.length) == (tensor.dtype, tensor.length) else None
+
+
+def results_in(*elements: Scalar, loops: bool = True) -> Iterator[Result]:
+    """What some expressions load that has to be computed first."""
+    loads = (part for part in walk(*elements, loops=loops) if isinstance(part, Load))
+    return (load.buffer for load in loads if isinstance(load.buffer, Result))
