@@ -33,6 +33,7 @@ def launches_for(results: Iterable[Result], target: Target) -> list[Schedule]:
         stores = sorted((job for job in last.values() if isinstance(job, Store)), key=_hardness, reverse=True)
         if not stores:
             result, template = next(iter(last.items()))
+            assert isinstance(template, Template)
             found = schedule_template(template, result, target)
         elif isinstance(choice := _choose(stores[0], stores[1:], target), Schedule):
             found = [choice]

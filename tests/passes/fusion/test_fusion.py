@@ -38,7 +38,7 @@ SQUARE = "g (float[N,8] x) => (float[N,8] y) <int64[1] last = {{-1}}> {{ {} }}"
         ("a, b = Split<axis=1, num_outputs=2>(x)  y = Concat<axis=1>(b, a)", ["Split Concat"]),
         (
             "t = Transpose(x)  g = MatMul(t, x)  h = MatMul(g, t)  y = Transpose(h)",
-            ["Gemm", "Gemm", "Transpose"],
+            ["Gemm", "Gemm Transpose"],
         ),
         (
             "a, b = Split<axis=1, num_outputs=2>(x)  g = Gemm<transA=1>(a, x)  y = MatMul(b, g)",

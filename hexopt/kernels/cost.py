@@ -1,0 +1,160 @@
+"""The cost model: the bytes, the arithmetic and the modelled time of a launch, from its schedule's `Work`.
+
+It is a roofline over memory, cache, arithmetic units and tensor cores, each slowed down where the grid is too small to
+keep it busy. Its rates are nominal and no GPU has calibrated it, so its times serve to rank alternatives.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from onnx_ir import DataType
+
+from hexopt.expr.anchors import Anchor
+from hexopt.expr.scalar import DATA, HALVES, Apply, Buffer, Load, Scalar, walk
+from hexopt.expr.size import Size, Variable, is_nonnegative, upper_bound, variables
+from hexopt.kernels.access import strides
+from hexopt.kernels.gpu import Gpu
+from hexopt.kernels.schedule import Schedule, Work
+from hexopt.kernels.side_by_side import parts_of
+
+Number = Callable[[Size], int]
+
+# Primitives that are about one instruction. The others are functions of the math library.
+_SIMPLE = frozenset(
+    [
+        "add",
+        "subtract",
+        "multiply",
+        "negate",
+        "absolute",
+        "minimum",
+        "maximum",
+        "select",
+        "cast",
+        "equal",
+        "less",
+        "less_equal",
+        "and",
+        "or",
+        "not",
+        "floor",
+        "ceil",
+        "rint",
+        "round_to_float16",
+        "round_to_bfloat16",
+    ]
+)
+_LIBRARY_INSTRUCTIONS = 16
+_DOUBLE_SLOWDOWN = 8  # between that of a server's GPU and that of a desktop's
+_CACHE_SPEEDUP = 4  # of repeated reads over first ones
+_THREADS_FOR_ARITHMETIC = 256  # that a multiprocessor needs to hide each unit's latency
+_THREADS_FOR_MEMORY = 256
+_REGISTERS = 224  # that a thread can hold data in before it spills
+
+
+@dataclass(frozen=True)
+class Cost:
+    launches: int = 0
+    dram_bytes: int = 0  # each element that is touched, once for each launch
+    flops: int = 0  # operations of any type, with what is recomputed
+    seconds: float = 0
+
+    def __add__(self, other: Cost) -> Cost:
+        launches, dram_bytes = self.launches + other.launches, self.dram_bytes + other.dram_bytes
+        return Cost(launches, dram_bytes, self.flops + other.flops, self.seconds + other.seconds)
+
+
+def cost_of(launches: Iterable[Schedule], gpu: Gpu, number: Number) -> Cost:
+    """`number` gives each size its value."""
+    return sum((_Tally(launch, number).cost(gpu) for launch in launches), Cost())
+
+
+class _Tally:
+    def __init__(self, launch: Schedule, number: Number) -> None:
+        self._number = number
+        self._footprints: defaultdict[Buffer, dict[Size, int]] = defaultdict(dict)  # elements, by offset
+        self._written = self._loaded = self._flops = self._instructions = self._tensor_flops = 0.0
+        self._blocks, self._threads = number(launch.blocks), launch.threads
+        self._longest = 0.0  # instructions in a thread of the slowest part
+        for part in parts_of(launch):
+            before, threads = self._instructions, number(part.blocks) * part.threads
+            self._add(part, work := part.work(), threads)
+            self._longest = max(self._longest, (self._instructions - before) / max(threads, 1))
+            self._loaded += 2 * 4 * threads * max(work.registers - _REGISTERS, 0) * _CACHE_SPEEDUP
+
+    def cost(self, gpu: Gpu) -> Cost:
+        read = sum(
+            min(sum(counts.values()), self._number(buffer.length)) * buffer.dtype.itemsize
+            for buffer, counts in self._footprints.items()
+        )
+        dram_bytes = read + self._written
+        threads, instruction_rate = self._blocks * self._threads, gpu.flops / 2
+
+        def busy(wanted: int) -> float:
+            return max(min(1, self._blocks / gpu.multiprocessors, threads / gpu.multiprocessors / wanted), 1e-9)
+
+        # A multiprocessor can draw several times its share of the memory's bandwidth.
+        bandwidth = gpu.bytes_per_second * min(1, _CACHE_SPEEDUP * busy(_THREADS_FOR_MEMORY))
+        limits = [
+            dram_bytes / bandwidth,
+            self._loaded / (gpu.bytes_per_second * _CACHE_SPEEDUP * busy(_THREADS_FOR_MEMORY)),
+            self._instructions / instruction_rate,
+            self._longest * gpu.multiprocessors * _THREADS_FOR_ARITHMETIC / instruction_rate,
+            self._tensor_flops / gpu.tensor_flops / busy(1),
+        ]
+        # The units overlap only in part, so that work is never free.
+        seconds = gpu.launch_seconds + math.hypot(*limits)
+        return Cost(1, round(dram_bytes), round(self._flops), seconds)
+
+    def _add(self, part: Schedule, work: Work, threads: int) -> None:
+        number = self._number
+        everything = sum(number(output.length) * output.dtype.itemsize for output in part.outputs)
+        self._written += everything if work.written is None else number(work.written)
+        self._flops += number(work.flops) + number(work.tensor_flops)
+        self._instructions += number(work.flops) / 2  # they come as fused multiply-adds
+        self._tensor_flops += number(work.tensor_flops) * (1 if work.tensor_type in HALVES else 2)
+        counts: dict[Scalar, float] = {}
+        pending = [(root, float(number(times))) for root, times in work.evaluations]
+        while pending:
+            root, times = pending.pop()
+            repeats = times / max(self._combinations(root.variables), 1)
+            for scalar in walk(root, loops=False):
+                # What does not depend on a thread's inner loops is hoisted out of them.
+                count = min(times, max(self._combinations(scalar.variables) * repeats, threads))
+                if count > counts.get(scalar, 0):
+                    counts[scalar] = count
+                    if isinstance(scalar, Anchor) and scalar.family not in work.given:
+                        pending.append((scalar.body, count * number(scalar.loop.extent)))
+        for scalar, count in counts.items():
+            self._count(scalar, count, work)
+
+    def _count(self, scalar: Scalar, count: float, work: Work) -> None:
+        slowdown = _DOUBLE_SLOWDOWN if scalar.dtype == DataType.DOUBLE else 1
+        match scalar:
+            case Load():
+                self._footprints[scalar.buffer][scalar.offset] = self._distinct(scalar.offset)
+                self._loaded += count * scalar.buffer.dtype.itemsize
+            case Apply():
+                self._flops += count
+                self._instructions += count * slowdown * (1 if scalar.name in _SIMPLE else _LIBRARY_INSTRUCTIONS)
+            case Anchor() if scalar.family not in work.given:
+                steps = count * self._number(scalar.loop.extent)
+                self._flops += steps
+                self._instructions += steps * (slowdown + 2)  # with the loop's own
+
+    def _combinations(self, loop_variables: Iterable[Variable]) -> int:
+        return math.prod(self._number(variable.extent) for variable in loop_variables)
+
+    def _distinct(self, offset: Size) -> int:
+        """A bound on how many values an offset takes."""
+        by_digits = 1
+        for part, stride in strides(offset).items():
+            for atom in part if self._number(stride) else ():
+                reach = self._combinations(atom.variables - {DATA})
+                highest = upper_bound(atom) if is_nonnegative(atom) else None
+                by_digits *= reach if highest is None else min(reach, self._number(highest) + 1)
+        return min(by_digits, self._combinations(variables(offset)))
