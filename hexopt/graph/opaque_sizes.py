@@ -8,9 +8,11 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from hexopt.expr.size import Size, is_nonnegative
+from hexopt.expr.facts import ShapeError
+from hexopt.expr.size import Size
 from hexopt.graph.parameters import UNKNOWN, parameter
-from hexopt.ops import TensorInfo
+from hexopt.ops import TensorInfo, Unsupported
+from hexopt.ops.window import explicit_windows
 
 Sizes = Sequence[Size | None]
 
@@ -18,16 +20,17 @@ Sizes = Sequence[Size | None]
 _PLAIN = frozenset(
     """
     ArgMax ArgMin Attention BatchNormalization Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Celu
-    Clip Compress ConstantOfShape CumSum DepthToSpace DequantizeLinear Det Dropout DynamicQuantizeLinear Expand EyeLike
-    GRU GlobalAveragePool GlobalLpPool GlobalMaxPool GridSample GroupNormalization Hardmax InstanceNormalization IsInf
+    Clip Compress ConstantOfShape CumSum DequantizeLinear Det Dropout DynamicQuantizeLinear Expand EyeLike
+    GRU GroupNormalization Hardmax InstanceNormalization IsInf
     LRN LSTM LayerNormalization LpNormalization MatMulInteger Mean MeanVarianceNormalization Mish Mod NonMaxSuppression
     NonZero OneHot PRelu Pow QLinearMatMul QuantizeLinear RMSNormalization RNN RandomNormal RandomNormalLike
     RandomUniform RandomUniformLike ReduceL1 ReduceLogSum ReduceLogSumExp ReverseSequence RoiAlign RotaryEmbedding
-    Scatter ScatterElements ScatterND Selu Shrink Softsign SpaceToDepth Swish ThresholdedRelu TopK CumProd
+    Scatter ScatterElements ScatterND Selu Shrink Softsign Swish ThresholdedRelu TopK CumProd
     """.split()  # noqa: SIM905
 )
-_WINDOWED = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "QLinearConv": 3}  # with the position of the weight
-_POOLS = ("AveragePool", "LpPool", "MaxPool")
+_QUANTIZED_CONVOLUTIONS = {"ConvInteger": 1, "QLinearConv": 3}  # with the position of the weight
+# These come here only with attributes that leave the size of the image in doubt.
+_WINDOWED = ("AveragePool", "Conv", "ConvTranspose", "LpPool", "MaxPool")
 
 
 def proved_sizes(node: ir.Node, operands: Sequence[TensorInfo | None], inferred: Sizes, opset: int) -> Sizes:
@@ -37,8 +40,11 @@ def proved_sizes(node: ir.Node, operands: Sequence[TensorInfo | None], inferred:
         return inferred
     if x is None or len(x.shape) != len(inferred):
         return unknown
-    if node.op_type in _WINDOWED or node.op_type in _POOLS:
-        return [*inferred[:2], *(_windows(node, operands, x.shape[2:], opset) or unknown[2:])]
+    if node.op_type in _WINDOWED:
+        return [*inferred[:2], *unknown[2:]]
+    if node.op_type in _QUANTIZED_CONVOLUTIONS:
+        weight = operands[_QUANTIZED_CONVOLUTIONS[node.op_type]]
+        return [*inferred[:2], *(_windows(node, x, weight, opset) or unknown[2:])]
     if node.op_type == "Pad":
         return _padded(node, operands, x.shape, opset) or unknown
     if node.op_type in ("Resize", "Upsample"):
@@ -46,32 +52,15 @@ def proved_sizes(node: ir.Node, operands: Sequence[TensorInfo | None], inferred:
     return unknown
 
 
-def _windows(node: ir.Node, operands: Sequence[TensorInfo | None], extents: Sequence[Size], opset: int) -> Sizes | None:
-    def get(name: str, default: int, times: int = 1) -> list[int]:
-        return parameter(node, name, opset) or [default] * (len(extents) * times)
-
-    weight = operands[_WINDOWED[node.op_type]] if node.op_type in _WINDOWED else None
-    kernel = weight.shape[2:] if weight else get("kernel_shape", 0)
-    pads, strides, dilations, extra = (
-        get("pads", 0, 2),
-        get("strides", 1),
-        get("dilations", 1),
-        get("output_padding", 0),
-    )
-    explicit = parameter(node, "auto_pad", opset) == "NOTSET" and "output_shape" not in node.attributes
-    if not explicit or {len(kernel), len(strides), len(dilations), len(extra), len(pads) / 2} != {len(extents)}:
+def _windows(node: ir.Node, x: TensorInfo, weight: TensorInfo | None, opset: int) -> Sizes | None:
+    if weight is None or parameter(node, "auto_pad", opset) != "NOTSET":
         return None
-    sizes: list[Size | None] = []
-    for axis, (extent, stride) in enumerate(zip(extents, strides, strict=True)):
-        padding, reach = pads[axis] + pads[axis + len(extents)], dilations[axis] * (kernel[axis] - 1) + 1
-        room = extent + padding - reach
-        if node.op_type == "ConvTranspose":
-            sizes.append((extent - 1) * stride + extra[axis] + reach - padding)
-        elif parameter(node, "ceil_mode", opset) or not (stride == 1 or (stride > 1 and is_nonnegative(room))):
-            sizes.append(None)
-        else:
-            sizes.append(room // stride + 1)
-    return [None if isinstance(size, int) and size < 0 else size for size in sizes]
+    settings = (parameter(node, name, opset) for name in ("strides", "dilations", "pads"))
+    try:
+        places = [window.places for window in explicit_windows(x.shape[2:], weight.shape[2:], *settings)]
+    except (ShapeError, Unsupported):
+        return None
+    return [None if isinstance(size, int) and size < 1 else size for size in places]
 
 
 def _padded(node: ir.Node, operands: Sequence[TensorInfo | None], shape: Sequence[Size], opset: int) -> Sizes | None:

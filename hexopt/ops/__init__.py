@@ -1,7 +1,20 @@
 """Each ONNX operator, once: a function from lazy tensors to lazy tensors, which is both its shape and its lowering."""
 
 # Importing a module registers its operators.
-from hexopt.ops import attention, contraction, creation, elementwise, gather, movement, normalization, reduction  # noqa: F401
+from hexopt.ops import (  # noqa: F401
+    attention,
+    contraction,
+    convolution,
+    creation,
+    elementwise,
+    gather,
+    movement,
+    normalization,
+    pooling,
+    reduction,
+    resizing,
+    sampling,
+)
 from hexopt.ops.registry import lower
 from hexopt.ops.tensor import Ambiguous, Tensor, TensorInfo, Unsupported
 

@@ -48,7 +48,7 @@ def test_a_size_that_depends_on_data_is_a_new_symbol():
 
 
 def test_other_operators_are_inferred_by_onnx():
-    _, analysis, info = analysed("y = Conv(x, w)", "float[N,3,8,8] x", w=random(5, 3, 3, 3))
+    _, analysis, info = analysed("y = ConvInteger(x, w)", "uint8[N,3,8,8] x", w=random(5, 3, 3, 3, dtype=np.uint8))
     assert (analysis.name_of(info.shape[0]), *info.shape[1:]) == ("N", 5, 6, 6)
 
 
@@ -66,18 +66,20 @@ def test_nothing_is_known_after_an_operator_of_another_domain():
     ("node", "known"),
     [
         ("Conv<pads=[2,0,1,1], dilations=[2,1]>(x, w)", [True] * 4),
-        ("Conv<strides=[2,2]>(x, w)", [True, True, False, True]),
+        ("Conv<strides=[2,2]>(x, w)", [True] * 4),
+        ('Conv<strides=[6,1], auto_pad="SAME_UPPER">(x, w)', [True, True, False, False]),
         ("ConvTranspose<strides=[2,3], output_padding=[1,0], pads=[1,0,0,1]>(x, w)", [True] * 4),
-        ('ConvTranspose<strides=[2,2], output_padding=[1,1], auto_pad="SAME_UPPER">(x, w)', [True, True, False, False]),
+        ('ConvTranspose<strides=[2,2], output_padding=[1,1], auto_pad="SAME_UPPER">(x, w)', [True] * 4),
+        ('ConvTranspose<strides=[4,2], auto_pad="SAME_UPPER">(x, w)', [True, True, False, False]),
         ('MaxPool<kernel_shape=[3,3], dilations=[2,2], auto_pad="SAME_UPPER">(x)', [True, True, False, False]),
-        ("AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x)", [True, True, False, False]),
+        ("AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x)", [True] * 4),
         ('Einsum<equation="...ij,...jk->...ik">(w, w)', [False] * 4),
         ("Pad(x, pads)", [True] * 4),
-        ("Resize(x, , scales)", [True, True, True, False]),
+        ("Resize(x, , scales)", [True, True, False, True]),
     ],
 )
 def test_a_size_is_known_only_where_the_runtime_is_sure_to_agree(node, known):
-    constants = {"pads": np.array([0, 0, 2, -1, 1, 0, 0, 3]), "scales": np.array([1, 1, 2, 1.7], np.float32)}
+    constants = {"pads": np.array([0, 0, 2, -1, 1, 0, 0, 3]), "scales": np.array([1, 1, 1.7, 2], np.float32)}
     model, analysis, info = analysed(f"y = {node}", "float[1,3,H,9] x", w=random(3, 3, 3, 3), **constants)
     (found,) = cpu_session(model).run(None, feeds_for(model, H=7))
     sizes = [substitute(size, {next(iter(analysis.origins)): 7}) for size in info.shape]

@@ -70,12 +70,12 @@ def cases():
 
 
 SIZE_OPERANDS = {"ConstantOfShape": 0, "Range": 0} | dict.fromkeys(
-    ["Expand", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Unsqueeze"], 1
+    ["Expand", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Tile", "Unsqueeze", "Upsample"], 1
 )
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("op_type", sorted(set(_OPERATORS) - {"Constant", "Shape", "Size"}))
+@pytest.mark.parametrize("op_type", sorted(set(_OPERATORS) - {"Constant", "GlobalLpPool", "Shape", "Size"}))
 def test_kernels_give_the_expected_outputs(cases, op_type):
     first_size = 1 if op_type.startswith("Reduce") else SIZE_OPERANDS.get(op_type, np.inf)
     settled = 0

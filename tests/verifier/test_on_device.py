@@ -5,6 +5,7 @@ import pytest
 from hexopt.optimizer import optimize
 from hexopt.verifier import verify
 from models.synthetic import TINY
+from tests.harness import parse
 
 pytestmark = pytest.mark.device
 
@@ -22,6 +23,6 @@ def test_the_bound_follows_the_fused_nodes(precision):
 
 
 def test_nodes_left_to_the_cpu_are_named():
-    found = verify_optimized("whisper_encoder")
-    assert found.differences == ()
-    assert any("Conv" in name for name in found.host_nodes)
+    model = parse("g (float[N,4,4] x) => (float[N] y) { t = Tanh(x)  [determinant] y = Det(t) }")
+    found = verify(model, optimize(model).model, device=os.environ["HEXOPT_DEVICE"])
+    assert (found.differences, found.host_nodes) == ((), ("determinant",))
