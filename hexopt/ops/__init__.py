@@ -3,14 +3,18 @@
 # Importing a module registers its operators.
 from hexopt.ops import (  # noqa: F401
     attention,
+    bitwise,
     contraction,
     convolution,
     creation,
+    einsum,
     elementwise,
     gather,
     movement,
     normalization,
+    padding,
     pooling,
+    quantization,
     reduction,
     resizing,
     sampling,

@@ -13,7 +13,7 @@ from hexopt.expr.scalar import Scalar, from_size, select
 from hexopt.expr.size import Size, maximum
 from hexopt.ops.contraction import matmul
 from hexopt.ops.elementwise import cast, real
-from hexopt.ops.gather import position_on
+from hexopt.ops.gather import checked_length, position_on
 from hexopt.ops.movement import concat, transpose
 from hexopt.ops.normalization import softmax
 from hexopt.ops.padding import bordered
@@ -86,8 +86,7 @@ def _windowed(scores: Tensor, past: Size, lengths: Tensor | None, left: int, rig
     def element(index: Index) -> Scalar:
         query, key, tests = from_size(index[2] + past), from_size(index[3]), []
         if lengths is not None:
-            length = lengths.flat(index[0])
-            length = scalar.checked(length, (length >= 0) & (length <= from_size(keys)), 0, "a length is out of range")
+            length = checked_length(lengths.flat(index[0]), keys)
             query, tests = from_size(index[2] - queries) + length, [key < length]
         tests += [query - key <= left] if left >= 0 else []
         tests += [key - query <= right if right else key <= query] if right >= 0 else []

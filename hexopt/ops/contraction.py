@@ -42,8 +42,8 @@ def _contraction(left: Tensor, right: Tensor) -> Contraction:
 def gemm(a: Tensor, b: Tensor, c: Tensor | None, *, alpha: float, beta: float, transA: int, transB: int) -> Tensor:
     if not a.rank == b.rank == 2:
         raise ShapeError("Gemm takes two matrices")
-    if not a.dtype.is_floating_point():
-        raise Unsupported("Gemm of integers")
+    if a.dtype.is_integer() and not all(factor.is_integer() and abs(factor) < 2**31 for factor in (alpha, beta)):
+        raise Unsupported("Gemm of integers, with factors that are not")
     product = matmul(transpose(a, perm=None) if transA else a, transpose(b, perm=None) if transB else b)
     if alpha != 1:
         product = pointwise(lambda value: value * alpha, product)

@@ -1,19 +1,36 @@
 """Operators that make values out of sizes and attributes."""
 
+import math
+from collections.abc import Sequence
+
+import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
 from hexopt.expr import scalar
-from hexopt.expr.facts import Facts, ShapeError, at_least
+from hexopt.expr.facts import Facts, ShapeError, at_least, equal
 from hexopt.expr.index import Index
 from hexopt.expr.scalar import Scalar, from_size
-from hexopt.expr.size import ceil_div, maximum
+from hexopt.expr.size import Size, ceil_div, maximum
 from hexopt.ops.registry import operator
-from hexopt.ops.tensor import Tensor
+from hexopt.ops.tensor import Ambiguous, Tensor, replaced
 
 
 @operator("Constant")
-def constant(*, value: ir.TensorProtocol, facts: Facts) -> Tensor:
+def constant(
+    *,
+    value: ir.TensorProtocol | None,
+    value_float: float | None,
+    value_floats: Sequence[float] | None,
+    value_int: int | None,
+    value_ints: Sequence[int] | None,
+    facts: Facts,
+) -> Tensor:
+    plain = [(value_float, np.float32), (value_floats, np.float32), (value_int, np.int64), (value_ints, np.int64)]
+    if value is None:
+        value = next((ir.tensor(np.array(given, dtype)) for given, dtype in plain if given is not None), None)
+    if value is None:
+        raise ShapeError("a Constant has no value")
     return Tensor.written(facts, value)
 
 
@@ -37,13 +54,36 @@ def size(x: Tensor) -> Tensor:
     return Tensor.literal(x.facts, DataType.INT64, (), [x.length])
 
 
-@operator("Range")
+@operator("Range", settings=(0, 1, 2))
 def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
-    if not start.length == limit.length == delta.length == 1 or delta.ints() == (0,):
+    if not start.length == limit.length == delta.length == 1 or delta.numbers() == (0,):
         raise ShapeError("Range needs three scalars and a step that is not 0")
-    (first,), (stop,), (step,) = start.sizes(), limit.sizes(), delta.ints()
-    length = maximum(ceil_div((stop - first) * (1 if step > 0 else -1), abs(step)), 0)
-    return start.like([length], lambda index: scalar.cast(from_size(first) + from_size(index[0]) * step, start.dtype))
+    step = delta.numbers()[0]
+    length: Size
+    if start.dtype in (DataType.INT32, DataType.INT64):
+        (first,), (stop,) = start.sizes(), limit.sizes()
+        length = maximum(ceil_div((stop - first) * (1 if step > 0 else -1), abs(int(step))), 0)
+    else:
+        length = _steps(start.numbers()[0], limit.numbers()[0], step, start.dtype)
+
+    def element(index: Index) -> Scalar:
+        wide = DataType.INT64 if start.dtype.is_integer() else scalar.computed_as(start.dtype)
+        return scalar.cast(
+            scalar.cast(start.flat(0), wide) + scalar.cast(from_size(index[0]), wide) * step, start.dtype
+        )
+
+    return start.like([length], element)
+
+
+def _steps(first: float, stop: float, step: float, dtype: DataType) -> int:
+    """The length of a range, if it does not depend on which of the two operations are rounded to its type."""
+    rounded = (scalar.computed_as(dtype).numpy() if dtype.is_floating_point() else np.dtype(float)).type
+    with np.errstate(all="ignore"):
+        distance = rounded(stop) - rounded(first)
+        ratios = [(stop - first) / step, float(distance) / step, float(distance / rounded(step))]
+    if not all(map(math.isfinite, ratios)) or len(lengths := {max(math.ceil(ratio), 0) for ratio in ratios}) > 1:
+        raise Ambiguous("the length of a Range depends on rounding")
+    return lengths.pop()
 
 
 @operator("Trilu")
@@ -55,3 +95,36 @@ def trilu(x: Tensor, k: Tensor | None, *, upper: int) -> Tensor:
         return scalar.select(diagonal >= limit if upper else diagonal <= limit, x.at(index), 0)
 
     return x.like(x.shape, element)
+
+
+@operator("EyeLike")
+def eye_like(x: Tensor, *, dtype: int | None, k: int) -> Tensor:
+    if x.rank != 2:
+        raise ShapeError("EyeLike takes a matrix")
+    result = DataType(dtype or x.dtype)
+    return Tensor(
+        x.facts,
+        result,
+        x.shape,
+        lambda index: scalar.cast(scalar.test("equal", from_size(index[1] - index[0]), k), result),
+    )
+
+
+@operator("OneHot", settings=(1,))
+def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int) -> Tensor:
+    """An index out of range is no error: it marks nothing."""
+    axis = indices.axis(axis, extra=1)
+    if depth.length != 1:
+        raise ShapeError("the depth is not one number")
+    if depth.info.values is None and not math.isfinite(depth.numbers()[0]):
+        raise ShapeError("the depth is not finite")
+    (classes,) = depth.info.values or (int(depth.numbers()[0]),)
+    indices.facts.require(at_least(classes, 0), "{} is not a depth", classes)
+    indices.facts.require(equal(values.length, 2), "OneHot needs two values")
+
+    def element(index: Index) -> Scalar:
+        given = scalar.cast(indices.at(replaced(index, axis)), DataType.INT64)
+        marked = scalar.select(given < 0, given + from_size(classes), given)
+        return scalar.select(scalar.test("equal", marked, from_size(index[axis])), values.flat(1), values.flat(0))
+
+    return values.like((*indices.shape[:axis], classes, *indices.shape[axis:]), element)

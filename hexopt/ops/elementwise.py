@@ -47,7 +47,7 @@ def _unary(function: str, x: Scalar) -> Scalar:
     return real(function, x)
 
 
-_register_math("Ceil", "Erf", "Exp", "Floor", "Log", "Sqrt")
+_register_math("Ceil", "Erf", "Exp", "Expm1", "Floor", "Log", "Log1p", "Sqrt")
 _register_math("Sin", "Cos", "Tan", "Asin", "Acos", "Atan")
 _register_math("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh")
 _register_math("Round", function="rint")
@@ -59,6 +59,7 @@ elementwise("Neg")(lambda x: -x)
 elementwise("Abs")(lambda x: apply("absolute", x))
 elementwise("Reciprocal")(lambda x: 1 / x)
 elementwise("Sum")(lambda *xs: functools.reduce(Scalar.__add__, xs))
+elementwise("Mean")(lambda *xs: functools.reduce(Scalar.__add__, xs) / len(xs))
 elementwise("Max")(lambda *xs: functools.reduce(functools.partial(apply, "maximum"), xs))
 elementwise("Min")(lambda *xs: functools.reduce(functools.partial(apply, "minimum"), xs))
 
@@ -88,21 +89,36 @@ def div(a: Scalar, b: Scalar) -> Scalar:
 
 @elementwise("Mod")
 def mod(a: Scalar, b: Scalar, *, fmod: int) -> Scalar:
-    if a.dtype.is_floating_point() and not fmod:
-        raise Unsupported("Mod of floats without fmod")
     rest = apply("remainder", a, _divisor(b))
-    return rest if fmod else select(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest)
+    if fmod:
+        return rest
+    rest = select(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest)
+    return real("copysign", rest, b) if a.dtype.is_floating_point() else rest  # which signs a zero
 
 
 @elementwise("Pow")
 def power(base: Scalar, exponent: Scalar) -> Scalar:
-    if not base.dtype.is_floating_point():
-        raise Unsupported("Pow of integers")
     if isinstance(exponent, Constant) and exponent.value in (2, 3):
         return base * base if exponent.value == 2 else base * base * base
+    if base.dtype.is_integer() and exponent.dtype.is_integer():
+        return apply("integer_power", base, exponent)
     # A float32 would lose whether a large integer is odd.
     wide = base.dtype if exponent.dtype == base.dtype else DataType.DOUBLE
-    return scalar.cast(real("pow", scalar.cast(base, wide), scalar.cast(exponent, wide)), base.dtype)
+    result = real("pow", scalar.cast(base, wide), scalar.cast(exponent, wide))
+    if base.dtype.is_integer():
+        # CUDA's `pow` may miss a whole number in its last bits, and the cast would then take 1 off.
+        whole = real("rint", result)
+        result = select(apply("absolute", result - whole) <= apply("absolute", whole) * 2**-50, whole, result)
+    return scalar.cast(result, base.dtype)
+
+
+@elementwise("IsInf")
+def is_inf(x: Scalar, *, detect_negative: int, detect_positive: int) -> Scalar:
+    if x.dtype not in scalar.TYPES:
+        raise Unsupported(f"IsInf of {x.dtype}")
+    # Nothing equals NaN.
+    low, high = -math.inf if detect_negative else math.nan, math.inf if detect_positive else math.nan
+    return test("equal", x, low) | test("equal", x, high)
 
 
 @elementwise("Sign")
@@ -120,9 +136,24 @@ def leaky_relu(x: Scalar, *, alpha: float) -> Scalar:
     return select(x < 0, x * alpha, x)
 
 
+@elementwise("PRelu")
+def p_relu(x: Scalar, slope: Scalar) -> Scalar:
+    return select(x < 0, x * slope, x)
+
+
 @elementwise("Elu")
 def elu(x: Scalar, *, alpha: float) -> Scalar:
     return select(x < 0, real("expm1", x) * alpha, x)
+
+
+@elementwise("Selu")
+def selu(x: Scalar, *, alpha: float, gamma: float) -> Scalar:
+    return elu(x, alpha=alpha) * gamma
+
+
+@elementwise("Celu")
+def celu(x: Scalar, *, alpha: float) -> Scalar:
+    return select(x < 0, real("expm1", x / alpha) * alpha, x)
 
 
 @elementwise("Sigmoid")
@@ -145,11 +176,36 @@ def softplus(x: Scalar) -> Scalar:
     return relu(x) + real("log1p", real("exp", -apply("absolute", x)))
 
 
+@elementwise("Mish")
+def mish(x: Scalar) -> Scalar:
+    return x * real("tanh", softplus(x))
+
+
 @elementwise("Gelu")
 def gelu(x: Scalar, *, approximate: str) -> Scalar:
     if approximate == "tanh":
         return x * 0.5 * (1 + real("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)))
     return x * 0.5 * (1 + real("erf", x * math.sqrt(0.5)))
+
+
+@operator("Dropout")
+def dropout(x: Tensor) -> Tensor:
+    """Before opset 12, runtimes disagree on the mask."""
+    return x
+
+
+@operator("Dropout", since=12)
+def dropout_with_mask(
+    x: Tensor, ratio: Tensor | None, training: Tensor | None, *, seed: int | None, outputs: int
+) -> list[Tensor]:
+    if training is not None and training.info.values != (0,):
+        raise Unsupported("Dropout that may be in training")
+    return [x, Tensor(x.facts, DataType.BOOL, x.shape, lambda index: scalar.constant(True, DataType.BOOL))][:outputs]
+
+
+@operator("Clip")
+def clip_to_attributes(x: Tensor, *, min: float, max: float) -> Tensor:
+    return clip(x, *(Tensor.literal(x.facts, x.dtype, (), [bound]) for bound in (min, max)))
 
 
 @operator("Clip", since=11)
@@ -166,7 +222,7 @@ def clip(x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
 def cast(x: Tensor, *, to: int) -> Tensor:
     dtype = DataType(to)
     if x.dtype == DataType.DOUBLE and dtype in scalar.HALVES:
-        raise Unsupported("a cast from float64 to half precision")
+        x = pointwise(lambda value: apply("round_to_odd", value), x)  # the way there leads through float32
     return Tensor(x.facts, dtype, x.shape, lambda index: scalar.cast(x.at(index), dtype))
 
 

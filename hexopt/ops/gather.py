@@ -27,6 +27,10 @@ def position_on(data: Tensor, axis: int, value: Scalar, *, from_end: bool = True
     return scalar.as_index(scalar.checked(position, (position >= 0) & (position < limit), 0, _OUT_OF_RANGE), extent)
 
 
+def checked_length(length: Scalar, most: Size) -> Scalar:
+    return scalar.checked(length, (length >= 0) & (length <= scalar.from_size(most)), 0, "a length is out of range")
+
+
 @operator("Gather")
 def gather(data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     axis = data.axis(axis)
@@ -61,3 +65,23 @@ def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int | None) -> Tenso
         return (*index[:batch], *picked, *index[outer:])
 
     return data.view((*indices.shape[:-1], *data.shape[batch + depth :]), source)
+
+
+@operator("ReverseSequence")
+def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: int) -> Tensor:
+    if {batch_axis, time_axis} != {0, 1} or x.rank < 2:
+        raise ShapeError("the batch and the time must be the first two axes")
+    x.facts.require(
+        equal(lengths.length, x.shape[batch_axis]), "lengths {} do not fit shape {}", lengths.shape, x.shape
+    )
+
+    def source(index: Index) -> Index:
+        time, length = (
+            scalar.from_size(index[time_axis]),
+            checked_length(lengths.flat(index[batch_axis]), x.shape[time_axis]),
+        )
+        return replaced(
+            index, time_axis, scalar.as_index(scalar.select(time < length, length - 1 - time, time), x.shape[time_axis])
+        )
+
+    return x.view(x.shape, source)

@@ -4,6 +4,8 @@ Positional parameters take the node's inputs; an omitted one is None. Keyword-on
 the defaults of the operator's schema. Where an older opset spells an input as an attribute (`axes`), the positional
 parameter of that name receives it as a tensor, so one function serves both. Two keyword-only names are special:
 `facts`, and `outputs`, the number of the node's outputs.
+
+An operator that is not in the table, but that ONNX defines by a function, is lowered through that function.
 """
 
 import functools
@@ -17,6 +19,7 @@ import onnx
 import onnx_ir as ir
 
 from hexopt.expr.facts import Facts, ShapeError
+from hexopt.ops.functions import Expansion, expansion_of, has_function
 from hexopt.ops.tensor import Tensor, Unsupported, is_short
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Tensor | Sequence[Tensor]])
@@ -74,19 +77,32 @@ def settings_of(node: ir.Node, opset: int) -> dict[ir.Value, ir.TensorProtocol]:
 
 def lower(node: ir.Node, operand: Callable[[ir.Value], Tensor], opset: int, facts: Facts) -> Sequence[Tensor]:
     """The node's outputs, given each input's tensor. Raises `Unsupported` or `ShapeError`."""
-    if (entry := _entry(node, opset)) is None or not onnx.defs.has(node.op_type, opset):
+    entry = _entry(node, opset)
+    known = node.domain == "" and opset >= OLDEST_OPSET and onnx.defs.has(node.op_type, opset)
+    if not known or (entry is None and not has_function(node.op_type, opset)):
         raise Unsupported(f"{node.op_type} has no lowering")
     written = {value: Tensor.written(facts, tensor) for value, tensor in settings_of(node, opset).items()}
     operands = [None if value is None else written.get(value) or operand(value) for value in node.inputs]
     inputs, attributes = _required(node.op_type, opset)
     if not all(operands[:inputs]) or len(operands) < inputs or not attributes.issubset(node.attributes):
         raise ShapeError("an input or an attribute that the operator requires is missing")
+    if entry is None:
+        return _through_function(expansion_of(node, operands, opset), operands, facts)
     arguments, keywords = _bind(entry.signature, node, operands, opset, facts)
     result = entry.function(*arguments, **keywords)
     results = [result] if isinstance(result, Tensor) else result
     if len(results) != len(node.outputs):
         raise Unsupported(f"{node.op_type} has no lowering with {len(node.outputs)} outputs")
     return results
+
+
+def _through_function(expansion: Expansion, operands: Sequence[Tensor | None], facts: Facts) -> list[Tensor]:
+    tensors = {value: tensor for value, tensor in zip(expansion.inputs, operands, strict=True) if value and tensor}
+    for node in expansion.nodes:
+        tensors.update(zip(node.outputs, lower(node, tensors.__getitem__, expansion.opset, facts), strict=True))
+    # Nothing reads an output that the node skips.
+    nothing = Tensor.literal(facts, ir.DataType.FLOAT, (), [0.0])
+    return [nothing if value is None else tensors[value] for value in expansion.outputs]
 
 
 def attributes_of(node: ir.Node, opset: int) -> dict[str, Any]:

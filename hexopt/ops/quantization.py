@@ -1,0 +1,84 @@
+"""Between floats and the 8- to 32-bit integers that stand for them."""
+
+from onnx_ir import DataType
+
+from hexopt.expr import scalar
+from hexopt.expr.facts import ShapeError, equal
+from hexopt.expr.scalar import Scalar, apply, select
+from hexopt.expr.size import ceil_div
+from hexopt.ops.elementwise import cast, real
+from hexopt.ops.reduction import reduce
+from hexopt.ops.registry import operator
+from hexopt.ops.tensor import Tensor, Unsupported, pointwise, replaced
+
+_QUANTIZED = (DataType.INT8, DataType.UINT8, DataType.INT16, DataType.UINT16, DataType.INT32)
+_SCALES = (DataType.FLOAT, *scalar.HALVES)
+
+
+def _parameters(
+    x: Tensor, scale: Tensor, zero: Tensor | None, dtype: DataType, axis: int | None, block: int | None
+) -> tuple[Tensor, Tensor]:
+    """The scale and the zero point of each element."""
+    if dtype not in _QUANTIZED or scale.dtype not in _SCALES:
+        raise Unsupported(f"quantization to {dtype} with a scale of {scale.dtype}")
+
+    def spread(parameter: Tensor) -> Tensor:
+        if not block and (parameter.rank == 0 or parameter.shape == (1,)):
+            return parameter.reshape(()).broadcast_to(x.shape)
+        along = x.axis(1 if axis is None else axis)
+        if not block:
+            if parameter.rank != 1:
+                raise ShapeError("without blocks, a scale or a zero point has at most one axis")
+            return parameter.reshape((*parameter.shape, *[1] * (x.rank - along - 1))).broadcast_to(x.shape)
+        if parameter.rank != x.rank or block < 0:
+            raise ShapeError("with blocks, a scale or a zero point has the rank of the input")
+        for have, need in zip(parameter.shape, replaced(x.shape, along, ceil_div(x.shape[along], block)), strict=True):
+            x.facts.require(equal(have, need), "shape {} does not give the blocks of {}", parameter.shape, x.shape)
+        return parameter.view(x.shape, lambda index: replaced(index, along, index[along] // block))
+
+    return spread(scale), spread(zero or Tensor.literal(x.facts, dtype, (), [0]).broadcast_to(scale.shape))
+
+
+def _quantized(x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    lowest, highest = scalar.finite_range(zero.dtype)
+
+    def formula(value: Scalar, step: Scalar, offset: Scalar) -> Scalar:
+        level = real("rint", scalar.cast(value, DataType.FLOAT) / step) + scalar.cast(offset, DataType.FLOAT)
+        return scalar.cast(select(level >= lowest, apply("minimum", level, highest), lowest), zero.dtype)
+
+    return pointwise(formula, x, scale, zero)
+
+
+@operator("QuantizeLinear")
+def quantize_linear(
+    x: Tensor, scale: Tensor, zero: Tensor | None, *, axis: int | None, block_size: int | None, output_dtype: int | None
+) -> Tensor:
+    dtype = zero.dtype if zero else DataType(output_dtype or DataType.UINT8)
+    if dtype == DataType.INT32 or output_dtype not in (None, 0, dtype):
+        raise Unsupported("quantization to int32, or to two types at once")
+    return _quantized(x, *_parameters(x, scale, zero, dtype, axis, block_size))
+
+
+@operator("DequantizeLinear")
+def dequantize_linear(
+    x: Tensor, scale: Tensor, zero: Tensor | None, *, axis: int | None, block_size: int | None, output_dtype: int | None
+) -> Tensor:
+    def formula(step: Scalar, offset: Scalar, level: Scalar) -> Scalar:
+        distance = scalar.cast(level, DataType.INT32) - scalar.cast(offset, DataType.INT32)
+        return scalar.cast(distance, DataType.FLOAT) * step
+
+    y = pointwise(formula, *_parameters(x, scale, zero, x.dtype, axis, block_size), x)
+    return cast(y, to=output_dtype) if output_dtype and output_dtype != y.dtype else y
+
+
+@operator("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Tensor) -> list[Tensor]:
+    """Older releases of ONNX define it by a function that divides by zero where all elements are 0."""
+
+    def bound(extreme: str) -> Tensor:
+        return pointwise(lambda value: apply(extreme, value, 0), reduce(extreme, x, range(x.rank)).reshape(()))
+
+    low, high = bound("minimum"), bound("maximum")
+    scale = pointwise(lambda a, b: select(a < b, (b - a) / 255, 1), low, high)
+    zero = _quantized(pointwise(Scalar.__neg__, low), scale, Tensor.literal(x.facts, DataType.UINT8, (), [0]))
+    return [_quantized(x, scale, zero), scale, zero]

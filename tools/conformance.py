@@ -1,0 +1,139 @@
+"""Runs all of ONNX's own operator cases through `hexopt.optimize` and the provider.
+
+    python -m tools.conformance [--device sim] [--jobs N] [PATTERN]
+
+It fails if a case that stock ONNX Runtime passes is wrong or raises, or if too few run wholly on the device.
+"""
+
+import argparse
+import functools
+import multiprocessing
+import os
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+
+from hexopt.base.errors import HexoptError
+from hexopt.expr.scalar import TYPES
+from hexopt.graph.load import load
+from hexopt.graph.shapes import Analysis
+from hexopt.ops.functions import has_function
+from hexopt.ops.registry import defined
+from tools.onnx_cases import Case, all_cases
+
+LEAST_SHARE = 0.95
+
+AS_GIVEN = "with supported operators and types"
+CONSTANT_SIZES = "with their run-time axes and shapes made constants"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    name: str
+    stock_passes: bool
+    group: str | None  # None if the case is not expected to run on the device
+    fault: str | None = None  # how it is wrong, or what it raises
+    left_behind: str | None = None  # why some of it runs on the CPU provider
+
+
+def is_supported(case: Case) -> bool:
+    """Whether it has only operators and types that docs/operators.md names."""
+    graph, own = case.model.graph, defined()
+    return all(value.type.tensor_type.elem_type in TYPES for value in (*graph.input, *graph.output)) and all(
+        not node.domain and (node.op_type in own or has_function(node.op_type, case.opset)) for node in graph.node
+    )
+
+
+def judge(case: Case, group: str | None) -> Verdict:
+    stock_passes = case.stock_passes()
+    # A case from an opset that ONNX Runtime does not know may mean something else in an older one.
+    if not is_supported(case) or (case.is_backdated and not stock_passes):
+        group = None
+    verdict = Verdict(case.name, stock_passes, group)
+    if not stock_passes and group is None:
+        return verdict
+    result = None
+    try:
+        result = case.optimized(precision="fp32")
+        outputs, on_cpu = result.run_on_device()
+    except Exception as error:  # ONNX Runtime's errors have no common base class
+        return replace(verdict, fault=" ".join(str(error).split())[-200:], left_behind=result and _refusal(result))
+    left_behind = (_refusal(result) or f"{', '.join(sorted(set(on_cpu)))} on the CPU provider") if on_cpu else None
+    return replace(verdict, fault=case.mismatch(outputs), left_behind=left_behind)
+
+
+def _refusal(case: Case) -> str | None:
+    """Why the first node without a lowering has none."""
+    model = load(case.model)
+    analysis = Analysis(model)
+    for node in (node for node in model.graph if not node.domain):
+        try:
+            analysis.lower(node)
+        except HexoptError as error:
+            return f"{node.op_type}: {error}"
+    return None
+
+
+@functools.cache
+def _cases() -> list[Case]:
+    return list(all_cases())
+
+
+def _verdicts(position: int) -> list[Verdict]:
+    case = _cases()[position]
+    if not (sizes := case.size_inputs()):
+        return [judge(case, AS_GIVEN)]
+    constant = replace(case.with_constants(sizes), name=f"{case.name} (constant {', '.join(sorted(sizes))})")
+    return [judge(case, None), judge(constant, CONSTANT_SIZES)]
+
+
+def _print_by_reason(reasons: Iterable[tuple[str, str]]) -> None:
+    names = defaultdict(list)
+    for name, reason in reasons:
+        names[reason].append(name.removeprefix("test_"))
+    for reason in sorted(names):
+        print(f"  {reason}\n      {', '.join(names[reason])}")
+
+
+def report(verdicts: Sequence[Verdict]) -> bool:
+    """Prints the results, and says whether they meet the targets."""
+    passed = [verdict for verdict in verdicts if verdict.stock_passes]
+    faults = [(verdict.name, verdict.fault) for verdict in passed if verdict.fault]
+    print(
+        f"Stock ONNX Runtime passes {len(passed)} of {len(verdicts)} runs; hexopt is wrong or fails in {len(faults)}."
+    )
+    _print_by_reason(faults)
+    enough = True
+    for group in (AS_GIVEN, CONSTANT_SIZES):
+        if members := [verdict for verdict in verdicts if verdict.group == group]:
+            misses = [(each.name, reason) for each in members if (reason := each.left_behind or each.fault)]
+            share = 1 - len(misses) / len(members)
+            print(
+                f"Of {len(members)} cases {group}, {len(members) - len(misses)} run wholly on the device: {share:.1%}."
+            )
+            _print_by_reason(misses)
+            enough &= share >= LEAST_SHARE
+    return enough and not faults
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("pattern", nargs="?", default="", help="run only the cases whose name this expression matches")
+    parser.add_argument("--device", choices=["sim", "cuda"], default="sim")
+    parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 8), help="how many processes to use")
+    options = parser.parse_args(arguments)
+    os.environ["HEXOPT_DEVICE"] = options.device
+    chosen = [position for position, case in enumerate(_cases()) if re.search(options.pattern, case.name)]
+    if not chosen:
+        parser.error(f"no case matches {options.pattern!r}")
+    # Collecting the cases is slow, so the workers inherit them.
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
+        verdicts = [verdict for found in pool.map(_verdicts, chosen, chunksize=8) for verdict in found]
+    return 0 if report(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
