@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hexopt.base.errors import HexoptError
     from hexopt.optimizer import optimize
+    from hexopt.planner import plan
     from hexopt.provider import library_path, register
     from hexopt.verifier import verify
 
-__all__ = ["HexoptError", "library_path", "optimize", "register", "verify"]
+__all__ = ["HexoptError", "library_path", "optimize", "plan", "register", "verify"]
 
 _HOMES = {
     "HexoptError": "base.errors",
     "library_path": "provider",
     "optimize": "optimizer",
+    "plan": "planner",
     "register": "provider",
     "verify": "verifier",
 }

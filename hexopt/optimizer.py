@@ -43,7 +43,7 @@ class Result:
 
 
 @contextlib.contextmanager
-def _rare_garbage_collection() -> Iterator[None]:
+def rare_garbage_collection() -> Iterator[None]:
     """A graph is a great many objects that all stay alive. Scanning them at the usual rate is wasted time."""
     thresholds = gc.get_threshold()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION if thresholds[0] else 0)
@@ -53,7 +53,7 @@ def _rare_garbage_collection() -> Iterator[None]:
         gc.set_threshold(*thresholds)
 
 
-@_rare_garbage_collection()
+@rare_garbage_collection()
 def optimize(
     source: Source,
     destination: str | os.PathLike[str] | None = None,

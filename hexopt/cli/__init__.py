@@ -5,14 +5,14 @@ import sys
 from collections.abc import Sequence
 
 from hexopt.base.errors import HexoptError
-from hexopt.cli import optimize, passes, verify
+from hexopt.cli import optimize, passes, plan, verify
 from hexopt.cli.output import Status, printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="hexopt", description="Optimize ONNX models, and check the result.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, command in (("optimize", optimize), ("verify", verify), ("passes", passes)):
+    for name, command in (("optimize", optimize), ("verify", verify), ("plan", plan), ("passes", passes)):
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
         subparser.add_argument("--json", action="store_true", help="print the result as one JSON object")

@@ -2,17 +2,13 @@
 
 import argparse
 import json
-import re
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Mapping
 
-from hexopt.base.errors import UsageError
 from hexopt.base.options import GPUS, PRECISIONS, TARGETS, Options
-from hexopt.cli.output import Status, print_summary
-
-T = TypeVar("T")
+from hexopt.cli.arguments import add_repeatable, sizes_in
+from hexopt.cli.output import Status, in_bytes, print_summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,39 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="how the GPU multiplies float32 matrices; fp32 is strict (default: %(default)s)",
     )
     parser.add_argument("--opset", type=int, metavar="N", help="raise the model to this opset")
-    for flag, parse, metavar, purpose in (
-        ("--dim", _dimension, "NAME=N", "fix a dynamic dimension"),
-        ("--input-shape", _shape, "NAME=1,128", "fix the shape of an input"),
-        ("--rules", str, "FILE", "also apply the rules in this Python file"),
-        ("--skip", str, "NAME", "leave out a pass or a rule that `hexopt passes` lists"),
-    ):
-        parser.add_argument(
-            flag, type=parse, action="append", default=[], metavar=metavar, help=f"{purpose}; repeatable"
-        )
+    add_repeatable(parser, "--dim", "fix a dynamic dimension")
+    add_repeatable(parser, "--input-shape", "fix the shape of an input")
+    add_repeatable(parser, "--rules", "also apply the rules in this Python file")
+    add_repeatable(parser, "--skip", "leave out a pass or a rule that `hexopt passes` lists")
     parser.add_argument("--explain", metavar="RULE", help="say where a rule nearly matched, and what stopped it")
     parser.add_argument("--gpu", metavar="NAME", help=f"turn on the rules for this GPU: sm_NN, {', '.join(GPUS)}")
-
-
-def _shape(text: str) -> tuple[str, tuple[int, ...]]:
-    name, _, sizes = text.rpartition("=")  # a name may hold anything
-    if not name or not re.fullmatch(r"(\s*\d+\s*(,\s*\d+\s*)*)?", sizes, re.ASCII):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a name, then =, then whole numbers with commas between")
-    return name, tuple(map(int, sizes.split(","))) if sizes else ()
-
-
-def _dimension(text: str) -> tuple[str, int]:
-    name, _, size = text.rpartition("=")
-    if not name or not re.fullmatch(r"\s*\d+\s*", size, re.ASCII):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a name, then =, then a whole number")
-    return name, int(size)
-
-
-def _once_each(flag: str, pairs: Sequence[tuple[str, T]]) -> dict[str, T]:
-    given: dict[str, T] = {}
-    for name, value in pairs:
-        if given.setdefault(name, value) != value:
-            raise UsageError(f"{flag} gives {name!r} as both {given[name]} and {value}")
-    return given
 
 
 def run(arguments: argparse.Namespace) -> Status:
@@ -74,8 +43,7 @@ def run(arguments: argparse.Namespace) -> Status:
     result = optimize(
         source,
         destination,
-        dim=_once_each("--dim", arguments.dim),
-        input_shape=_once_each("--input-shape", arguments.input_shape),
+        **sizes_in(arguments),
         **{
             name: getattr(arguments, name)
             for name in ("target", "precision", "opset", "rules", "skip", "explain", "gpu")
@@ -92,7 +60,7 @@ def run(arguments: argparse.Namespace) -> Status:
         ("fused", _by_count(result.fused)),
         ("not fused", _by_count(result.unfused)),
         ("opset", str(result.opset)),
-        ("size", f"{_size(result.bytes_before or 0)} -> {_size(result.bytes_after or 0)}"),
+        ("size", f"{in_bytes(result.bytes_before or 0)} -> {in_bytes(result.bytes_after or 0)}"),
         *(("explain", line) for line in result.explanation),
         *(("note", note) for note in result.notes),
     ]
@@ -102,10 +70,3 @@ def run(arguments: argparse.Namespace) -> Status:
 
 def _by_count(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count} {name}" for name, count in Counter(counts).most_common())
-
-
-def _size(n_bytes: int) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if n_bytes >= scale:
-            return f"{n_bytes / scale:.1f} {unit}"
-    return f"{n_bytes} bytes"

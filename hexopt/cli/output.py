@@ -1,7 +1,9 @@
 """What a command gives back: lines on standard output, and an exit status."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
+
+_LISTED = 5
 
 
 class Status(IntEnum):
@@ -16,6 +18,17 @@ def print_summary(headline: str, rows: Iterable[tuple[str, str]]) -> None:
     width = max((len(label) for label, _ in rows), default=0)
     for line in (headline, *(f"  {label:{width}}  {text}" for label, text in rows)):
         print(printable(line))
+
+
+def first_few(items: Sequence[str]) -> list[str]:
+    return [*items[:_LISTED], *([f"and {len(items) - _LISTED} more"] if len(items) > _LISTED else [])]
+
+
+def in_bytes(count: int) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return f"{count} bytes"
 
 
 def printable(text: str) -> str:

@@ -3,11 +3,8 @@
 import argparse
 import dataclasses
 import json
-from collections.abc import Sequence
 
-from hexopt.cli.output import Status, print_summary
-
-_LISTED = 5
+from hexopt.cli.output import Status, first_few, print_summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,11 +35,7 @@ def run(arguments: argparse.Namespace) -> Status:
         if found.launches is not None:
             rows.append(("launches", str(found.launches)))
         if found.host_nodes is not None:
-            rows.append(("nodes on the CPU", ", ".join(_first_few(found.host_nodes)) or "none"))
-        rows += [("difference", difference) for difference in _first_few(found.differences)]
+            rows.append(("nodes on the CPU", ", ".join(first_few(found.host_nodes)) or "none"))
+        rows += [("difference", difference) for difference in first_few(found.differences)]
         print_summary(f"{arguments.b} {'agrees with' if found.ok else 'DIFFERS from'} {arguments.a}", rows)
     return Status.DONE if found.ok else Status.DIFFERENT
-
-
-def _first_few(items: Sequence[str]) -> list[str]:
-    return [*items[:_LISTED], *([f"and {len(items) - _LISTED} more"] if len(items) > _LISTED else [])]

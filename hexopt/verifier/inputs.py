@@ -65,11 +65,16 @@ def drawn_feeds(model: ir.Model) -> list[Feed]:
     tables = {value: size for value in values if (size := _smallest_table(value)) is not None}
     feeds = []
     for sizes in _SIZES:
-        shapes = _shapes(values, sizes)
+        shapes = _shapes(values, sizes, {})
         arrays = {value.name or "": _draw(value, shapes[value], tables, rng) for value in values}
         largest = max(shapes.values(), key=math.prod, default=())
         feeds.append(Feed(f"drawn inputs ({'×'.join(map(str, largest)) or 'scalars'})", arrays))
     return feeds
+
+
+def usual_shapes(values: list[ir.Value], named: Mapping[str, int]) -> dict[ir.Value, tuple[int, ...]]:
+    """The shapes of the first drawn inputs, but for the dimensions in `named`."""
+    return _shapes(values, _SIZES[0], dict(named))
 
 
 def _read_npz(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -86,9 +91,7 @@ def _required_inputs(model: ir.Model) -> list[ir.Value]:
     return [value for value in model.graph.inputs if not value.is_initializer()]
 
 
-def _shapes(values: list[ir.Value], sizes: _Sizes) -> dict[ir.Value, tuple[int, ...]]:
-    named: dict[str, int] = {}
-
+def _shapes(values: list[ir.Value], sizes: _Sizes, named: dict[str, int]) -> dict[ir.Value, tuple[int, ...]]:
     def size_of(axis: int, dim: int | ir.SymbolicDim) -> int:
         by_place = sizes.other if axis else sizes.leading
         if isinstance(dim, int):

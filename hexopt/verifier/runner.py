@@ -30,7 +30,7 @@ class Runner:
         try:
             import onnxruntime as ort
         except ImportError as error:
-            raise DeviceError("verifying needs ONNX Runtime: pip install 'hexopt[ort]'") from error
+            raise DeviceError("running a model needs ONNX Runtime: pip install 'hexopt[ort]'") from error
 
         for value in (*model.graph.inputs, *model.graph.outputs):
             if value.dtype and value.dtype.numpy().isbuiltin == _NOT_NUMPYS_OWN:

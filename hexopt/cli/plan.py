@@ -1,0 +1,97 @@
+"""Show the kernels that a model runs as on the GPU, and what each is modelled to cost."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from hexopt.base.errors import UsageError
+from hexopt.base.options import GPUS, PRECISIONS
+from hexopt.cli.arguments import add_repeatable, sizes_in
+from hexopt.cli.output import Status, first_few, in_bytes, print_summary, printable
+
+if TYPE_CHECKING:
+    from hexopt.planner.report import Launch, Report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an optimized model, or a plain one to optimize in memory")
+    parser.add_argument("--inputs", metavar="FEED.npz", help="the inputs of the run to plan, by name")
+    add_repeatable(parser, "--dim", "the size of a dynamic dimension in the run")
+    add_repeatable(parser, "--input-shape", "the shape of an input in the run")
+    parser.add_argument("--gpu", metavar="NAME", help=f"the GPU to plan for: sm_NN, {', '.join(GPUS)} (default: a100)")
+    parser.add_argument("--source", type=int, metavar="N", help="print only the CUDA source of kernel N")
+    plain = parser.add_argument_group("for a plain model, as for `hexopt optimize`")
+    plain.add_argument("--precision", choices=PRECISIONS, help="how the GPU multiplies float32 matrices")
+    plain.add_argument("--opset", type=int, metavar="N", help="raise the model to this opset")
+    add_repeatable(plain, "--rules", "also apply the rules in this Python file")
+    add_repeatable(plain, "--skip", "leave out a pass or a rule")
+
+
+def run(arguments: argparse.Namespace) -> Status:
+    from hexopt.planner import plan
+
+    keywords = {name: getattr(arguments, name) for name in ("inputs", "gpu", "precision", "opset", "rules", "skip")}
+    report = plan(arguments.model, **sizes_in(arguments), **keywords)
+    chosen = arguments.source
+    if chosen is not None and not 0 <= chosen < report.launches:
+        raise UsageError(f"there is no kernel {chosen}; the plan has {report.launches}, numbered from 0")
+    if arguments.json:
+        fields = dataclasses.asdict(report)
+        for number, kernel in enumerate(fields["kernels"]):
+            if number != chosen:
+                del kernel["source"]
+        print(json.dumps(fields))
+    elif chosen is not None:
+        print(report.kernels[chosen].source, end="")
+    else:
+        _print_kernels(report.kernels)
+        print_summary(f"{arguments.model} on {report.gpu}", _summary(report))
+    return Status.DONE
+
+
+def _print_kernels(kernels: Sequence[Launch]) -> None:
+    if not kernels:
+        return
+    rows = [("#", "schedule", "grid", "bytes", "FLOPs", "modelled", "node: operators")]
+    for number, each in enumerate(kernels):
+        operators = (name + (f"×{count}" if count > 1 else "") for name, count in Counter(each.operators).items())
+        costs = in_bytes(each.dram_bytes), _in_flops(each.flops), _in_seconds(each.modelled_seconds)
+        what = f"{each.node}: {' '.join(operators)}"
+        rows.append((str(number), each.schedule, f"{each.blocks}×{each.threads}", *costs, what))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for *cells, what in rows:
+        aligned = (f"{cell:{side}{width}}" for cell, side, width in zip(cells, "><>>>>", widths, strict=False))
+        print(printable("  ".join([*aligned, what])))
+    print()
+
+
+def _summary(report: Report) -> list[tuple[str, str]]:
+    before = report.unfused
+    inputs = [f"{name} {'×'.join(map(str, shape)) or 'scalar'}" for name, shape in report.input_shapes.items()]
+    return [
+        ("inputs", ", ".join(first_few(inputs)) or "none"),
+        ("launches", f"{before.launches} unfused -> {report.launches}"),
+        ("bytes", f"{in_bytes(before.dram_bytes)} -> {in_bytes(report.dram_bytes)}"),
+        ("FLOPs", f"{_in_flops(before.flops)} -> {_in_flops(report.flops)}"),
+        ("modelled time", f"{_in_seconds(before.modelled_seconds)} -> {_in_seconds(report.modelled_seconds)}"),
+        ("pool", f"{in_bytes(report.pool_bytes)}, at most {in_bytes(report.peak_live_bytes)} of it live"),
+        ("partitions", f"{report.partitions}, with {report.transfers} transfers to or from nodes on the host"),
+        ("host nodes", ", ".join(first_few(report.host_nodes)) or "none"),
+        *(("note", note) for note in report.notes),
+    ]
+
+
+def _in_flops(count: int) -> str:
+    for prefix, scale in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if count >= scale:
+            return f"{count / scale:.1f} {prefix}"
+    return str(count)
+
+
+def _in_seconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"

@@ -1,0 +1,136 @@
+"""`hexopt.plan`."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+
+import onnx_ir as ir
+
+from hexopt.base.errors import ModelError, UsageError
+from hexopt.base.options import Options
+from hexopt.ep.pool import Lifetime, pack
+from hexopt.ep.program import Call, Constant, Program
+from hexopt.ep.trace import Trace
+from hexopt.expr.facts import Facts
+from hexopt.expr.size import evaluate
+from hexopt.graph import fused
+from hexopt.graph.constants import constant_info
+from hexopt.graph.edit import Editor, label, nodes_in, subgraphs
+from hexopt.graph.load import Source, describe, load
+from hexopt.kernels import Gpu
+from hexopt.kernels.cost import Cost, Number, cost_of
+from hexopt.kernels.gpu import gpu_named, model_named
+from hexopt.ops import TensorInfo
+from hexopt.optimizer import optimize, rare_garbage_collection
+from hexopt.passes.simplify.constants import lift_constants
+from hexopt.planner.regions import Region, host_nodes_of, regions_of, transfers_between
+from hexopt.planner.report import Launch, Report, Totals
+from hexopt.planner.sizes import region_inputs, shapes_from_feed, shapes_from_options
+from hexopt.planner.unfused import Unfused
+from hexopt.verifier.inputs import Inputs, given_feed
+
+
+@rare_garbage_collection()
+def plan(
+    source: Source,
+    *,
+    inputs: Inputs | None = None,
+    dim: Mapping[str, int] | None = None,
+    input_shape: Mapping[str, Sequence[int]] | None = None,
+    gpu: str | None = None,
+    precision: str | None = None,
+    opset: int | None = None,
+    rules: object = (),
+    skip: str | Iterable[str] = (),
+) -> Report:
+    """The launches of one run, whose sizes come from `inputs`, or else from `dim` and `input_shape`.
+
+    A model with no fused node is first optimized in memory, with the other options, and keeps its dynamic dimensions.
+    """
+    options = Options(dim=dim or {}, input_shape=input_shape or {}, gpu=gpu)
+    if inputs is not None and (dim or input_shape):
+        raise UsageError("--inputs gives every size, so leave out --dim and --input-shape")
+    model, notes = load(source), list[str]()
+    feed = None if inputs is None else given_feed(inputs, model)
+    shapes = shapes_from_options(model, options, notes) if feed is None else shapes_from_feed(model, feed)
+    if not any(node.domain == fused.DOMAIN for node in nodes_in(model.graph)):
+        result = optimize(model, precision=precision or Options.precision, opset=opset, rules=rules, skip=skip, gpu=gpu)
+        model = result.model
+        notes += result.notes
+    elif precision or opset is not None or rules or skip:
+        raise UsageError(
+            f"{describe(source)} is optimized already; plan the original to see --precision, --opset, --rules or --skip"
+        )
+    try:
+        fused.check(model)
+        lift_constants(Editor(model))  # as ONNX Runtime does
+        regions = regions_of(model)
+        infos = region_inputs(model, regions, shapes, feed)
+        tally = _Tally(gpu_named(gpu))
+        for region in regions:
+            tally.add(region, {value: infos[value] for value in region.inputs})
+    except ModelError as error:
+        raise ModelError(f"{describe(source)}: {error}") from error
+
+    host_nodes = host_nodes_of(model, regions)
+    if any(node.domain == fused.DOMAIN for node in nodes_in(filter(subgraphs, host_nodes))):
+        notes.append("the fused nodes inside control flow are not counted")
+    return Report(
+        **vars(_totals(tally.cost)),
+        unfused=_totals(tally.unfused.cost),
+        kernels=tuple(tally.launches),
+        partitions=len(regions),
+        pool_bytes=tally.pool_bytes,
+        peak_live_bytes=tally.peak_live_bytes,
+        transfers=transfers_between(regions, host_nodes),
+        host_nodes=tuple(label(node) for node in host_nodes),
+        gpu=model_named(gpu),
+        input_shapes=shapes,
+        notes=tuple(notes),
+    )
+
+
+class _Tally:
+    def __init__(self, gpu: Gpu) -> None:
+        self.cost, self.unfused = Cost(), Unfused(gpu)
+        self.launches: list[Launch] = []
+        self.pool_bytes = self.peak_live_bytes = 0
+        self._gpu, self._partition = gpu, 0
+
+    def add(self, region: Region, inputs: Mapping[ir.Value, TensorInfo]) -> None:
+        """Builds the program that the provider would build, with every weight at address 0."""
+        weights = {value: constant_info(tensor) for value, tensor in region.constants.items()}
+        constants = {value: Constant(info, 0 if info.values is None else None) for value, info in weights.items()}
+        program = Program(region.model, constants, inputs, self._gpu)
+        symbols = program.accepts(list(inputs.values()))
+        assert symbols is not None
+        number: Number = functools.cache(lambda size: evaluate(size, symbols))
+        price = functools.cache(lambda schedule: cost_of([schedule], self._gpu, number))
+        for call in program.calls:
+            self._add_launch(call, price(call.schedule), number)
+
+        lifetimes = program.lifetimes(number)
+        self.pool_bytes = max(self.pool_bytes, pack(lifetimes)[1])
+        self.peak_live_bytes = max(self.peak_live_bytes, _peak(list(lifetimes.values())))
+        infos = Trace(region.model, weights | dict(inputs), Facts()).infos
+        for node in region.nodes:
+            if node.domain == fused.DOMAIN:
+                self.unfused.add(node, infos)
+        self._partition += 1
+
+    def _add_launch(self, call: Call, cost: Cost, number: Number) -> None:
+        node, kernel = call.node, call.kernel
+        operators = fused.body_of(node).operators if node.domain == fused.DOMAIN else [node.op_type]
+        what = label(node), self._partition, call.schedule.name, tuple(operators)
+        geometry = number(kernel.blocks), kernel.threads, kernel.shared_bytes
+        self.launches.append(Launch(*what, *geometry, cost.dram_bytes, cost.flops, cost.seconds, kernel.source))
+        self.cost += cost
+
+
+def _peak(lifetimes: Sequence[Lifetime]) -> int:
+    """The bytes in use can only rise when a buffer is first written."""
+    times = {life.first for life in lifetimes}
+    return max((sum(life.size for life in lifetimes if life.first <= time <= life.last) for time in times), default=0)
+
+
+def _totals(cost: Cost) -> Totals:
+    return Totals(cost.launches, cost.dram_bytes, cost.flops, cost.seconds)

@@ -1,0 +1,146 @@
+"""The sizes of one run: of the model's inputs, and from those, of what each partition is given."""
+
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from hexopt.base.errors import ModelError, UsageError
+from hexopt.base.options import Options
+from hexopt.expr.facts import ShapeError
+from hexopt.expr.size import Size
+from hexopt.graph import fused
+from hexopt.graph.load import load
+from hexopt.graph.onnx_inference import Outline
+from hexopt.graph.shapes import Analysis, name_in
+from hexopt.ops import TensorInfo, Unsupported
+from hexopt.passes.freezing import freeze_dimensions
+from hexopt.planner.regions import Region
+from hexopt.verifier.inputs import ASK_FOR_INPUTS, Feed, usual_shapes
+from hexopt.verifier.runner import RunError, Runner
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+def shapes_from_options(model: ir.Model, options: Options, notes: list[str]) -> Shapes:
+    """A dimension that the options leave open has the size that `verify` first draws, and a note says so."""
+    tensors = [value for value in model.graph.inputs if isinstance(value.type, ir.TensorType)]
+    declared = {value: value.shape for value in model.graph.inputs}
+    freeze_dimensions(model, options)
+    given = {
+        name: size
+        for value in tensors
+        for dimension, size in zip(declared[value] or (), value.shape or (), strict=False)
+        if (name := name_in(dimension)) and isinstance(size, int)
+    }
+    shapes = usual_shapes([value for value in tensors if value.const_value is None], given)
+    assumed = {
+        name_in(dimension) or f"axis {axis} of {value.name}": size
+        for value, shape in shapes.items()
+        for axis, (dimension, size) in enumerate(zip(value.shape or (), shape, strict=True))
+        if dimension != size and not all(term.strip() in given for term in str(dimension).split("+"))
+    }
+    if assumed:
+        listed = ", ".join(f"{name}={size}" for name, size in assumed.items())
+        notes.append(f"assumed {listed}; choose other sizes with --dim, --input-shape or --inputs")
+    for value, shape in declared.items():
+        value.shape = shape
+    return {value.name or "": shape for value, shape in shapes.items()}
+
+
+def shapes_from_feed(model: ir.Model, feed: Feed) -> Shapes:
+    """Raises where ONNX Runtime would refuse the arrays."""
+    shapes = {}
+    for value in model.graph.inputs:
+        if value.name in feed.arrays and isinstance(value.type, ir.TensorType):
+            array = np.asarray(feed.arrays[value.name])
+            declared = array.shape if value.shape is None else tuple(value.shape)
+            fixed = ((a, b) for a, b in zip(declared, array.shape, strict=False) if isinstance(a, int) and a >= 0)
+            typed = value.type.dtype == ir.DataType.STRING or array.dtype == value.type.dtype.numpy()
+            if not typed or len(declared) != array.ndim or any(a != b for a, b in fixed):
+                found = f"{array.dtype}{list(array.shape)}"
+                raise UsageError(f"{feed.label}: {value.name!r} is {found}, but the model takes {_declaration(value)}")
+            shapes[value.name or ""] = array.shape
+    return shapes
+
+
+def _declaration(value: ir.Value) -> str:
+    return f"{value.dtype and value.dtype.numpy()}{value.shape or ''}"
+
+
+class _Run(Analysis):
+    """The analysis of a model at one set of input shapes, through its fused nodes too."""
+
+    def __init__(self, model: ir.Model, shapes: Shapes) -> None:
+        self._shapes = shapes
+        super().__init__(model)
+
+    def refresh(self) -> None:
+        for value in self._graph.inputs:
+            default = None if value.const_value is None else value.const_value.shape.numpy()
+            if value.dtype and (shape := self._shapes.get(value.name or "", default)) is not None:
+                self._record(value, Outline(value.dtype, shape))
+        self.visit(self._graph)
+
+    def _infer(self, node: ir.Node) -> list[Outline | None]:
+        if node.domain != fused.DOMAIN:
+            return super()._infer(node)
+        try:
+            results = fused.body_of(node).lower([self.tensor(value) for value in node.inputs if value], self.facts)
+        except Unsupported:
+            return [None] * len(node.outputs)
+        except ShapeError as error:
+            raise ModelError(f"node {node.name!r} cannot run on these inputs: {error}") from None
+        return [Outline(each.dtype, each.shape, each.info.values) for each in results]
+
+
+def region_inputs(
+    model: ir.Model, regions: Sequence[Region], shapes: Shapes, feed: Feed | None
+) -> dict[ir.Value, TensorInfo]:
+    """What the regions' inputs are on this run, in numbers. Only those that hold sizes have values."""
+    wanted = {value: None for region in regions for value in region.inputs}
+    sizes = {value for region in regions for value in region.sizes}
+    run = _Run(model, shapes)
+    infos = {}
+    for value in wanted:
+        if (info := run.get(value)) and _are_numbers(info.shape) and (value not in sizes or _are_numbers(info.values)):
+            infos[value] = TensorInfo(info.dtype, info.shape, info.values if value in sizes else None)
+    if not (unknown := [value for value in wanted if value not in infos]):
+        return infos
+    if feed is None:
+        cause = "depend on data, or on a node that hexopt cannot analyze"
+        raise UsageError(f"the sizes of {unknown[0].name!r} {cause}; {ASK_FOR_INPUTS}")
+    return infos | _measure(model, unknown, sizes, feed)
+
+
+def _are_numbers(sizes: Sequence[Size] | None) -> bool:
+    return sizes is not None and all(isinstance(size, int) for size in sizes)
+
+
+def _measure(
+    model: ir.Model, values: Sequence[ir.Value], sizes: Collection[ir.Value | None], feed: Feed
+) -> Mapping[ir.Value, TensorInfo]:
+    """Runs the model on the CPU provider. Whatever decides a size is computed in strict float32 on the device too."""
+    probed = load(model)
+    by_name = ir.convenience.create_value_mapping(probed.graph)
+    probed.graph.outputs.clear()
+    for value in values:
+        probed.graph.append(probe := ir.node("Identity" if value in sizes else "Shape", [by_name[value.name or ""]]))
+        probe.outputs[0].dtype, probe.outputs[0].shape = ir.DataType.INT64, ir.Shape([None])
+        probed.graph.outputs.append(probe.outputs[0])
+    with tempfile.TemporaryDirectory(prefix="hexopt-") as folder:
+        try:
+            found = Runner(probed, probed, "cpu", Path(folder, "probed")).run(feed.arrays)
+        except RunError as error:
+            raise ModelError(f"the model rejects {feed.label} ({error}); check their shapes and values") from error
+    infos = {}
+    for value, vector in zip(values, found.values(), strict=True):
+        if value in sizes:
+            infos[value] = TensorInfo(ir.DataType.INT64, vector.shape, tuple(vector.tolist()))
+        elif value.dtype is not None:
+            infos[value] = TensorInfo(value.dtype, tuple(vector.tolist()))
+        else:
+            raise ModelError(f"the type of {value.name!r} is not declared; optimize the original model again")
+    return infos
