@@ -9,5 +9,17 @@ from hexopt.sim.library import (
     library_path,
     memory_limit,
 )
+from hexopt.sim.records import Launch, Traffic, recording
 
-__all__ = ["Counters", "SimulatorError", "allocated_bytes", "counters", "forget", "library_path", "memory_limit"]
+__all__ = [
+    "Counters",
+    "Launch",
+    "SimulatorError",
+    "Traffic",
+    "allocated_bytes",
+    "counters",
+    "forget",
+    "library_path",
+    "memory_limit",
+    "recording",
+]

@@ -47,14 +47,14 @@ def library_path() -> str:
 
 def counters() -> Counters:
     totals = (ctypes.c_uint64 * len(fields(Counters)))()
-    _call("hexopt_sim_counters", totals)
+    call("hexopt_sim_counters", totals)
     return Counters(*totals)
 
 
 def allocated_bytes() -> int:
     """The device memory in use, including the variables of loaded modules."""
     total = ctypes.c_uint64()
-    _call("hexopt_sim_allocated_bytes", ctypes.byref(total))
+    call("hexopt_sim_allocated_bytes", ctypes.byref(total))
     return total.value
 
 
@@ -62,16 +62,16 @@ def allocated_bytes() -> int:
 def memory_limit(n_bytes: int) -> Iterator[None]:
     """Makes `cuMemAlloc` fail where it would take `allocated_bytes()` past `n_bytes`."""
     limit = ctypes.c_uint64(n_bytes)
-    _call("hexopt_sim_swap_memory_limit", ctypes.byref(limit))
+    call("hexopt_sim_swap_memory_limit", ctypes.byref(limit))
     try:
         yield
     finally:
-        _call("hexopt_sim_swap_memory_limit", ctypes.byref(limit))
+        call("hexopt_sim_swap_memory_limit", ctypes.byref(limit))
 
 
 def forget(address: int, n_bytes: int) -> None:
     """Marks device memory as unwritten again, so that a pool which reuses it hides no bad read."""
-    _call("hexopt_sim_forget", ctypes.c_uint64(address), ctypes.c_size_t(n_bytes))
+    call("hexopt_sim_forget", ctypes.c_uint64(address), ctypes.c_size_t(n_bytes))
 
 
 @functools.cache
@@ -79,7 +79,7 @@ def _library() -> ctypes.CDLL:
     return ctypes.CDLL(library_path())
 
 
-def _call(name: str, *arguments: object) -> None:
+def call(name: str, *arguments: object) -> None:
     if status := _library()[name](*arguments):
         report = ctypes.c_char_p()
         _library().cuGetErrorString(status, ctypes.byref(report))

@@ -37,6 +37,7 @@ class Access {
   void check_alignment(unsigned lane, uint64_t address, unsigned size) const {
     if (address % size) site().misaligned(lane, address, size);
   }
+  void prefetch(const Addresses&, Mask) const {}
 
  protected:
   Access(Warp& warp, const Step& step, Space space)
@@ -104,11 +105,22 @@ class GlobalAccess : public Access {
     std::memcpy(data, bytes, size);
   }
 
-  void count_load(const Addresses& addresses, Mask lanes, unsigned) const {
-    if (site_.step.space != Space::Const) launch_.gpu.counters.global_load_sectors += count_sectors(addresses, lanes);
+  // Lets the host's cache misses overlap. Lane by lane, between the checks, it would wait for each in turn.
+  void prefetch(const Addresses& addresses, Mask lanes) {
+    if (const Allocation* allocation = launch_.gpu.heap.find(addresses[lowest(lanes)], 1)) memory_ = *allocation;
+    for (unsigned lane : Each{lanes})
+      if (memory_.contains(addresses[lane], 1)) memory_.prefetch(addresses[lane]);
   }
-  void count_store(const Addresses& addresses, Mask lanes, unsigned) const {
+
+  // With `lengths`, each lane reads only that many of its `size` bytes.
+  void count_load(const Addresses& addresses, Mask lanes, unsigned size, const Row* lengths = nullptr) const {
+    if (site_.step.space == Space::Const) return;
+    launch_.gpu.counters.global_load_sectors += count_sectors(addresses, lanes);
+    if (launch_.recorder) launch_.recorder->add(Direction::Load, addresses, lanes, size, lengths);
+  }
+  void count_store(const Addresses& addresses, Mask lanes, unsigned size) const {
     launch_.gpu.counters.global_store_sectors += count_sectors(addresses, lanes);
+    if (launch_.recorder) launch_.recorder->add(Direction::Store, addresses, lanes, size, nullptr);
   }
 
  private:

@@ -68,4 +68,34 @@ SIM_EXPORT Status cuLaunchKernel(Kernel* function, unsigned grid_x, unsigned gri
   });
 }
 
+// The rest is not CUDA's, and needs no context.
+
+SIM_EXPORT Status hexopt_sim_start_recording() {
+  return enter(Needs::Nothing, [&](Context& context) {
+    if (context.gpu.records) fail(Status::InvalidValue, "the simulator is recording already; recordings do not nest");
+    context.gpu.records.emplace();
+  });
+}
+
+SIM_EXPORT Status hexopt_sim_stop_recording() {
+  return enter(Needs::Nothing, [&](Context& context) { context.gpu.records.reset(); });
+}
+
+// Valid until the recording stops.
+struct RecordView {
+  const char* kernel;  // null past the last launch
+  Counters counters;
+  size_t buffer_count;
+  const BufferRecord* buffers;
+};
+
+SIM_EXPORT Status hexopt_sim_recorded(size_t index, RecordView* view) {
+  return enter(Needs::Nothing, [&](Context& context) {
+    output(view) = {};
+    if (!context.gpu.records || index >= context.gpu.records->size()) return;
+    const LaunchRecord& record = (*context.gpu.records)[index];
+    *view = {record.kernel.c_str(), record.counters, record.buffers.size(), record.buffers.data()};
+  });
+}
+
 }  // namespace sim

@@ -29,6 +29,12 @@ class Allocation {
   bool is_written(uint64_t at, unsigned size) const { return !(~group(at) & flags(at, size)); }
   void set_written(uint64_t at, unsigned size) const { group(at) |= flags(at, size); }
 
+  void prefetch(uint64_t at) const {
+    __builtin_prefetch(data(at));
+    __builtin_prefetch(&group(at));
+    Shadow::prefetch(shadow_, at - address());
+  }
+
   // For ranges of any length.
   void mark(uint64_t at, uint64_t size, bool written) const;
   void copy(uint64_t to, const Allocation& source, uint64_t from, uint64_t size) const;

@@ -80,11 +80,14 @@ Launch::~Launch() {
 
 void Launch::run() {
   DefaultFloatEnvironment environment;
+  const Counters before = gpu.counters;
+  if (gpu.records) recorder.emplace(gpu.heap, kernel.parameters, parameters);
   ++gpu.counters.launches;
   for (block_ = 0; block_ < shape.grid.volume(); ++block_) {
     start_block();
     run_block();
   }
+  if (recorder) gpu.records->push_back({kernel.name, gpu.counters - before, recorder->buffers()});
 }
 
 void Launch::start_block() {

@@ -1,9 +1,11 @@
 // One launch of a kernel. Its blocks run one after another, and the warps of a block in turn between barriers.
 #pragma once
 
+#include <deque>
+
 #include "heap.h"
 #include "ordering.h"
-#include "traffic.h"
+#include "recording.h"
 #include "warp.h"
 
 namespace sim {
@@ -16,6 +18,7 @@ struct Gpu {
   Heap heap;
   Counters counters{};
   Shadow global_shadow, shared_shadow;  // empty between launches; kept for their spare pages
+  std::optional<std::deque<LaunchRecord>> records;  // while recording
 };
 
 struct LaunchShape {
@@ -43,6 +46,7 @@ class Launch {
   Segment shared_layout;
   std::vector<uint8_t> parameters, shared, local;
   std::vector<Shadow::Page*> shared_shadow;
+  std::optional<Recorder> recorder;
 
  private:
   unsigned warp_count() const { return round_up(shape.block.volume(), kLanes) / kLanes; }

@@ -19,6 +19,7 @@ template <unsigned kSize>
   AsyncCopies::Copy copy{lanes, kSize, {}, warp.copies.open_group};
   Addresses targets;
   Mask reading = 0;
+  global.prefetch(sources, lanes);
   for (unsigned lane : Each{lanes}) {
     const uint32_t source_size = warp[step.in[kSourceSize]][lane];
     if (source_size > kSize) warp.fail(step, lane, Status::LaunchFailed, "cp.async reads more bytes than it copies");
@@ -36,7 +37,7 @@ template <unsigned kSize>
     shared.check_alignment(lane, targets[lane], kSize);
     shared.begin_copy(lane, targets[lane], bytes, kSize);
   }
-  global.count_load(sources, reading, kSize);
+  global.count_load(sources, reading, kSize, &warp[step.in[kSourceSize]]);
   shared.count_store(targets, lanes, kSize);
   warp.copies.pending.push_back(copy);
 }

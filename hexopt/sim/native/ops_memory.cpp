@@ -9,13 +9,12 @@
 namespace sim {
 namespace {
 
-constexpr unsigned kWidestAccess = 16;
-
 constexpr unsigned words_in(unsigned bytes) { return (bytes + 3) / 4; }
 
 template <unsigned kSize>
 void load(Warp& warp, const Step& step, Mask mask) {
   for_each_space(warp, step, mask, [&](auto access, const Addresses& addresses, Mask lanes) {
+    if constexpr (kSize == kWidestAccess) access.prefetch(addresses, lanes);
     for (unsigned lane : Each{lanes}) {
       uint32_t words[words_in(kSize)] = {};
       access.check_alignment(lane, addresses[lane], kSize);

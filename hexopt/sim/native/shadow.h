@@ -72,6 +72,11 @@ class Shadow {
     return {first, first + (size >> page->cell_shift)};
   }
 
+  static void prefetch(Page** table, uint64_t offset) {
+    if (const Page* page = table[offset / kPageBytes])
+      __builtin_prefetch(page->cells.data() + (offset % kPageBytes >> page->cell_shift));
+  }
+
   // Takes every page back, out of whichever table holds it.
   void clear();
   // Once the cells outgrow their budget, takes back the pages that were only read.

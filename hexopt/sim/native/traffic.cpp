@@ -5,7 +5,6 @@
 namespace sim {
 namespace {
 
-constexpr unsigned kSectorBytes = 32;
 constexpr unsigned kBanks = 32;
 constexpr unsigned kBankBytes = 4;
 
@@ -58,6 +57,15 @@ bool partners_agree(const Addresses& addresses, Mask lanes, unsigned partner_bit
 }
 
 }  // namespace
+
+Counters Counters::operator-(const Counters& earlier) const {
+  return {launches - earlier.launches,
+          instructions - earlier.instructions,
+          global_load_sectors - earlier.global_load_sectors,
+          global_store_sectors - earlier.global_store_sectors,
+          shared_wavefronts - earlier.shared_wavefronts,
+          bank_conflicts - earlier.bank_conflicts};
+}
 
 unsigned count_sectors(const Addresses& addresses, Mask lanes) {
   DistinctValues sectors;

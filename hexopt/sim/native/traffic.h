@@ -5,6 +5,9 @@
 
 namespace sim {
 
+constexpr unsigned kSectorBytes = 32;
+constexpr unsigned kWidestAccess = 16;
+
 // Running totals. hexopt.sim.Counters has the same fields in the same order.
 struct Counters {
   uint64_t launches;
@@ -13,6 +16,8 @@ struct Counters {
   uint64_t global_store_sectors;
   uint64_t shared_wavefronts;
   uint64_t bank_conflicts;
+
+  Counters operator-(const Counters& earlier) const;
 };
 
 using Addresses = Lanes<uint64_t>;
