@@ -1,189 +1,195 @@
-"""The row schedule: a team of threads owns a row, and folds each of its reductions with warp shuffles.
+"""The row schedule: a team of threads owns a row of a frame, and folds each of its reductions with warp shuffles.
 
-A row that fits stays in registers, so a softmax or a norm reads its input once however many passes it makes.
+A row that fits stays in registers, so a softmax or a norm reads its input once however many passes it makes. A few
+long rows are cut into segments instead. Each pass is then a launch, which leaves a partial result for each segment.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 
-from hexopt.expr.anchors import Dot, Reduce
-from hexopt.expr.facts import Facts, at_least, divisible, equal
-from hexopt.expr.index import Index, count, flatten, loop_index, unflatten
-from hexopt.expr.scalar import DATA, Scalar, walk
-from hexopt.expr.size import Size, ceil_div, variables
-from hexopt.kernels.access import walks_memory, widest_vector
-from hexopt.kernels.gpu import WARP
+from hexopt.expr import scalar
+from hexopt.expr.anchors import Anchor, Reduce, anchors
+from hexopt.expr.facts import at_least
+from hexopt.expr.index import loop_index
+from hexopt.expr.scalar import Load, Scalar
+from hexopt.expr.size import Size, is_nonnegative, variables
+from hexopt.kernels.access import is_contiguous, strides, walks_memory
+from hexopt.kernels.frames import Frame, Framed
+from hexopt.kernels.gpu import WIDEST_ACCESS
 from hexopt.kernels.map import Map
-from hexopt.kernels.schedule import Schedule, Store, Target, Work
-from hexopt.kernels.spelling import TYPES, operation
+from hexopt.kernels.schedule import Schedule, Store, Target, Work, schedule_template
+from hexopt.kernels.spelling import TYPES, combiner, operation
+from hexopt.kernels.teams import Team, team_across, team_along
 from hexopt.kernels.writer import Writer
 from hexopt.ops import Tensor
+from hexopt.ops.results import Result, Template
 
-_CHUNKS_IN_REGISTERS = 4  # for each thread
-_LARGEST_TEAM = 512  # which leaves each thread 128 registers
-_SMALLEST_BLOCK = 128
-_DYNAMIC_TEAMS = (WARP, 128, _LARGEST_TEAM)  # few, since each is another compilation
+_LONGEST_WINDOW = 64
+_LONGEST_WINDOW_OF_FEW_ROWS = 16
 _ROWS_THAT_FILL_A_GPU = 4096
 
 
-@dataclass(frozen=True)
-class Frame:
-    """An output seen as rows, such that every reduction runs along a row and is the same for all of it."""
-
-    rows: Size
-    columns: Size  # the length of the reductions
-    spread: bool  # whether the output has an element for each column, or only one for each row
-    place: Callable[[Size, Size], Index]  # from a row and a column to an index of the output
-
-
-def _reductions(element: Scalar) -> list[Reduce]:
-    return [part for part in walk(element) if isinstance(part, Reduce)]
-
-
-def _candidates(output: Tensor) -> Iterator[Frame]:
-    index = tuple(loop_index("i", extent) for extent in output.shape)
-    element = output.at(index)
-    reductions = _reductions(element)
-    if not reductions or any(isinstance(part, Dot) for part in walk(element)):
-        return
-    columns, facts = reductions[0].family.extent, output.facts
-    row_axes = [axis for axis in range(output.rank) if any(index[axis] in each.variables for each in reductions)]
-    column_axes = [axis for axis in range(output.rank) if axis not in row_axes]
-    row_shape, column_shape = ([output.shape[axis] for axis in axes] for axes in (row_axes, column_axes))
-
-    def by_axes(row: Size, column: Size) -> Index:
-        placed = zip(row_axes + column_axes, unflatten(row, row_shape) + unflatten(column, column_shape), strict=True)
-        return tuple(position for _, position in sorted(placed, key=lambda pair: pair[0]))
-
-    if count(column_shape) != 1 and facts.decide(equal(count(column_shape), columns)):
-        yield Frame(count(row_shape), columns, True, by_axes)
-    if output.length % columns == 0:  # the rows may have been reshaped since they were reduced
-        yield Frame(output.length // columns, columns, True, lambda r, c: unflatten(r * columns + c, output.shape))
-    if count(column_shape) == 1:
-        yield Frame(output.length, columns, False, by_axes)
-
-
-def find_frame(output: Tensor) -> Frame | None:
-    for frame in _candidates(output):
-        row, column = loop_index("row", frame.rows), loop_index("column", frame.columns)
-        if all(_runs_along(each, row, frame) for each in _reductions(output.at(frame.place(row, column)))):
-            return frame
-    return None
-
-
-def _runs_along(reduction: Reduce, row: Size, frame: Frame) -> bool:
-    return reduction.family.extent == frame.columns and reduction.variables <= {*variables(row), DATA}
-
-
-def prefers_one_thread_a_row(output: Tensor, frame: Frame) -> bool:
-    """Whether many rows lie side by side in memory, so that a plain loop in each thread reads it best."""
-    row = loop_index("row", frame.rows)
-    reductions = _reductions(output.at(frame.place(row, 0)))
-    across = not frame.spread and not any(walks_memory(each.body, each.family.variable) for each in reductions)
-    return across and bool(output.facts.decide(at_least(frame.rows, _ROWS_THAT_FILL_A_GPU)))
-
-
-@dataclass(frozen=True)
-class _Team:
-    threads: int
-    width: int  # elements in a chunk
-    chunks: int | None  # for each thread; None if the row is too long for registers and is walked again for each pass
-
-
-def _team(columns: Size, width: int, facts: Facts) -> _Team:
-    # A warp reads a short row in whole sectors anyway, so dynamic lengths share one kernel whatever their alignment.
-    short = not isinstance(columns, int) and facts.decide(at_least(WARP * _CHUNKS_IN_REGISTERS, columns))
-    width = width if not short and facts.decide(divisible(columns, width)) else 1
-    chunks = columns // width
-    if isinstance(chunks, int):
-        wanted = max(min(chunks, WARP), -(-chunks // _CHUNKS_IN_REGISTERS))
-        if (threads := 1 << (wanted - 1).bit_length()) <= _LARGEST_TEAM:
-            return _Team(threads, width, -(-chunks // threads))
-    for threads in _DYNAMIC_TEAMS:
-        if facts.decide(at_least(threads * _CHUNKS_IN_REGISTERS, chunks)):
-            return _Team(threads, width, _CHUNKS_IN_REGISTERS)
-    return _Team(_LARGEST_TEAM, width, None)
-
-
 class Rows(Schedule):
-    name = "rows"
     headers = ("rows",)
 
-    def __init__(self, store: Store, frame: Frame) -> None:
-        self.output = output = store.tensor
-        self.outputs, self.frame = [store.buffer], frame
-        self.row = loop_index("row", frame.rows)
-        self.team = _team(frame.columns, widest_vector(output, output.at(frame.place(self.row, 0))), output.facts)
-        self.threads = self.team.threads if self.team.threads > WARP else _SMALLEST_BLOCK
-        self.blocks = ceil_div(frame.rows, self.threads // self.team.threads)
-        self.chunk_count = frame.columns // self.team.width
-        self.held: list[tuple[Size, str | None]] = []  # each chunk in registers, and when it lies inside the row
+    def __init__(
+        self,
+        frame: Frame,
+        team: Team,
+        segments: Size,
+        partials: Mapping[Anchor, Result],
+        goals: Mapping[Anchor, Result],
+    ) -> None:
+        """It starts from `partials`. It leaves those of `goals` if there are any, and else the frame's outputs."""
+        self._frame, self._team, self._partials, self._goals = frame, team, partials, goals
+        self._stores = [] if goals else frame.outputs
+        self._segments = segments
+        self._blocks_in_a_row = segments if goals or any(each.spread for each in self._stores) else 1
+        self.name = "rows" if team.abreast == 1 else "columns"
+        self.outputs = [*goals.values(), *(each.store.buffer for each in self._stores)]
+        self.threads, self.blocks = team.block, team.blocks(frame.rows) * self._blocks_in_a_row
 
     def work(self) -> Work:
-        frame = self.frame
-        column = loop_index("column", frame.columns)
-        element = self.output.at(frame.place(self.row, column))
-        reductions = [each for each in _reductions(element) if _runs_along(each, self.row, frame)]
-        terms = [(each.element(column), frame.rows * frame.columns) for each in reductions]
-        return Work([(element, self.output.length), *terms], given=[each.family for each in reductions])
+        frame, team = self._frame, self._team
+
+        def column() -> Size:
+            """What is in registers is evaluated once, and anything else again for each pass."""
+            return frame.column if team.chunks else loop_index("column", frame.columns)
+
+        last_pass, elements = column(), frame.rows * frame.columns
+        folded = frame.reductions if self._segments == 1 else list(self._goals)
+        evaluations = [(each.at(last_pass), each.view.length) for each in self._stores]
+        evaluations += [(frame.term(each, column()), elements) for each in folded]
+        reads = frame.rows * self._segments * self._blocks_in_a_row
+        evaluations += [(self._partial(each, loop_index("part", self._segments)), reads) for each in self._partials]
+        shuffles = len(frame.reductions) * self.blocks * self.threads * (team.threads.bit_length() - 1)
+        return Work(
+            evaluations,
+            given=[each.family for each in frame.reductions],
+            flops=len(folded) * elements + shuffles,
+            registers=len(frame.loads()) * team.width * (team.chunks or 1),
+        )
 
     def write(self, writer: Writer) -> None:
-        source, team, frame = writer.source, self.team, self.frame
-        self.writer, self.lane, writer.fold, self.held = writer, writer.lane(team.width), self._fold, []
-        teams = self.threads // team.threads
-        source.line("// Every thread takes part in the shuffles, so one past the end repeats the last row or chunk.")
-        source.line(f"const Index team = block * {teams} + threadIdx.x / {team.threads};")
-        source.line(f"const Index member = threadIdx.x % {team.threads};")
-        writer.bind(self.row, source.define("Index", "row", f"smaller(team, {writer.index(frame.rows - 1)})"))
-        for number in range(team.chunks or 0):
-            self._hold_chunk(f"member + {number * team.threads}", last=(number + 1) * team.threads)
-        has_row = f"team < {writer.index(frame.rows)}"
-        if frame.spread:
+        frame, team = self._frame, self._team
+        self._writer, self._lane, writer.fold = writer, writer.lane(team.width), self._fold
+        has_row = team.assemble(writer, frame.row, frame.rows, self._blocks_in_a_row)
+        self._held = [self._hold_chunk(number) for number in range(team.chunks or 0)]
+        if self._goals:
+            writer.bind(segment := loop_index("segment", self._segments), "segment")
+            with writer.source.block(f"if ({has_row} && member == 0)"):
+                writer.store(0, *((goal, self._slot(segment), each) for each, goal in self._goals.items()))
+        if spread := [each for each in self._stores if each.spread]:
             for column, inside in self._columns():
-                self._store(column, self.lane, f"{has_row} && {inside}" if inside else has_row)
-        else:
-            self._store(0, 0, f"{has_row} && member == 0")
+                self._store(spread, column, self._lane, f"{has_row} && {inside}" if inside else has_row)
+        if single := [each for each in self._stores if not each.spread]:
+            self._store(single, 0, 0, f"{has_row} && member == 0 && segment == 0")
 
-    def _hold_chunk(self, position: str, last: int) -> None:
-        writer, inside = self.writer, None
-        if not isinstance(self.chunk_count, int) or last > self.chunk_count:
-            inside = writer.source.define("bool", "inside", f"{position} < {writer.index(self.chunk_count)}")
-            position = f"smaller({position}, {writer.index(self.chunk_count - 1)})"
-        writer.bind(chunk := loop_index("chunk", self.chunk_count), writer.source.define("Index", "chunk", position))
-        self.held.append((chunk, inside))
+    def _hold_chunk(self, number: int) -> tuple[Size, str | None]:
+        """The chunk, and the condition that it lies inside the row."""
+        writer, threads, chunks = self._writer, self._team.threads, self._frame.columns // self._team.width
+        position, inside = f"member + {number * threads}", None
+        if not isinstance(chunks, int) or (number + 1) * threads > chunks:
+            inside = writer.source.define("bool", "inside", f"{position} < {writer.index(chunks)}")
+            position = f"smaller({position}, {writer.index(chunks - 1)})"
+        if (chunk := loop_index("chunk", chunks)) != 0:
+            writer.bind(chunk, writer.source.define("Index", "chunk", position))
+        return chunk, inside
 
     def _columns(self) -> Iterator[tuple[Size, str | None]]:
         """One pass over this thread's share of the row."""
-        with contextlib.ExitStack() as loop:
-            chunks = self.held
-            if self.team.chunks is None:
-                name, limit = self.writer.source.fresh("chunk"), self.writer.index(self.chunk_count)
-                header = f"for (Index {name} = member; {name} < {limit}; {name} += {self.team.threads})"
-                loop.enter_context(self.writer.source.block(header))
-                self.writer.bind(chunk := loop_index("chunk", self.chunk_count), name)
-                chunks = [(chunk, None)]
-            yield from ((chunk * self.team.width + self.lane, inside) for chunk, inside in chunks)
+        width = self._team.width
+        if self._held:
+            yield from ((chunk * width + self._lane, inside) for chunk, inside in self._held)
+            return
+        with self._team.taking_turns(self._writer, self._frame.columns // width, self._blocks_in_a_row) as chunk:
+            yield chunk * width + self._lane, None
 
-    def _store(self, column: Size, lane: Size, condition: str) -> None:
-        index = self.frame.place(self.row, column)
-        with self.writer.source.block(f"if ({condition})"):
-            self.writer.store(lane, (self.outputs[0], flatten(index, self.output.shape), self.output.at(index)))
+    def _store(self, outputs: Sequence[Framed], column: Size, lane: Size, condition: str) -> None:
+        with self._writer.source.block(f"if ({condition})"):
+            self._writer.store(lane, *((each.store.buffer, each.offset(column), each.at(column)) for each in outputs))
 
-    def _fold(self, reduction: Reduce) -> str | None:
-        if not _runs_along(reduction, self.row, self.frame):
-            return None
-        writer, dtype = self.writer, reduction.dtype
-        partial = writer.accumulator(reduction)
-        for column, inside in self._columns():
-            with writer.each(self.lane):
-                step = operation(reduction.family.combine, dtype, [partial, writer.value(reduction.element(column))])
-                writer.source.line(f"{partial} = {inside} ? {step} : {partial};" if inside else f"{partial} = {step};")
-        combine = f"[](auto a, auto b) {{ return {operation(reduction.family.combine, dtype, ['a', 'b'])}; }}"
-        return writer.source.define(TYPES[dtype], "folded", f"fold_team<{self.team.threads}>({partial}, {combine})")
+    def _slot(self, segment: Size) -> Size:
+        frame = self._frame
+        return frame.row * self._segments + segment if self._team.abreast == 1 else segment * frame.rows + frame.row
+
+    def _partial(self, reduction: Anchor, segment: Size) -> Scalar:
+        return scalar.load(self._partials[reduction], self._slot(segment))
+
+    def _fold(self, reduction: Reduce) -> str:
+        writer, combine, dtype = self._writer, reduction.family.combine, reduction.dtype
+        running = writer.accumulator(reduction)
+
+        def absorb(term: Scalar, inside: str | None = None) -> None:
+            step = operation(combine, dtype, [running, writer.value(term)])
+            writer.source.line(f"{running} = {inside} ? {step} : {running};" if inside else f"{running} = {step};")
+
+        if reduction in self._partials:
+            with self._team.taking_turns(writer, self._segments) as segment:
+                absorb(self._partial(reduction, segment))
+        else:
+            for column, inside in self._columns():
+                with writer.each(self._lane):
+                    absorb(self._frame.term(reduction, column), inside)
+        call = f"fold_team<{self._team.geometry}>({running}, {combiner(combine, dtype)})"
+        return writer.source.define(TYPES[dtype], "folded", call)
+
+
+class _Pass(Template):
+    """What fills partial results."""
+
+    launch: Rows
+
+
+@schedule_template.register
+def _(template: _Pass, result: Result, target: Target) -> list[Schedule]:
+    return [template.launch]
+
+
+def _in_passes(frame: Frame, team: Team, segments: Size, target: Target) -> Rows:
+    """The last launch. Each pass before it folds the reductions that wait for no other."""
+    partials: dict[Anchor, Result] = {}
+    slots = frame.rows * segments
+    while waiting := [each for each in frame.reductions if each not in partials]:
+        ready = [each for each in waiting if partials.keys() >= set(anchors(each.body))]
+        earlier = [Tensor.stored(target.facts, each, (frame.rows,)) for each in partials.values()]
+        template = _Pass((*(each.view for each in frame.outputs), *earlier))
+        goals = {each: Result("partials", each.dtype, slots, template) for each in ready}
+        needed = {inner: partials[inner] for each in ready for inner in anchors(each.body)}
+        template.launch = Rows(frame, team, segments, needed, goals)
+        partials |= goals
+    outermost = anchors(*(each.at(frame.column) for each in frame.outputs))
+    return Rows(frame, team, segments, {each: partials[each] for each in outermost}, {})
+
+
+def _is_window(frame: Frame, load: Load, target: Target) -> bool:
+    """Whether the rows are so short and scattered that a plain loop in each thread reads them best."""
+    if any(each.spread for each in frame.outputs) or is_contiguous(load.offset, frame.column):
+        return False
+    if isinstance(frame.columns, int) and frame.columns <= _LONGEST_WINDOW_OF_FEW_ROWS:
+        return True
+    conditions = at_least(frame.rows, _ROWS_THAT_FILL_A_GPU), at_least(_LONGEST_WINDOW, frame.columns)
+    return all(map(target.facts.decide, conditions))
+
+
+def _team_for(frame: Frame, target: Target) -> Team:
+    loads, spread = frame.loads(), [each.view.dtype for each in frame.outputs if each.spread]
+    if loads and walks_memory(loads[0], frame.row) and not is_contiguous(loads[0].offset, frame.column):
+        step = strides(loads[0].offset).get(tuple(variables(frame.column)), 0)
+        neighbours = step if step != 0 and is_nonnegative(step) else frame.rows
+        if not target.facts.decide(at_least(neighbours, 2)):
+            return team_along(frame.columns, 1, target.facts)
+        held = bool(spread) or any(anchors(each.body) for each in frame.reductions)
+        return team_across(frame.rows, frame.columns, neighbours, loads[0].buffer.dtype, target, held=held)
+    read = [load.buffer.dtype for load in loads]
+    dtypes = [*spread, *(dtype for dtype in read if dtype.is_floating_point())] or read
+    return team_along(frame.columns, WIDEST_ACCESS // max((int(t.itemsize) for t in dtypes), default=4), target.facts)
 
 
 def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | None:
-    if (frame := find_frame(lead.tensor)) is None:
+    if (frame := Frame.around(lead, others)) is None:
         return None
-    return Map([lead]) if prefers_one_thread_a_row(lead.tensor, frame) else Rows(lead, frame)
+    if (loads := frame.loads()) and _is_window(frame, loads[0], target):
+        return Map([each.store for each in frame.outputs])
+    team = _team_for(frame, target)
+    segments = team.segments(frame.rows, frame.columns, target)
+    return Rows(frame, team, 1, {}, {}) if segments == 1 else _in_passes(frame, team, segments, target)

@@ -42,6 +42,11 @@ def operation(name: str, dtype: DataType, operands: Sequence[str]) -> str:
     return template.format(*operands) if template else f"{name}({', '.join(operands)})"
 
 
+def combiner(name: str, dtype: DataType) -> str:
+    """A primitive of two operands as a function object."""
+    return f"[](auto a, auto b) {{ return {operation(name, dtype, ['a', 'b'])}; }}"
+
+
 def literal(constant: Constant) -> str:
     dtype, value = constant.dtype, constant.value
     if dtype == DataType.BOOL:
