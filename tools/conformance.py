@@ -6,11 +6,11 @@ It fails if a case that stock ONNX Runtime passes is wrong or raises, or if too 
 """
 
 import argparse
-import functools
 import multiprocessing
 import os
 import re
 import sys
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -77,13 +77,8 @@ def _refusal(case: Case) -> str | None:
     return None
 
 
-@functools.cache
-def _cases() -> list[Case]:
-    return list(all_cases())
-
-
 def _verdicts(position: int) -> list[Verdict]:
-    case = _cases()[position]
+    case = all_cases()[position]
     if not (sizes := case.size_inputs()):
         return [judge(case, AS_GIVEN)]
     constant = replace(case.with_constants(sizes), name=f"{case.name} (constant {', '.join(sorted(sizes))})")
@@ -126,7 +121,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 8), help="how many processes to use")
     options = parser.parse_args(arguments)
     os.environ["HEXOPT_DEVICE"] = options.device
-    chosen = [position for position, case in enumerate(_cases()) if re.search(options.pattern, case.name)]
+    warnings.filterwarnings("ignore", ".*can run no node")
+    chosen = [position for position, case in enumerate(all_cases()) if re.search(options.pattern, case.name)]
     if not chosen:
         parser.error(f"no case matches {options.pattern!r}")
     # Collecting the cases is slow, so the workers inherit them.

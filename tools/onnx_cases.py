@@ -5,7 +5,7 @@ import functools
 import json
 import tempfile
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,7 @@ class Case:
     model: onnx.ModelProto
     feed: Mapping[str, Any]
     outputs: Sequence[Any]
-    is_backdated: bool  # to the newest opset that ONNX Runtime loads
+    is_backdated: bool = False  # to the newest opset that ONNX Runtime loads
 
     @property
     def opset(self) -> int:
@@ -65,6 +65,15 @@ class Case:
             model.graph.input.remove(value)
         model.ir_version = max(model.ir_version, onnx.IR_VERSION_2019_1_22)  # before, an initializer is also an input
         return replace(self, model=model, feed={name: data for name, data in self.feed.items() if name not in names})
+
+    def at_opset(self, version: int) -> "Case":
+        """The same nodes, read at another opset."""
+        model = onnx.ModelProto.FromString(self.model.SerializeToString())
+        for entry in model.opset_import:
+            if entry.domain == "" and entry.version != version:
+                entry.version = version
+                model.ir_version = helper.find_min_ir_version_for([entry])
+        return replace(self, model=model)
 
     def mismatch(self, found: Sequence[Any]) -> str | None:
         """How some outputs differ from the expected ones."""
@@ -97,23 +106,20 @@ class Case:
         return list(map(_from_runtime, results))
 
 
-def all_cases() -> Iterator[Case]:
-    newest = _newest_opset()
+@functools.cache
+def all_cases() -> Sequence[Case]:
     with warnings.catch_warnings(action="ignore"):
         collected = collect_testcases(None)  # type: ignore[arg-type]
-    for case in collected:
-        assert case.model and case.data_sets
-        model = onnx.ModelProto.FromString(case.model.SerializeToString())
-        too_new = [entry for entry in model.opset_import if entry.domain == "" and entry.version > newest]
-        for entry in too_new:
-            entry.version = newest
-            model.ir_version = helper.find_min_ir_version_for([entry])
-        inputs, outputs = (list(map(_plain, side)) for side in case.data_sets[0])
-        feed = {value.name: data for value, data in zip(model.graph.input, inputs, strict=False)}
-        yield Case(case.name, model, feed, outputs, bool(too_new))
+    newest, cases = _newest_opset(), []
+    for each in collected:
+        assert each.model and each.data_sets
+        inputs, outputs = (list(map(_plain, side)) for side in each.data_sets[0])
+        feed = {value.name: data for value, data in zip(each.model.graph.input, inputs, strict=False)}
+        case = Case(each.name, each.model, feed, outputs)
+        cases.append(replace(case.at_opset(newest), is_backdated=True) if case.opset > newest else case)
+    return cases
 
 
-@functools.cache
 def _newest_opset() -> int:
     def loads(version: int) -> bool:
         value = helper.make_tensor_value_info("x", TensorProto.FLOAT, [])

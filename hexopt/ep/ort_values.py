@@ -42,7 +42,7 @@ class TensorView:
         dtype, dims, rank = c_int(), POINTER(c_int64)(), c_size_t()
         ort_api.call("GetTensorElementTypeAndShapeDataReference", value, byref(dtype), byref(dims), byref(rank))
         address = ort_api.get_handle("GetTensorData", value)
-        size = ort_api.get(c_size_t, "GetTensorSizeInBytes", value)
+        size = ort_api.get(c_size_t, "GetTensorSizeInBytes", value) if holds_numbers(dtype.value) else 0
         return cls(ir.DataType(dtype.value), tuple(dims[axis] for axis in range(rank.value)), address, size)
 
     def tensor(self, name: str | None = None, *, copy: bool) -> ir.TensorProtocol:

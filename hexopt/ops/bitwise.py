@@ -25,8 +25,9 @@ def bit_shift(x: Scalar, distance: Scalar, *, direction: str) -> Scalar:
 @operator("BitCast")
 def bit_cast(x: Tensor, *, to: int) -> Tensor:
     dtype = DataType(to)
-    # A half would pass through float32, which does not keep the bits of a NaN. A bool has only two patterns.
-    if not {x.dtype, dtype} <= scalar.TYPES - {*scalar.HALVES, DataType.BOOL} or x.dtype.bitwidth != dtype.bitwidth:
+    # A half would pass through float32, which does not keep the bits of a NaN. Few bytes are a bool.
+    plain = {x.dtype, dtype} <= scalar.TYPES.difference(scalar.HALVES) and dtype != DataType.BOOL
+    if not plain or x.dtype.bitwidth != dtype.bitwidth:
         raise Unsupported(f"the bits of {x.dtype} as {dtype}")
     return Tensor(
         x.facts, dtype, x.shape, lambda index: apply("reinterpret_like", scalar.constant(0, dtype), x.at(index))

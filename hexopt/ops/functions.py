@@ -27,6 +27,18 @@ def has_function(op_type: str, opset: int) -> bool:
     return onnx.defs.has(op_type, opset) and bool(_versions(onnx.defs.get_schema(op_type, opset)))
 
 
+def implied_attributes(node: ir.Node, opset: int) -> dict[str, ir.Attr]:
+    """The defaults that a node in a function must spell out: ONNX's inference through its own function ignores them."""
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    if schema.has_type_and_shape_inference_function:
+        return {}
+    return {name: ir.serde.deserialize_attribute(default) for name, default in _defaults(schema).items()}
+
+
+def _defaults(schema: onnx.defs.OpSchema) -> dict[str, onnx.AttributeProto]:
+    return {name: each.default_value for name, each in schema.attributes.items() if each.default_value.type}
+
+
 def expansion_of(node: ir.Node, operands: Sequence[Tensor | None], opset: int) -> Expansion:
     if any(attribute.type in _NESTING for attribute in node.attributes.values()):
         raise Unsupported(f"{node.op_type} holds a graph")
@@ -76,9 +88,7 @@ def _expand(serialized: bytes, types: tuple[bytes, ...], opset: int) -> Expansio
     fits = len(call.input) <= len(function.input) and len(call.output) <= len(function.output)
     if not function.node or not fits or not given.keys() <= schema.attributes.keys():
         return None
-    attributes = {
-        name: each.default_value for name, each in schema.attributes.items() if each.default_value.type
-    } | given
+    attributes = _defaults(schema) | given
     values = {inner: ir.Value(name=inner) for inner, outer in zip(function.input, call.input, strict=False) if outer}
     nodes = []
     for proto in function.node:

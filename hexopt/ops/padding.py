@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Callable, Mapping
 
+from onnx_ir import DataType
+
 from hexopt.expr import scalar
 from hexopt.expr.facts import ShapeError, at_least, equal
 from hexopt.expr.index import Index
@@ -71,6 +73,8 @@ def pad(
     x: Tensor, pads: Tensor, constant_value: Tensor | None, axes: Tensor | None, *, mode: str, value: float | None
 ) -> Tensor:
     """`value` is how opsets before 11 spell `constant_value`."""
+    if axes is not None and axes.dtype != DataType.INT64:
+        raise Unsupported("axes of int32, on which ONNX's inference fails inside a function")
     amounts = pads.sizes()
     padded = [x.axis(axis) for axis in (range(x.rank) if axes is None else axes.ints())]
     if len(amounts) != 2 * len(padded):

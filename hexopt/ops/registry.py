@@ -78,8 +78,9 @@ def settings_of(node: ir.Node, opset: int) -> dict[ir.Value, ir.TensorProtocol]:
 def lower(node: ir.Node, operand: Callable[[ir.Value], Tensor], opset: int, facts: Facts) -> Sequence[Tensor]:
     """The node's outputs, given each input's tensor. Raises `Unsupported` or `ShapeError`."""
     entry = _entry(node, opset)
-    known = node.domain == "" and opset >= OLDEST_OPSET and onnx.defs.has(node.op_type, opset)
-    if not known or (entry is None and not has_function(node.op_type, opset)):
+    if node.domain != "" or opset < OLDEST_OPSET or not onnx.defs.has(node.op_type, opset):
+        raise Unsupported(f"{node.op_type} is of another domain, or has no lowering at opset {opset}")
+    if entry is None and not has_function(node.op_type, opset):
         raise Unsupported(f"{node.op_type} has no lowering")
     written = {value: Tensor.written(facts, tensor) for value, tensor in settings_of(node, opset).items()}
     operands = [None if value is None else written.get(value) or operand(value) for value in node.inputs]

@@ -78,6 +78,14 @@ def test_attributes(rebuild):
     }
 
 
+def test_an_attribute_of_strings_is_left_out(rebuild):
+    model = parse("""g (string[2] x) => (y) {
+        y = ai.onnx.ml.LabelEncoder<keys_tensor = string[1] {"a"}, values_int64s = [1]>(x)
+    }""")
+    model.opset_import.add(domain="ai.onnx.ml", version=4)
+    assert "keys_tensor" not in rebuild(model)["g"].graph[0].attributes
+
+
 def test_control_flow_and_sequences(rebuild):
     models = rebuild(
         parse(

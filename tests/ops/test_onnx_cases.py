@@ -1,99 +1,67 @@
-"""ONNX's own operator cases, through constant evaluation and, for every operator that hexopt defines, its kernel."""
+"""A sample of ONNX's own operator cases, through the kernels; and all of them through constant evaluation.
 
-import warnings
+`python -m tools.conformance` runs all of them through the kernels.
+"""
 
-import numpy as np
-import onnx
+from collections import defaultdict
+from dataclasses import replace
+
 import pytest
-from onnx.backend.test.case.node import collect_testcases
 
-from hexopt.ops.registry import _OPERATORS
-from hexopt.passes.opset.convert import NEWEST_OPSET, OLDEST_OPSET
-from tests.harness import cpu_session, op_types, optimized, run_on_device
+from hexopt.ops.registry import defined
+from tests.harness import cpu_session, op_types
+from tools.conformance import AS_GIVEN, Verdict, is_supported, judge, report
+from tools.onnx_cases import all_cases
 
-
-def _cases():
-    """Those with one node, which stock ONNX Runtime runs correctly."""
-    with warnings.catch_warnings(action="ignore"):
-        for case in collect_testcases(None):
-            nodes = case.model.graph.node
-            values = (*case.model.graph.input, *case.model.graph.output)
-            tensors = all(value.type.HasField("tensor_type") for value in values)
-            if len(nodes) == 1 and tensors and case.model.opset_import[0].domain == "":
-                inputs, outputs = ([_array(each) for each in arrays] for arrays in case.data_sets[0])
-                if all(array.dtype.kind in "biuf" and array.dtype.isbuiltin == 1 for array in inputs + outputs):
-                    yield case.name, nodes[0].op_type, _loadable(case.model), inputs, outputs
-
-
-def _array(data):
-    return onnx.numpy_helper.to_array(data) if isinstance(data, onnx.TensorProto) else np.asarray(data)
-
-
-def _loadable(model):
-    model.opset_import[0].version = min(max(model.opset_import[0].version, OLDEST_OPSET), NEWEST_OPSET)
-    model.ir_version = 11
-    return model
-
-
-def _with_constants(model, inputs, is_constant):
-    """The model with some inputs made initializers, and the feed for the others."""
-    copy = onnx.ModelProto.FromString(model.SerializeToString())
-    feed = {}
-    for position, (value, array) in enumerate(zip(list(copy.graph.input), inputs, strict=True)):
-        if is_constant(position, array):
-            copy.graph.initializer.append(onnx.numpy_helper.from_array(array, value.name))
-            copy.graph.input.remove(value)
-        else:
-            feed[value.name] = array
-    return copy, feed
-
-
-def _check(name, found, expected):
-    for ours, theirs in zip(found, expected, strict=True):
-        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), name
-        half = theirs.dtype == np.float16
-        np.testing.assert_allclose(ours, theirs, rtol=2e-3 if half else 1e-4, atol=1e-3 if half else 1e-5, err_msg=name)
-
-
-def _stock_passes(model, inputs, outputs):
-    try:
-        onnx.checker.check_model(model, full_check=True)
-        _check("", cpu_session(model).run(None, _with_constants(model, inputs, lambda *_: False)[1]), outputs)
-    except Exception:
-        return False
-    return True
+# What ONNX has no case for that the newest runtime loads, or what is always evaluated ahead of time.
+UNSAMPLED = {"Constant", "Expm1", "Log1p", "Shape", "Size"}
+BY_FUNCTION = {"Shrink", "SoftmaxCrossEntropyLoss", "Softsign", "Swish", "ThresholdedRelu"}
 
 
 @pytest.fixture(scope="module")
 def cases():
-    return list(_cases())
-
-
-SIZE_OPERANDS = {"ConstantOfShape": 0, "Range": 0} | dict.fromkeys(
-    ["Expand", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Tile", "Unsqueeze", "Upsample"], 1
-)
+    """Those with one node, by its operator."""
+    found = defaultdict(list)
+    for case in all_cases():
+        if len(nodes := case.model.graph.node) == 1 and is_supported(case):
+            found[nodes[0].op_type].append(case)
+    return found
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("op_type", sorted(set(_OPERATORS) - {"Constant", "GlobalLpPool", "Shape", "Size"}))
+@pytest.mark.parametrize("op_type", sorted(defined().keys() - UNSAMPLED | BY_FUNCTION))
 def test_kernels_give_the_expected_outputs(cases, op_type):
-    first_size = 1 if op_type.startswith("Reduce") else SIZE_OPERANDS.get(op_type, np.inf)
-    settled = 0
-    for name, _, model, inputs, outputs in (case for case in cases if case[1] == op_type):
-        if _stock_passes(model, inputs, outputs):
-            model, feed = _with_constants(model, inputs, lambda position, _: position >= first_size)
-            result = optimized(model, precision="fp32")
-            fused = any(each.startswith("Fused") for each in op_types(result))
-            _check(name, run_on_device(result, feed)[0] if fused else cpu_session(result).run(None, feed), outputs)
-            settled += op_type not in op_types(result)
-    assert settled, "no case was fused or folded"
+    # A case older than opset 7 is read at that one.
+    usable = (case.at_opset(max(case.opset, 7)).with_constants(case.size_inputs()) for case in cases[op_type])
+    verdict = judge(next(case for case in usable if not case.is_backdated or case.stock_passes()), AS_GIVEN)
+    assert (verdict.fault, verdict.left_behind) == (None, None), verdict.name
 
 
-def test_constant_evaluation_gives_the_expected_outputs(cases):
+def test_constant_evaluation_gives_the_expected_outputs():
     folded = 0
-    for name, op_type, model, inputs, outputs in cases:
-        if _stock_passes(constant := _with_constants(model, inputs, lambda *_: True)[0], [], outputs):
-            result = optimized(constant, target="onnx")
-            _check(name, cpu_session(result).run(None, {}), outputs)
-            folded += op_type not in op_types(result)
+    for case in all_cases():
+        nodes, arrays = case.model.graph.node, [*case.feed.values(), *case.outputs]
+        if len(nodes) == 1 and all(hasattr(array, "dtype") and array.dtype.kind in "biuf" for array in arrays):
+            case = case.with_constants(case.feed)
+            if case.stock_passes():
+                result = case.optimized(target="onnx")
+                assert case.mismatch(result.run(cpu_session(result.model))) is None, case.name
+                folded += nodes[0].op_type not in op_types(result.model)
     assert folded > 650
+
+
+@pytest.mark.device
+def test_a_case_is_judged_by_its_outputs_and_by_where_it_runs(cases):
+    case = cases["Abs"][0]
+    assert judge(replace(case, outputs=[case.outputs[0] * 1.001]), AS_GIVEN).fault
+    with pytest.warns(UserWarning, match="can run no node"):
+        assert "depends on data" in judge(cases["Reshape"][0], AS_GIVEN).left_behind
+
+
+def test_the_targets_are_no_fault_and_few_left_behind(capsys):
+    fine = [Verdict("fine", True, AS_GIVEN)] * 20
+    behind = Verdict("behind", True, AS_GIVEN, left_behind="a reason")
+    assert report([*fine, behind])
+    assert "a reason\n      behind" in capsys.readouterr().out
+    assert not report([*fine, behind, behind])
+    assert not report([*fine, Verdict("wrong", True, None, fault="1 for 2")])

@@ -11,6 +11,7 @@ from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import Editor
 from hexopt.graph.fused import DOMAIN, Body
 from hexopt.graph.shapes import Analysis
+from hexopt.ops.functions import implied_attributes
 from hexopt.ops.kind import Kind
 from hexopt.ops.registry import settings_of
 from hexopt.passes.fusion.grouping import Group
@@ -38,7 +39,8 @@ class _Function:
             if value not in self._inner:
                 self._inner[value] = self._embed(value)
         for node in group.nodes:
-            attributes = [_bare(node.attributes[name]) for name in sorted(node.attributes)]
+            given = {**implied_attributes(node, analysis.opset), **node.attributes}
+            attributes = [_bare(given[name]) for name in sorted(given)]
             copy = self._append(
                 node.op_type, [v and self._inner[v] for v in node.inputs], attributes, len(node.outputs)
             )

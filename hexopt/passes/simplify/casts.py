@@ -4,7 +4,7 @@ import numpy as np
 from onnx_ir import DataType, Value
 
 from hexopt.expr.scalar import TYPES
-from hexopt.rewrite import Builder, Var, op, rule
+from hexopt.rewrite import Builder, Exactly, Var, op, rule
 
 # The bits of each float's significand and exponent.
 _FLOAT_BITS = {DataType.FLOAT16: (11, 5), DataType.BFLOAT16: (8, 8), DataType.FLOAT: (24, 8), DataType.DOUBLE: (53, 11)}
@@ -35,3 +35,13 @@ def merge_casts(build: Builder, x: Value, middle: int, last: int) -> Value:
     wraps = source.is_integer() and target.is_integer() and not _holds(target, source)
     build.require(not (wraps and via.is_floating_point()), f"a {via} may not wrap around as an integer does")
     return x if source == target else build.Cast(x, to=last)
+
+
+@rule(op.Range(Exactly(0), op.Cast(Var("length", dtype=DataType.INT64), to="to"), Exactly(1)), target="cuda")
+def count_in_integers(build: Builder, length: Value, to: int) -> Value:
+    """Positions that are counted in floats are counted in integers and then cast, so that their number stays known."""
+    # A float32 is exact up to 2**24, and a runtime that counts in it gets no further.
+    build.require(to in (DataType.FLOAT, DataType.DOUBLE), "the type would round the length")
+    build.require(build.info(length).values is not None, "the length depends on data")
+    zero, one = (build.constant(number, DataType.INT64) for number in (0, 1))
+    return build.Cast(build.Range(zero, length, one), to=to)

@@ -17,6 +17,7 @@ _DISPUTED = (
     *("Attention", "BatchNormalization", "GridSample", "GroupNormalization", "GRU", "LRN", "LSTM", "RNN", "RoiAlign"),
     *("AveragePool", "ConvTranspose", "LpPool", "MaxPool", "MaxUnpool", "Resize", "Upsample", "DFT", "STFT"),
     *("DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "ImageDecoder", "NonMaxSuppression", "Unique"),
+    "HammingWindow",
 )
 _NEED_MODEST_NUMBERS = ("ArgMax", "ArgMin", "Clip", "Hardmax", "Pow", "Shrink", "TopK")
 _LARGEST_EXACT_INTEGER = 2**24  # in the floats that a runtime may compute with
