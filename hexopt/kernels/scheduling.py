@@ -7,15 +7,17 @@ from hexopt.expr.facts import at_least
 from hexopt.expr.index import count
 from hexopt.expr.rewriting import replacing
 from hexopt.expr.scalar import computed_as
-from hexopt.kernels import matmul, rows
+from hexopt.kernels import attention, matmul, rows
 from hexopt.kernels.map import Map
 from hexopt.kernels.schedule import Schedule, Store, Target, schedule_template
 from hexopt.kernels.side_by_side import SideBySide
 from hexopt.ops import Tensor
 from hexopt.ops.results import Result, Template, result_of, results_in, sample
 
-# Each is given a store with anchors, and others that it may take along. The first that has a schedule for it wins.
-_FINDERS: Sequence[Callable[[Store, Sequence[Store], Target], Schedule | None]] = (
+# Each is given a store with anchors, and others that it may take along. The first that has a schedule for it wins,
+# or that names a family to keep in memory so that it will have one.
+_FINDERS: Sequence[Callable[[Store, Sequence[Store], Target], Schedule | Family | None]] = (
+    attention.find,
     matmul.find,
     rows.find,
 )

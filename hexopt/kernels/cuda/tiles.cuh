@@ -143,9 +143,13 @@ struct Tile {
     }
   }
 
-  // The 16 positions from `outer` on, in the given slice of MMA_BYTES of the depth.
+  // The 16 positions from `outer` on, in the given slice of MMA_BYTES of the depth. If INTERLEAVED, each eight
+  // of them come in the order 0, 4, 1, 5, 2, 6, 3, 7.
+  template <bool INTERLEAVED = false>
   INLINE Fragment fragment(int outer, int slice) const {
+    static_assert(!INTERLEAVED || sizeof(T) == 4);
     const int lane = threadIdx.x % 32;
+    const auto ordered = [](int n) { return INTERLEAVED ? n / 8 * 8 + n % 8 / 2 + n % 2 * 4 : n; };
     Fragment result;
 #define LDMATRIX(MODIFIER, POINTER)                                                                    \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" MODIFIER ".shared.b16 {%0, %1, %2, %3}, [%4];"          \
@@ -153,13 +157,13 @@ struct Tile {
                : "r"(shared_address(POINTER))                                                          \
                : "memory")
     if constexpr (BY_DEPTH) {
-      LDMATRIX("", at(outer + lane % 16, slice * 2 + lane / 16));
+      LDMATRIX("", at(outer + ordered(lane % 16), slice * 2 + lane / 16));
     } else if constexpr (sizeof(T) == 2) {
       LDMATRIX(".trans", at(slice * 16 + lane / 16 * 8 + lane % 8, outer / WIDTH + lane / 8 % 2));
     } else {  // ldmatrix cannot transpose 32-bit elements
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const int position = outer + i % 2 * 8 + lane / 4;
+        const int position = outer + i % 2 * 8 + ordered(lane / 4);
         const char* chunk = at(slice * 8 + i / 2 * 4 + lane % 4, position / WIDTH);
         result.part[i] = reinterpret_cast<const unsigned*>(chunk)[position % WIDTH];
       }

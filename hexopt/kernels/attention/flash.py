@@ -1,0 +1,163 @@
+"""The launch that runs over the keys: fills the hooks of the template in `cuda/attention.cuh`."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+
+from onnx_ir import DataType
+
+from hexopt.expr.anchors import anchors
+from hexopt.expr.facts import Facts, divisible
+from hexopt.expr.index import Index, flatten, loop_index, unflatten
+from hexopt.expr.scalar import Buffer, Scalar, constant, load
+from hexopt.expr.size import Size, Symbol, ceil_div, clamp, substitute, variables
+from hexopt.kernels.attention.horizon import TAME, horizon_of
+from hexopt.kernels.attention.pattern import Attention, Guard
+from hexopt.kernels.attention.tiling import THREADS, Tiling
+from hexopt.kernels.placing import Placement
+from hexopt.kernels.schedule import Schedule, Store, Work
+from hexopt.kernels.spelling import TYPES
+from hexopt.kernels.writer import Writer
+
+RESULTS_AT_ONCE = 4  # floats in a full-width read of the staged results
+_SOFTMAX_FLOPS = 16  # for each score, with its exponential at the rate that the hardware has for those
+
+
+class Flash(Schedule):
+    """Each block sums, for some rows and one of `splits` runs of the keys, the values times their exponentials."""
+
+    headers = ("tiles", "attention")
+    threads = THREADS
+
+    def __init__(self, attention: Attention, tiling: Tiling, splits: Size, facts: Facts) -> None:
+        self.attention, self.tiling, self.splits = attention, tiling, splits
+        self.split = loop_index("split", splits)
+        self.name = f"attention_{tiling.rows}x{tiling.keys}"
+        self.blocks = tiling.blocks(attention) * splits
+        self.shared_bytes = tiling.shared_bytes(attention.mix.dtype.bitwidth // 8)
+        # A warp that has not seen a key yet cannot tell that the hidden ones do not matter.
+        self._horizon = horizon_of(attention, tiling.depth, facts) if splits == 1 else None
+
+    @abstractmethod
+    def stores(self) -> Sequence[tuple[Scalar, Size]]:
+        """What the epilogue evaluates, and how often."""
+
+    @abstractmethod
+    def write_stores(self, writer: Writer, member: Index, lane: Size) -> None:
+        """The epilogue for these members of the second product. It is given their `sums`, `peak` and `total`."""
+
+    def work(self) -> Work:
+        attention, tiling = self.attention, self.tiling
+        weight, tiles, length = attention.weight, tiling.blocks(attention), attention.mix.depth
+        seen = self._keys_seen()
+        scores = tiles * tiling.rows * ceil_div(seen, tiling.keys) * tiling.keys
+        reads_hidden_keys = self._horizon is not None and self._horizon.needs_tame
+        evaluations = [
+            (attention.queries.sample, self.blocks * tiling.rows * attention.queries.depth),
+            (attention.keys.sample, tiles * (length if reads_hidden_keys else seen) * attention.keys.depth),
+            (attention.values.sample, tiles * length * attention.values.outers),
+            *((hook, scores) for hook in (weight.score, weight.factor) if hook is not None),
+            *self.stores(),
+        ]
+        return Work(
+            evaluations,
+            given=[attention.dot.family, attention.mix],
+            flops=_SOFTMAX_FLOPS * scores,
+            tensor_flops=2 * scores * (tiling.depth + tiling.columns),
+            tensor_type=attention.mix.dtype,
+            registers=tiling.sums,
+        )
+
+    def _keys_seen(self) -> Size:
+        """By a block, on average."""
+        attention = self.attention
+        if self._horizon is None:
+            return attention.mix.depth
+        middle: dict[Symbol, Size] = dict.fromkeys(variables(self._horizon.first_hidden), 0)
+        if isinstance(attention.row, Symbol):
+            middle[attention.row] = (attention.rows + self.tiling.rows) // 2
+        return clamp(substitute(self._horizon.first_hidden, middle), 0, attention.mix.depth)
+
+    def write(self, writer: Writer) -> None:
+        attention, tiling, source = self.attention, self.tiling, writer.source
+        first_row, first_key, end_key = self._write_position(writer)
+        shape = (attention.rows, attention.mix.depth, attention.keys.depth, attention.mix.columns)
+        source.line(
+            f"const Attention<{TYPES[attention.mix.dtype]}, {tiling.rows}, {tiling.keys}, {tiling.depth}, "
+            f"{tiling.columns}, {tiling.warps_across}, {tiling.stages}> "
+            f"attention{{{', '.join(map(writer.index, shape))}, {first_row}, {first_key}, {end_key}}};"
+        )
+        operands = {"queries": attention.queries, "keys": attention.keys, "values": attention.values}
+        hooks = [operand.write(writer, name) for name, operand in operands.items()]
+        hooks += self._write_weights(writer)
+        width = RESULTS_AT_ONCE if writer.facts.decide(divisible(attention.mix.columns, RESULTS_AT_ONCE)) else 1
+        chunk, lane = loop_index("chunk", attention.mix.columns // width), writer.lane(width)
+        parameters = f"Index row, Index chunk, const Vector<float, {width}>& sums, float peak, float total"
+        with source.block(f"const auto epilogue = [&]({parameters})", sealed=True, end="};"):
+            writer.bind(attention.row, "row")
+            writer.bind(chunk, "chunk")
+            self.write_stores(writer, (*attention.locate(attention.group, attention.row), chunk * width + lane), lane)
+        source.line(f"attention.run<{width}>({', '.join(hooks)}, epilogue);")
+
+    def _write_position(self, writer: Writer) -> tuple[str, str, str]:
+        """Binds the block's group and split. Returns its first row, and where its keys start and end."""
+        attention, tiling = self.attention, self.tiling
+        tiles = ceil_div(attention.rows, tiling.rows)
+        writer.bind(block := loop_index("block", self.blocks), "block")
+        group, tile, split = unflatten(block, (attention.groups, tiles, self.splits))
+        for variable, stem, position in ((attention.group, "group", group), (self.split, "split", split)):
+            if isinstance(variable, Symbol):
+                writer.bind(variable, writer.source.define("Index", stem, writer.index(position)))
+        # The last rows go first, since under a causal mask they take the longest.
+        first_row = writer.index((tiles - 1 - tile) * tiling.rows)
+        if self.splits == 1:
+            return first_row, "0", writer.index(attention.mix.depth)
+        span = ceil_div(ceil_div(attention.mix.depth, tiling.keys), self.splits) * tiling.keys
+        end = f"smaller({writer.index((self.split + 1) * span)}, {writer.index(attention.mix.depth)})"
+        return first_row, writer.index(self.split * span), end
+
+    def _write_weights(self, writer: Writer) -> Iterator[str]:
+        attention, source, horizon = self.attention, writer.source, self._horizon
+        weight, scale = attention.weight, constant(attention.scale, DataType.FLOAT)
+        factor = constant(1, DataType.FLOAT) if weight.factor is None else weight.factor
+        for name, value, more in (("score", weight.score, ", float product"), ("factor", factor, "")):
+            with source.block(f"const auto {name} = [&](Index row, Index key{more})", sealed=True, end="};"):
+                writer.bind(attention.row, "row")
+                writer.bind(attention.key, "key")
+                is_scaled = attention.scale != 1
+                source.remember(attention.dot, f"multiply(product, {writer.value(scale)})" if is_scaled else "product")
+                source.line(f"return {writer.value(value)};")
+        yield f"weights<{str(weight.guard is Guard.ANY).lower()}>(score, factor)"
+        if horizon is None:
+            yield "NoHorizon{}"
+            return
+        with source.block("const auto first_hidden = [&](Index row)", end="};"):
+            writer.bind(attention.row, "row")
+            source.line(f"return Index({writer.index(horizon.first_hidden)});")
+        ceiling, tame = (writer.value(constant(number, DataType.FLOAT)) for number in (horizon.ceiling, TAME))
+        yield f"horizon<{str(horizon.needs_tame).lower()}>(first_hidden, {ceiling}, {tame})"
+
+
+def given(writer: Writer, name: str) -> Scalar:
+    """A scalar that stands for a float of the template's, in a sealed block."""
+    writer.source.remember(value := load(Buffer(name, DataType.FLOAT, 1), 0), name)
+    return value
+
+
+class Whole(Flash):
+    """Each block sees all of the keys, and so finishes its rows."""
+
+    def __init__(self, attention: Attention, tiling: Tiling, placed: Mapping[Store, Placement], facts: Facts) -> None:
+        super().__init__(attention, tiling, 1, facts)
+        self._placed = placed
+        self.outputs = [store.buffer for store in placed]
+
+    def stores(self) -> Sequence[tuple[Scalar, Size]]:
+        return [(store.sample, store.tensor.length) for store in self._placed]
+
+    def write_stores(self, writer: Writer, member: Index, lane: Size) -> None:
+        places = {store: place(member) for store, place in self._placed.items()}
+        elements = [(s.buffer, flatten(index, s.tensor.shape), s.tensor.at(index)) for s, index in places.items()]
+        normalizer = writer.value(self.attention.weight.guard.normalizer(given(writer, "total")))
+        for dot in anchors(*(value for _, _, value in elements)):
+            writer.source.remember(dot, f"multiply(sums[{'lane' if lane else 0}], {normalizer})")
+        writer.store(lane, *elements)

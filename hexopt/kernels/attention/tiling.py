@@ -1,0 +1,74 @@
+"""How much of an attention one block takes on."""
+
+from dataclasses import dataclass, replace
+
+from hexopt.expr.facts import Facts, at_least
+from hexopt.expr.size import Size, ceil_div
+from hexopt.kernels.attention.pattern import Attention
+from hexopt.kernels.gpu import WARP
+from hexopt.kernels.schedule import Target
+
+WARPS = 4
+THREADS = WARPS * WARP
+_FRAGMENT = 16  # every side of a tile is a multiple of this
+_WIDEST_HEAD = 256
+_STAGED_PADDING = 8  # floats after each row of staged sums; the template has the same figure
+_MOST_SUMS = 144  # scores and results that a thread can hold beside its fragments and addresses
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A block's queries, the keys that it takes in one step, and how many of its warps divide those keys."""
+
+    rows: int
+    keys: int
+    warps_across: int = 1
+    stages: int = 1  # of keys, and as many of values
+    depth: int = 0  # the padded size of a query or a key
+    columns: int = 0  # and of a value
+
+    def shared_bytes(self, itemsize: int) -> int:
+        operands = self.rows * self.depth + self.stages * self.keys * (self.depth + self.columns)
+        return max(operands * itemsize, self.warps_across * self.rows * (self.columns + _STAGED_PADDING) * 4)
+
+    @property
+    def sums(self) -> int:
+        return self.rows * (self.keys + self.warps_across * self.columns) // THREADS
+
+    def blocks(self, attention: Attention) -> Size:
+        return attention.groups * ceil_div(attention.rows, self.rows)
+
+
+# In order of preference. Few rows do little work on each key, so there a second stage keeps more loads in flight.
+TILINGS = (
+    Tiling(128, 64),
+    Tiling(64, 64),
+    Tiling(64, 32),
+    Tiling(32, 64, warps_across=2),
+    Tiling(32, 32, warps_across=2),
+    Tiling(16, 64, warps_across=4, stages=2),
+    Tiling(16, 64, warps_across=4),
+)
+
+
+def choose_tiling(attention: Attention, target: Target) -> Tiling | None:
+    """The tallest tile that is more than half full and gives every multiprocessor a block, or else the shortest."""
+    facts, itemsize = target.facts, attention.mix.dtype.bitwidth // 8
+    depth, columns = _padded(attention.keys.depth, facts), _padded(attention.mix.columns, facts)
+    if not depth or not columns:
+        return None
+    sized = (replace(tiling, depth=depth, columns=columns) for tiling in TILINGS)
+    fitting = [t for t in sized if t.shared_bytes(itemsize) <= target.gpu.shared_bytes and t.sums <= _MOST_SUMS]
+    for tiling in fitting:
+        wishes = (
+            at_least(attention.rows, tiling.rows // 2 + 1),
+            at_least(tiling.blocks(attention), target.gpu.multiprocessors),
+        )
+        if tiling.rows == fitting[-1].rows or all(map(facts.decide, wishes)):
+            return tiling
+    return None
+
+
+def _padded(size: Size, facts: Facts) -> int | None:
+    classes = range(_FRAGMENT, _WIDEST_HEAD + 1, _FRAGMENT) if isinstance(size, int) else (32, 64, 128, _WIDEST_HEAD)
+    return next((padded for padded in classes if facts.decide(at_least(padded, size))), None)

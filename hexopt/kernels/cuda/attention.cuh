@@ -1,0 +1,332 @@
+// Attention on tensor cores, for any sizes: TF32, float16 or bfloat16 operands, with the softmax and the sums in float32.
+//
+// A block holds some queries in shared memory and streams keys and values past them. Each row keeps the peak of its
+// scores so far, the total of their exponentials and the weighted sum of the values, and scales the last two down
+// whenever the peak rises. So a score never leaves its register. Warps divide the rows, or the keys if rows are few.
+//
+// The kernel supplies the three operands, the weights' hooks and the epilogue. They only get indices that are in range.
+
+// `score(row, key, product)` is what the softmax is taken of, and `factor(row, key)` multiplies its result. Where a
+// row's softmax is NaN, so is its total; with DROPS_NAN its sums stay clear of that, so that they can be scaled to 0.
+template <bool DROPS_NAN_, class Score, class Factor>
+struct Weights {
+  static constexpr bool DROPS_NAN = DROPS_NAN_;
+  Score score;
+  Factor factor;
+};
+template <bool DROPS_NAN, class Score, class Factor>
+INLINE Weights<DROPS_NAN, Score, Factor> weights(Score score, Factor factor) {
+  return {score, factor};
+}
+
+// From the key `first_hidden(row)` on, no score is NaN or above `ceiling`. With NEEDS_TAME, that holds only if the
+// magnitudes in the queries and keys are below `tame`.
+template <bool NEEDS_TAME_, class Hook>
+struct Horizon {
+  static constexpr bool EXISTS = true, NEEDS_TAME = NEEDS_TAME_;
+  Hook first_hidden;
+  float ceiling, tame;
+};
+template <bool NEEDS_TAME, class Hook>
+INLINE Horizon<NEEDS_TAME, Hook> horizon(Hook first_hidden, float ceiling, float tame) {
+  return {first_hidden, ceiling, tame};
+}
+struct NoHorizon {
+  static constexpr bool EXISTS = false;
+};
+
+// The difference comes first: scaled apart, the scores of a row that is masked with the lowest float would overflow.
+INLINE float exp_below(float score, float peak) {
+  float power = (score - peak) * 1.44269504f;
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+  return power;
+}
+
+// What turns sums that are relative to one peak into sums relative to a higher one. It is never NaN.
+INLINE float share(float peak, float higher) { return fmaxf(exp_below(peak, higher), 0.0f); }
+
+// Four neighbouring lanes hold a row.
+template <class Combine>
+INLINE float across_row(float value, Combine combine) {
+  value = combine(value, __shfl_xor_sync(~0u, value, 1));
+  return combine(value, __shfl_xor_sync(~0u, value, 2));
+}
+
+template <class T>
+INLINE unsigned packed(float low, float high) {
+  unsigned pair;
+  if constexpr (IS_BFLOAT<T>) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// The compiler would take a plain `load` apart here, into four that each hit a quarter of the banks.
+template <int WIDTH>
+INLINE Vector<float, WIDTH> read_staged(const float* address) {
+  Vector<float, WIDTH> sums;
+  if constexpr (WIDTH == 1) sums[0] = *address;
+  else {
+    asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(sums[0]), "=f"(sums[1]), "=f"(sums[2]), "=f"(sums[3])
+                 : "r"(shared_address(reinterpret_cast<const char*>(address)))
+                 : "memory");
+  }
+  return sums;
+}
+
+// Whether this thread's share of a part of an operand is all of a magnitude below `limit`, and so free of NaN.
+template <class T, int THREADS, int OUTER, int DEPTH, class Source>
+INLINE bool stays_below(float limit, const Source& source, Index first_outer, Index outers, Index first_k, Index depth) {
+  using Shape = Tile<T, OUTER, DEPTH, Source::MAJOR>;
+  // Magnitudes order as their bits do, so this addend carries into the sign bit of each that reaches the limit.
+  constexpr unsigned SIGNS = sizeof(T) == 4 ? 0x80000000 : 0x80008000;
+  const unsigned addend = SIGNS - (sizeof(T) == 4 ? __float_as_uint(limit) : packed<T>(limit, limit));
+  unsigned reached = 0;
+#pragma unroll 4
+  for (unsigned number = threadIdx.x; number < Shape::LINES * Shape::CHUNKS; number += THREADS) {
+    const int line = number / Shape::CHUNKS, position = number % Shape::CHUNKS * Shape::WIDTH;
+    const Index outer = first_outer + (Shape::BY_DEPTH ? line : position);
+    const uint4 bits = read_chunk<T>(source, outer, outers, first_k + (Shape::BY_DEPTH ? position : line), depth).pieces[0];
+    const unsigned words[] = {bits.x, bits.y, bits.z, bits.w};
+#pragma unroll
+    for (const unsigned word : words) reached |= (word & ~SIGNS) + addend;
+  }
+  return !(reached & SIGNS);
+}
+
+// DEPTH and COLUMNS are the padded sizes of a key and of a value.
+template <class T, int ROWS, int KEYS, int DEPTH, int COLUMNS, int WARPS_ACROSS, int STAGES>
+struct Attention {
+  static constexpr int THREADS = 128;
+  static constexpr int DOWN = ROWS * WARPS_ACROSS / (THREADS / 32) / 16;  // fragments of queries for each warp
+  static constexpr int ACROSS = KEYS / WARPS_ACROSS / 16;                 // and of keys
+  static constexpr int SLICE = MMA_BYTES / sizeof(T);
+  // An mma gives a lane two neighbouring columns, and in TF32 takes two that are four apart. Keys go in so that the
+  // scores come out as the second product needs them.
+  static constexpr bool INTERLEAVED = sizeof(T) == 4;
+
+  // In these, a thread's i-th row is [i / 2][...][i % 2 * 2] and the float after it.
+  using Scores = float[DOWN][ACROSS * 2][4];
+  struct Running {
+    float sums[DOWN][COLUMNS / 8][4];
+    float peak[DOWN * 2];   // never below the lowest float, so that a score of -inf weighs 0 even if it comes first
+    float total[DOWN * 2];  // of this lane's keys only
+  };
+
+  Index rows, keys, depth, columns;
+  Index first_row, first_key, end_key;  // this block's
+
+  INLINE static int warp_row() { return threadIdx.x / 32 / WARPS_ACROSS * DOWN * 16; }
+  INLINE static int warp_across() { return threadIdx.x / 32 % WARPS_ACROSS; }
+  INLINE static int own_row(int i) { return warp_row() + i * 8 + threadIdx.x % 32 / 4; }
+  INLINE static int own_key(int j, int second) {
+    const int quarter = threadIdx.x % 4;
+    return warp_across() * ACROSS * 16 + j * 8 + (INTERLEAVED ? quarter + second * 4 : quarter * 2 + second);
+  }
+
+  // The epilogue is `(row, chunk, sums, peak, total)`, for the WIDTH columns from `chunk * WIDTH` on.
+  template <int WIDTH, class Q, class K, class V, class W, class H, class Epilogue>
+  INLINE void run(const Q& q, const K& k, const V& v, const W& weights, const H& horizon, const Epilogue& epilogue) const {
+    extern __shared__ __align__(128) char shared[];
+    const Tile<T, ROWS, DEPTH, Q::MAJOR> queries{shared};
+    queries.template fill<THREADS>(q, first_row, rows, 0, depth);  // committed with the first keys
+    Running running = {};
+#pragma unroll
+    for (float& peak : running.peak) peak = __uint_as_float(0xff7fffff);
+
+    Index from = first_key, to = end_key;
+    if constexpr (H::EXISTS) to = visible_end(horizon);
+#pragma unroll 1
+    for (;; from = to, to = end_key) {
+      attend(running, queries, k, v, weights, from, to);
+      if constexpr (H::EXISTS) {
+        if (to < end_key && !__syncthreads_and(adds_nothing(running, q, k, v, horizon, to))) continue;
+      }
+      break;
+    }
+    await_copies<0>();
+    __syncthreads();
+    finish<WIDTH>(running, reinterpret_cast<float*>(shared), epilogue);
+  }
+
+  // The end of the last step in which any of the block's rows may see a key.
+  template <class H>
+  INLINE Index visible_end(const H& horizon) const {
+    Index end = 1;
+#pragma unroll
+    for (int row = 0; row < ROWS; row += 32) {
+      end = larger(end, horizon.first_hidden(smaller(first_row + (row + threadIdx.x % 32) % ROWS, rows - 1)));
+    }
+#pragma unroll
+    for (int distance = 16; distance; distance /= 2) end = larger(end, __shfl_xor_sync(~0u, end, distance));
+    return smaller(quotient(end + KEYS - 1, KEYS) * KEYS, end_key);
+  }
+
+  // Whether, as far as this thread can tell, the hidden keys all weigh exactly 0 and their values are finite. They do
+  // count in a row that is masked throughout by a finite number, and 0 times an infinite value is NaN.
+  template <class Q, class K, class V, class H>
+  INLINE bool adds_nothing(const Running& running, const Q& q, const K& k, const V& v, const H& horizon, Index from) const {
+    bool nothing = true;
+#pragma unroll
+    for (const float peak : running.peak) nothing &= exp_below(horizon.ceiling, peak) == 0.0f;
+    if constexpr (H::NEEDS_TAME) nothing &= stays_below<T, THREADS, ROWS, DEPTH>(horizon.tame, q, first_row, rows, 0, depth);
+#pragma unroll 1
+    for (Index key = from; key < end_key; key += KEYS) {
+      if constexpr (H::NEEDS_TAME) nothing &= stays_below<T, THREADS, KEYS, DEPTH>(horizon.tame, k, key, keys, 0, depth);
+      nothing &= stays_below<T, THREADS, COLUMNS, KEYS>(infinity(), v, 0, columns, key, keys);
+    }
+    return nothing;
+  }
+
+  // Keys and values arrive in turns, so that each product overlaps the loads for a later one.
+  template <class QueryTile, class K, class V, class W>
+  INLINE void attend(Running& running, const QueryTile& queries, const K& k, const V& v, const W& weights, Index from, Index to) const {
+    using KeyTile = Tile<T, KEYS, DEPTH, K::MAJOR>;
+    using ValueTile = Tile<T, COLUMNS, KEYS, V::MAJOR>;
+    const auto stage = [&](Index key) {
+      return queries.base + QueryTile::BYTES + unsigned(key) / KEYS % STAGES * (KeyTile::BYTES + ValueTile::BYTES);
+    };
+    // A group is committed also when it is empty, so that the number in flight stays the same.
+    const auto fetch_keys = [&](Index key) {
+      if (key < to) KeyTile{stage(key)}.template fill<THREADS>(k, key, keys, 0, depth);
+      commit_copies();
+    };
+    const auto fetch_values = [&](Index key) {
+      if (key < to) ValueTile{stage(key) + KeyTile::BYTES}.template fill<THREADS>(v, 0, columns, key, keys);
+      commit_copies();
+    };
+
+#pragma unroll 1
+    for (int ahead = 0; ahead < STAGES; ++ahead) {
+      fetch_keys(from + ahead * KEYS);
+      if (ahead < STAGES - 1) fetch_values(from + ahead * KEYS);
+    }
+#pragma unroll 1
+    for (Index key = from; key < to; key += KEYS) {
+      await_copies<2 * STAGES - 2>();
+      __syncthreads();  // these keys have arrived, and no warp still reads the last values
+      fetch_values(key + (STAGES - 1) * KEYS);
+      Scores scores = {};
+      multiply_keys(scores, queries, KeyTile{stage(key)});
+      await_copies<2 * STAGES - 2>();
+      __syncthreads();  // these values have arrived, and no warp still reads these keys
+      fetch_keys(key + STAGES * KEYS);
+      if (key + KEYS <= keys) weigh<false>(scores, running, weights, key);
+      else weigh<true>(scores, running, weights, key);
+      multiply_values(running, scores, ValueTile{stage(key) + KeyTile::BYTES});
+    }
+  }
+
+  template <class QueryTile, class KeyTile>
+  INLINE static void multiply_keys(Scores& scores, const QueryTile& queries, const KeyTile& keys) {
+#pragma unroll 4  // the period of the swizzle; further copies would each hold addresses in registers
+    for (int slice = 0; slice < DEPTH / SLICE; ++slice) {
+      Fragment lefts[DOWN];
+#pragma unroll
+      for (int i = 0; i < DOWN; ++i) lefts[i] = queries.fragment(warp_row() + i * 16, slice);
+#pragma unroll
+      for (int j = 0; j < ACROSS; ++j) {
+        accumulate(scores, j, lefts, keys.template fragment<INTERLEAVED>((warp_across() * ACROSS + j) * 16, slice));
+      }
+    }
+  }
+
+  template <class ValueTile>
+  INLINE static void multiply_values(Running& running, const Scores& weights, const ValueTile& values) {
+    constexpr int SLICES = ACROSS * 16 / SLICE;
+#pragma unroll
+    for (int slice = 0; slice < SLICES; ++slice) {
+      Fragment lefts[DOWN];
+#pragma unroll
+      for (int i = 0; i < DOWN * 4; ++i) {
+        const int lower = i % 2, later = i / 2 % 2;
+        const float* pair = weights[i / 4][INTERLEAVED ? slice : slice * 2 + later] + lower * 2;
+        lefts[i / 4].part[i % 4] = INTERLEAVED ? rounded_for_tf32(__float_as_uint(pair[later])) : packed<T>(pair[0], pair[1]);
+      }
+#pragma unroll
+      for (int j = 0; j < COLUMNS / 16; ++j) {
+        accumulate(running.sums, j, lefts, values.fragment(j * 16, warp_across() * SLICES + slice));
+      }
+    }
+  }
+
+  // Adds to the j-th 16 columns.
+  template <class Sums>
+  INLINE static void accumulate(Sums& sums, int j, const Fragment (&lefts)[DOWN], const Fragment& right) {
+#pragma unroll
+    for (int i = 0; i < DOWN * 2; ++i) mma<T>(sums[i / 2][j * 2 + i % 2], lefts[i / 2], right.part[i % 2], right.part[i % 2 + 2]);
+  }
+
+  // Turns products into weights. Only the RAGGED last step has keys past the end, which weigh 0.
+  template <bool RAGGED, class W>
+  INLINE void weigh(Scores& scores, Running& running, const W& weights, Index first) const {
+    const auto exists = [&](int n) { return !RAGGED || first + own_key(n / 2, n % 2) < keys; };
+    const auto key = [&](int n) { return exists(n) ? first + own_key(n / 2, n % 2) : first; };
+#pragma unroll
+    for (int i = 0; i < DOWN * 2; ++i) {
+      const Index row = smaller(first_row + own_row(i), rows - 1);
+      float peak = running.peak[i];
+#pragma unroll
+      for (int n = 0; n < ACROSS * 4; ++n) {
+        float& score = scores[i / 2][n / 2][i % 2 * 2 + n % 2];
+        score = weights.score(row, key(n), score);
+        if (!exists(n)) score = -infinity();
+        peak = fmaxf(peak, score);  // a NaN reaches the total by way of its own exponential
+      }
+      peak = across_row(peak, [](float a, float b) { return fmaxf(a, b); });
+      const float kept = share(running.peak[i], peak);
+      running.peak[i] = peak;
+      running.total[i] *= kept;
+#pragma unroll
+      for (int n = 0; n < COLUMNS / 4; ++n) running.sums[i / 2][n / 2][i % 2 * 2 + n % 2] *= kept;
+#pragma unroll
+      for (int n = 0; n < ACROSS * 4; ++n) {
+        float& weight = scores[i / 2][n / 2][i % 2 * 2 + n % 2];
+        weight = exp_below(weight, peak);
+        running.total[i] += weight;
+        if constexpr (W::DROPS_NAN) weight = fmaxf(weight, 0.0f);
+        const float factor = weights.factor(row, key(n));
+        weight *= exists(n) ? factor : 1.0f;
+      }
+    }
+  }
+
+  // The sums pass through shared memory, so that the epilogue sees whole rows, merged over the warps that shared them.
+  template <int WIDTH, class Epilogue>
+  INLINE void finish(const Running& running, float* staged, const Epilogue& epilogue) const {
+    constexpr int PITCH = COLUMNS + 8;  // four rows of eight sums are written together; the gap holds peak and total
+#pragma unroll
+    for (int i = 0; i < DOWN * 2; ++i) {
+      float2* line = reinterpret_cast<float2*>(staged + (warp_across() * ROWS + own_row(i)) * PITCH);
+#pragma unroll
+      for (int j = 0; j < COLUMNS / 8; ++j) {
+        const float* pair = running.sums[i / 2][j] + i % 2 * 2;
+        line[j * 4 + threadIdx.x % 4] = make_float2(pair[0], pair[1]);
+      }
+      const float total = across_row(running.total[i], [](float a, float b) { return a + b; });
+      if (threadIdx.x % 4 == 0) line[COLUMNS / 2] = make_float2(running.peak[i], total);
+    }
+    __syncthreads();
+
+    constexpr int CHUNKS = (COLUMNS + 31) / 32 * 32 / WIDTH;  // the lanes that read together stay in one row
+    const unsigned count = smaller(ROWS, rows - first_row) * CHUNKS;
+#pragma unroll 1
+    for (unsigned number = threadIdx.x; number < count; number += THREADS) {
+      const int row = number / CHUNKS, chunk = number % CHUNKS;
+      if (chunk * WIDTH >= columns) continue;
+      const auto line = [&](int warp) { return staged + (warp * ROWS + row) * PITCH; };
+      Vector<float, WIDTH> sums = read_staged<WIDTH>(line(0) + chunk * WIDTH);
+      Vector<float, 2> summary = load<2>(line(0) + COLUMNS);
+#pragma unroll
+      for (int warp = 1; warp < WARPS_ACROSS; ++warp) {
+        const Vector<float, WIDTH> more = read_staged<WIDTH>(line(warp) + chunk * WIDTH);
+        const Vector<float, 2> other = load<2>(line(warp) + COLUMNS);
+        const float peak = fmaxf(summary[0], other[0]), kept = share(summary[0], peak), added = share(other[0], peak);
+        summary[0] = peak, summary[1] = summary[1] * kept + other[1] * added;
+#pragma unroll
+        for (int lane = 0; lane < WIDTH; ++lane) sums[lane] = sums[lane] * kept + more[lane] * added;
+      }
+      epilogue(first_row + row, chunk, sums, summary[0], summary[1]);
+    }
+  }
+};

@@ -1,0 +1,322 @@
+import math
+
+import numpy as np
+import pytest
+
+from hexopt import sim
+from hexopt.kernels import Gpu
+from hexopt.kernels.attention import tiling as tilings
+from tests.harness import cpu_session, parse, random, run_on_device
+from tests.kernels.inspection import A100, kernels_for, machine_code
+from tests.kernels.whole import as_one_node
+
+TYPES = {"float": np.float32, "float16": np.float16}
+LOWEST = np.finfo(np.float32).min
+SOFTMAX = "p = Softmax(s)"
+MASKED = "m = Add(s, mask)  p = Softmax(m)"
+NAN_GUARD = "m = Add(s, mask)  w = Softmax(m)  bad = IsNaN(w)  p = Where(bad, zero, w)"
+CAUSAL = """
+    first = Sub(keys, queries)  rows = Range(first, keys, one)  columns = Range(none, keys, one)
+    tall = Unsqueeze(rows, last)  seen = LessOrEqual(columns, tall)"""
+FILLED = CAUSAL + "  m = Where(seen, s, lost)  p = Softmax(m)"
+ADDED = (
+    CAUSAL
+    + """
+    real = Equal(mask, zero)  both = And(seen, real)  bias = Where(both, zero, lowest)
+    m = Add(s, bias)  p = Softmax(m)"""
+)
+
+
+def longhand(weights=SOFTMAX, dtype="float", size=32, value_size=None, heads="H", shared="H", mask="B,1,S,T"):
+    """`weights` makes `p` from the product `s`."""
+    value_size = value_size or size
+    text = f"""g ({dtype}[B,{heads},S,{size}] q, {dtype}[B,{shared},T,{size}] k, {dtype}[B,{shared},T,{value_size}] v
+        {f", {dtype}[{mask}] mask" if "mask" in weights else ""}) => ({dtype}[B,{heads},S,{value_size}] y)
+        <int64 none = {{0}}, int64 one = {{1}}, int64 two = {{2}}, int64[1] last = {{-1}}> {{
+        q_shape = Shape(q)  queries = Gather(q_shape, two)  k_shape = Shape(k)  keys = Gather(k_shape, two)
+        kt = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, kt)  {weights}  y = MatMul(p, v) }}"""
+    numbers = {"zero": 0, "lost": -np.inf, "lowest": np.finfo(TYPES[dtype]).min, "cap": 2}
+    return parse(text, **{name: np.array(number, TYPES[dtype]) for name, number in numbers.items()})
+
+
+def operands(queries, keys, size=32, value_size=None, dtype="float", batch=1, heads=2, shared=None):
+    """Values that are exact in every type, so that only the weights are rounded."""
+    shapes = {"q": (heads, queries, size), "k": (shared or heads, keys, size)}
+    shapes["v"] = (shared or heads, keys, value_size or size)
+    feed = {name: np.round(random(batch, *shape, seed=ord(name)) * 4) / 4 for name, shape in shapes.items()}
+    feed["q"] /= 2 ** round(math.log2(size) / 2)
+    return {name: array.astype(TYPES[dtype]) for name, array in feed.items()}
+
+
+def in_float64(feed, bias=0):
+    q, k, v = (feed[name].astype(np.float64) for name in "qkv")
+    k, v = (np.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
+    scores = q @ k.swapaxes(2, 3) + bias
+    powers = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
+    return powers / powers.sum(-1, keepdims=True) @ v
+
+
+def run(model, *feeds, precision="tf32"):
+    return [outputs[0] for outputs in run_on_device(as_one_node(model, precision), *feeds)]
+
+
+def kernels(model, feed, precision="tf32", gpu=A100):
+    return kernels_for(as_one_node(model, precision), *(feed[x.name].shape for x in model.graph.input), gpu=gpu)
+
+
+def names(model, feed, **options):
+    return [kernel.name for kernel in kernels(model, feed, **options)]
+
+
+def assert_near(found, expected, tolerance=1.5e-3):
+    """A weight is rounded to 11 bits, and values reach 3 or so."""
+    assert found.shape == expected.shape
+    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
+
+
+def assert_as_original(model, *feeds, launches=1):
+    original = cpu_session(model)
+    for feed, found in zip(feeds, run_on_device(as_one_node(model, "tf32"), *feeds), strict=True):
+        for ours, theirs in zip(found, original.run(None, feed), strict=True):
+            assert_near(ours, theirs, 4e-3)
+        used = names(model, feed)
+        assert (sum("attention" in name for name in used), len(used)) == (1, launches), used
+
+
+@pytest.fixture(params=tilings.TILINGS, ids=lambda t: f"{t.rows}x{t.keys}x{t.stages}")
+def tiling(request, monkeypatch):
+    monkeypatch.setattr(tilings, "TILINGS", (request.param,))
+    return request.param
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("dtype", TYPES)
+def test_every_tiling_on_awkward_sizes(tiling, dtype):
+    sizes = [(2, 3), (tiling.rows + 1, tiling.keys + 1), (tiling.rows - 1, tiling.keys), (7, 211)]
+    feeds = [operands(*size, dtype=dtype) for size in sizes]
+    model, before = longhand(dtype=dtype), sim.counters()
+    for feed, found in zip(feeds, run(model, *feeds), strict=True):
+        assert_near(found, in_float64(feed))
+    assert (sim.counters() - before).bank_conflicts == 0
+    assert names(model, feeds[0]) == [f"attention_{tiling.rows}x{tiling.keys}"]
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(
+    ("dtype", "size", "value_size"), [("float", 256, 256), ("float16", 80, 128), ("float", 5, 3), ("float16", 24, 41)]
+)
+def test_head_sizes(dtype, size, value_size):
+    model, feed = longhand(dtype=dtype, size=size, value_size=value_size), operands(19, 67, size, value_size, dtype)
+    before = sim.counters()
+    assert_near(*run(model, feed), in_float64(feed))
+    assert (sim.counters() - before).bank_conflicts == 0
+    (kernel,) = kernels(model, feed, gpu=Gpu(shared_bytes=99 << 10))
+    assert kernel.name.startswith("attention")
+    assert kernel.shared_bytes <= 99 << 10
+
+
+@pytest.mark.device
+def test_lengths_of_one_and_zero():
+    model = longhand()
+    assert_as_original(model, operands(1, 9), operands(9, 1), operands(1, 1, heads=1))
+    feeds = [operands(0, 5), operands(5, 0), operands(3, 5, batch=0)]
+    for feed, found in zip(feeds, run(model, *feeds), strict=True):
+        np.testing.assert_array_equal(found, np.zeros_like(feed["q"]))
+
+
+def masked_rows(keys):
+    """Rows that are hidden throughout, or up to the last key, or that hold a NaN or an infinity."""
+    feed = operands(9, keys)
+    mask = feed["mask"] = random(1, 1, 9, keys)
+    mask[..., 0, :], mask[..., 1, :], mask[..., 2, :-1], mask[..., 3, :-1] = LOWEST, -np.inf, -np.inf, LOWEST
+    mask[..., 4, 1], mask[..., 5, -2] = np.nan, np.inf
+    mask[..., 6, :], mask[..., 6, 3] = -np.inf, LOWEST
+    return feed
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("weights", [MASKED, NAN_GUARD], ids=["plain", "guarded"])
+@pytest.mark.parametrize(("keys", "launches"), [(131, 1), (521, 2)])
+def test_fully_masked_rows_and_nan_are_as_in_the_original(weights, keys, launches):
+    feed = masked_rows(keys)
+    poisoned = feed | {"v": feed["v"].copy()}
+    poisoned["v"][0, 0, 5, 7] = np.nan
+    assert_as_original(longhand(weights), feed, poisoned, launches=launches)
+
+
+def operator(attributes="", more="", inputs="", outputs="", results="", dtype="float", batch="B", queries="S"):
+    wide, narrow = f"{dtype}[{batch},6,{queries},32]", f"{dtype}[{batch},2,T,32]"
+    return parse(f"""g ({wide} q, {narrow} k, {narrow} v {more})
+        => ({wide} y {outputs}) {{ y {results} = Attention{attributes}(q, k, v {inputs}) }}""")
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(("keys", "launches"), [(70, 1), (600, 2)])
+def test_the_operator_gives_zeros_for_a_void_row(keys, launches):
+    feed = operands(5, keys, heads=6, shared=2) | {"mask": random(5, keys, dtype=bool)}
+    feed["mask"][2], feed["mask"][3, :-1] = False, False
+    assert_as_original(operator("<softcap=2.0>", ", bool[S,T] mask", ", mask"), feed, launches=launches)
+
+
+@pytest.mark.device
+def test_the_operator_reads_a_cache_while_it_extends_it():
+    past = ", float[B,2,P,32] past_k, float[B,2,P,32] past_v"
+    present = ", float[B,2,N,32] all_k, float[B,2,N,32] all_v"
+    model = operator("<is_causal=1>", past, ", , past_k, past_v", present, ", all_k, all_v")
+    cache = {"past_k": random(2, 2, 75, 32), "past_v": random(2, 2, 75, 32, seed=1)}
+    assert_as_original(model, *(operands(n, n, batch=2, heads=6, shared=2) | cache for n in (1, 30)))
+
+
+def test_heads_that_share_keys_share_a_block():
+    (kernel,) = kernels(operator(batch=1, queries=1), operands(1, 300, heads=6, shared=2))
+    assert kernel.blocks == 2
+    assert kernel.source.count("copied<Major::") == 3
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(("keys", "values"), [(1, 1), (1, 3), (3, 1)])
+@pytest.mark.parametrize("batch", [1, 2])
+def test_keys_or_values_that_are_broadcast_over_heads(keys, values, batch):
+    model = parse(f"""g (float[B,3,S,32] q, float[B,{keys},T,32] k, float[B,{values},T,32] v) => (float[B,3,S,32] y) {{
+        kt = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, kt)  p = Softmax(s)  y = MatMul(p, v) }}""")
+    feed = operands(7, 21, batch=batch, heads=3)
+    assert_as_original(model, feed | {"k": feed["k"][:, :keys].copy(), "v": feed["v"][:, :values].copy()})
+
+
+@pytest.mark.device
+def test_many_keys_are_split_over_blocks_by_one_kernel_for_all_lengths():
+    model, feeds = operator(dtype="float16"), [operands(1, n, dtype="float16", heads=6, shared=2) for n in (513, 2053)]
+    for feed, found in zip(feeds, run(model, *feeds), strict=True):
+        assert_near(found, in_float64(feed | {"q": feed["q"].astype(np.float64) / math.sqrt(32)}), 3e-4)
+    short, long = (kernels(model, feed) for feed in feeds)
+    assert [kernel.name for kernel in short] == ["attention_16x64_split", "map"]
+    assert [kernel.source for kernel in short] == [kernel.source for kernel in long]
+    assert len(kernels(model, operands(1, 512, heads=6, shared=2))) == 1
+    assert len(kernels_for(as_one_node(model, "tf32"), (64, 6, 1, 32), *[(64, 2, 4096, 32)] * 2)) == 1
+
+
+def instructions(model, feed):
+    before = sim.counters()
+    assert_as_original(model, feed)
+    return (sim.counters() - before).instructions
+
+
+@pytest.mark.parametrize("weights", [FILLED, ADDED], ids=["filled", "added"])
+def test_causal_masks_skip_hidden_keys_unless_those_count(monkeypatch, weights):
+    monkeypatch.setenv("HEXOPT_DEVICE", "sim")
+    monkeypatch.setattr(tilings, "TILINGS", (tilings.Tiling(64, 32),))
+    model, feed = longhand(weights, mask="B,1,1,T"), operands(250, 257, heads=1)
+    feed |= {"mask": np.zeros((1, 1, 1, 257), np.float32)} if weights is ADDED else {}
+
+    def changed(name, index, value):
+        array = feed[name].copy()
+        array[index] = value
+        return feed | {name: array}
+
+    skipping = instructions(model, feed)
+    assert skipping < 0.8 * instructions(model, changed("v", (0, 0, -1, 3), np.nan))
+    if weights is ADDED:
+        assert instructions(model, changed("mask", np.s_[..., :20], 1)) > skipping  # the first rows see only padding
+        assert instructions(model, changed("k", (0, 0, -1, 3), np.nan)) > skipping
+        assert instructions(model, changed("q", (0, 0, 0, 3), 2.0**20)) > skipping
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(
+    "weights",
+    [
+        FILLED.replace("Where(seen, s, lost)", "Where(seen, lost, s)"),
+        FILLED.replace("Where(seen, s, lost)", "Where(seen, s, cap)"),
+        FILLED.replace("LessOrEqual(columns, tall)", "GreaterOrEqual(columns, tall)"),
+        ADDED.replace("And(", "Or("),
+    ],
+    ids=["inverted", "mild", "backward", "either"],
+)
+def test_masks_that_only_look_causal_skip_nothing(weights):
+    model, feed = longhand(weights, mask="B,1,1,T"), operands(70, 70, heads=1)
+    feed |= {"mask": random(1, 1, 1, 70, dtype=bool).astype(np.float32)} if "mask" in weights else {}
+    assert_as_original(model, feed)
+    assert "NoHorizon{}" in kernels(model, feed)[0].source
+
+
+LAYER = """g (float[B,S,192] x, float[S,32] cos, float[S,32] sin, float[2,1,1] gate, float[B,S,64] skip)
+    => (float[B,S,64] y, float[B,S,64] z)
+    <int64[4] heads = {0,0,2,32}, int64[3] joined = {0,0,64}, float scale = {0.4}> {
+    q0, k0, v0 = Split<axis=2, num_outputs=3>(x)
+    q1 = Reshape(q0, heads)  q2 = Transpose<perm=[0,2,1,3]>(q1)
+    low, high = Split<axis=3, num_outputs=2>(q2)  minus = Neg(high)  turned = Concat<axis=3>(minus, low)
+    a = Mul(q2, cos)  b = Mul(turned, sin)  q3 = Add(a, b)  q = Mul(q3, scale)
+    k1 = Reshape(k0, heads)  k2 = Transpose<perm=[0,2,3,1]>(k1)  k = Mul(k2, scale)
+    v1 = Reshape(v0, heads)  v = Transpose<perm=[0,2,1,3]>(v1)
+    s = MatMul(q, k)  w = Softmax(s)  p = Mul(gate, w)  o = MatMul(p, v)
+    t = Transpose<perm=[0,2,1,3]>(o)  y = Reshape(t, joined)  z = Add(y, skip) }"""
+
+
+@pytest.mark.device
+def test_rotary_queries_views_a_head_mask_and_two_outputs_share_the_kernel():
+    feed = {"x": random(2, 19, 192), "cos": np.cos(random(19, 32)), "sin": np.sin(random(19, 32))}
+    feed |= {"gate": np.float32([0.5, -1]).reshape(2, 1, 1), "skip": random(2, 19, 64)}
+    assert_as_original(parse(LAYER), feed)
+    hooks = "chunked<Major::depth>(queries), copied<Major::depth>(keys), copied<Major::outer>(values)"
+    assert hooks in kernels(parse(LAYER), feed)[0].source
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("dtype", TYPES)
+def test_transposed_operands_and_scores(dtype):
+    model = parse(f"""g ({dtype}[32,S] q, {dtype}[32,T] k, {dtype}[32,T] v) => ({dtype}[S,32] y) {{
+        st = Gemm<transA=1>(k, q)  s = Transpose(st)  p = Softmax(s)  y = Gemm<transB=1>(p, v) }}""")
+    feeds = [operands(*size, dtype=dtype, heads=1) for size in ((24, 72), (5, 67))]
+    assert_as_original(model, *({name: array[0, 0].T.copy() for name, array in feed.items()} for feed in feeds))
+
+
+@pytest.mark.device
+def test_bfloat16_with_the_softmax_in_float32():
+    model = parse("""g (float[B,H,S,32] q, float[B,H,T,32] k, float[B,H,T,32] v) => (float[B,H,S,32] y) {
+        a = Cast<to=16>(q)  b = Cast<to=16>(k)  c = Cast<to=16>(v)  bt = Transpose<perm=[0,1,3,2]>(b)
+        s = MatMul(a, bt)  wide = Cast<to=1>(s)  w = Softmax(wide)  p = Cast<to=16>(w)
+        o = MatMul(p, c)  y = Cast<to=1>(o) }""")
+    feed = operands(17, 83)
+    assert_near(*run(model, feed, precision="fp32"), in_float64(feed), 8e-3)
+    assert names(model, feed, precision="fp32") == ["attention_16x64"]
+
+
+@pytest.mark.device
+def test_a_norm_on_the_queries_is_computed_first():
+    model = parse("""g (float[B,H,S,32] q, float[B,H,T,32] k, float[B,H,T,32] v, float[32] gain)
+        => (float[B,H,S,32] y) { n = RMSNormalization(q, gain)  y = Attention(n, k, v) }""")
+    assert_as_original(model, operands(5, 9) | {"gain": random(32)}, launches=2)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(
+    "weights",
+    [
+        "p = Softmax<axis=2>(s)",
+        "w = Softmax(s)  p = Mul(w, w)",
+        "w = Softmax(s)  p = Transpose<perm=[0,1,3,2]>(w)",
+        "w = Softmax(s)  bad = IsNaN(w)  p = Where(bad, cap, w)",
+        "w = Softmax(s)  bad = Less(s, zero)  p = Where(bad, zero, w)",
+        "m = ReduceMax(s, last)  d = Sub(s, m)  e = Exp(d)  f = Sqrt(e)  t = ReduceSum(f, last)  p = Div(e, t)",
+        "m = ReduceMean(s, last)  d = Sub(s, m)  e = Exp(d)  t = ReduceSum(e, last)  p = Div(e, t)",
+    ],
+    ids=["over queries", "squared", "transposed", "other guard", "other test", "other total", "other peak"],
+)
+def test_near_misses_keep_their_scores(weights):
+    model, feed = longhand(weights), operands(12, 12)
+    assert_near(*run(model, feed), *cpu_session(model).run(None, feed), 4e-3)
+    assert not any("attention" in name for name in names(model, feed))
+
+
+def test_heads_over_256_are_declined():
+    assert not any("attention" in name for name in names(longhand(size=264), operands(40, 40, 264)))
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize(("dtype", "size"), [("float16", 64), ("float", 128), ("float16", 256)])
+def test_machine_code_uses_tensor_cores_and_does_not_spill(dtype, size, architecture):
+    model = as_one_node(longhand(NAN_GUARD, dtype, size), "tf32")
+    (kernel,) = kernels_for(model, *[(8, 8, 1000, size)] * 3, (8, 1, 1000, 1000))
+    code = machine_code(kernel, architecture)
+    assert "HMMA" in code
+    assert "LDGSTS" in code
