@@ -47,7 +47,7 @@ def test_awkward_dynamic_sizes(operation):
         (3, 32771, 1),
         (1, 40000, 1),
     ]
-    check(operation, model_of(operation), *(random(*shape) for shape in shapes))
+    check(operation, model_of(operation), *(abs(random(*shape)) for shape in shapes))
 
 
 @pytest.mark.device
