@@ -29,6 +29,11 @@ def flatten(index: Sequence[Size], shape: Sequence[Size]) -> Size:
 
 def unflatten(offset: Size, shape: Sequence[Size]) -> Index:
     """The position of the element at `offset`, which must lie inside the shape."""
+    # Bounds are lost in a product of sums such as `n - 2`, so digits that are plain to see come off one at a time.
+    if len(shape) > 2 and 0 not in shape and any(len(terms(extent)) > 1 for extent in shape[1:]):
+        upper, digit = offset // shape[-1], offset % shape[-1]
+        if upper * shape[-1] + digit == offset:
+            return (*unflatten(upper, shape[:-1]), digit)
     index: list[Size] = []
     for axis, extent in enumerate(shape):
         if extent == 1 or 0 in shape:

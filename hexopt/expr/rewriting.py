@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from hexopt.expr import scalar
-from hexopt.expr.anchors import Anchor, Contraction, Family, anchors
+from hexopt.expr.anchors import Anchor, Family, anchors
 from hexopt.expr.index import Index, loop_index
 from hexopt.expr.scalar import DATA, Apply, Checked, DataIndex, Load, Scalar, SizeValue
 from hexopt.expr.size import OPERATIONS, Call, Size, Sum, variables
@@ -44,9 +44,8 @@ def replacing(family: Family, member: Callable[[Index], Scalar]) -> Callable[[Sc
         sample = outer.at(tuple(loop_index("i", extent) for extent in outer.shape))
         if all(anchor.family is not family for anchor in anchors(sample, nested=True)):
             return outer
-        if isinstance(outer, Contraction):
-            return dataclasses.replace(outer, left=after(outer.left), right=after(outer.right))
-        return dataclasses.replace(outer, term=after(outer.term))
+        fields = {field.name: getattr(outer, field.name) for field in dataclasses.fields(outer)}
+        return dataclasses.replace(outer, **{name: after(each) for name, each in fields.items() if callable(each)})
 
     def after(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
         return lambda *arguments: value(function(*arguments))

@@ -2,18 +2,79 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+
+from onnx_ir import DataType
 
 from hexopt.expr import scalar
 from hexopt.expr.anchors import Contraction
 from hexopt.expr.facts import ShapeError, at_least, divisible, equal
-from hexopt.expr.index import Index, count, flatten, unflatten
+from hexopt.expr.index import Index, Shape, count, flatten, unflatten
 from hexopt.expr.scalar import Scalar
-from hexopt.expr.size import Size, ceil_div, is_nonnegative, maximum
+from hexopt.expr.size import Size, variables
 from hexopt.ops.registry import operator
+from hexopt.ops.spreading import Spread, spread
 from hexopt.ops.tensor import Tensor, Unsupported, pointwise
 from hexopt.ops.window import SAME, Spot, Window, auto_padded, explicit_windows, padded, per_axis, require_room
+
+_RUNS = (8, 4, 2)  # elements that a wide load may hold
+
+Image = Callable[[Size, Size, Index, Index], Scalar]  # (group, phase, pixel, term)
+Weight = Callable[[Size, Size, Size, Index], Scalar]  # (group, phase, output, term)
+
+
+@dataclass(eq=False)
+class Convolution(Contraction):
+    """A product that also gives its operands by pixel and tap, for a schedule that shares them between neighbours."""
+
+    form: "Form"
+    image: Image
+    weight: Weight
+
+
+@dataclass(frozen=True)
+class Form:
+    """What a convolution's indices are made of.
+
+    Each group is a matrix, each pixel a row, each output channel a column, and the depth runs over the terms. A
+    transposed convolution has several results for each such pixel, its phases, so that it multiplies no inserted zeros.
+    They are matrices of their own, or more columns if all phases read the same inputs.
+    """
+
+    groups: int
+    inputs: Size  # channels of a group
+    outputs: Size
+    pixels: Shape  # the number of images, and of places along each axis
+    windows: Sequence[Window]
+    phases: int = 1
+    phases_read_alike: bool = True
+
+    @property
+    def terms(self) -> Shape:
+        """The taps along each axis, and the input channels."""
+        return (*(window.taps for window in self.windows), self.inputs)
+
+    def member(self, group: Size, phase: Size, output: Size, pixel: Sequence[Size]) -> Index:
+        row = flatten(pixel, self.pixels)
+        if self.phases_read_alike:
+            return group, row, phase * self.outputs + output
+        return group * self.phases + phase, row, output
+
+    def product(self, dtype: DataType, image: Image, weight: Weight) -> Convolution:
+        apart, together = (1, self.phases) if self.phases_read_alike else (self.phases, 1)
+        batch, columns = (self.groups, apart), (together, self.outputs)
+
+        def left(matrix: Size, row: Size, k: Size) -> Scalar:
+            group, phase = unflatten(matrix, batch)
+            return image(group, phase, unflatten(row, self.pixels), unflatten(k, self.terms))
+
+        def right(matrix: Size, k: Size, column: Size) -> Scalar:
+            (group, of_matrix), (of_column, output) = unflatten(matrix, batch), unflatten(column, columns)
+            return weight(group, of_matrix + of_column, output, unflatten(k, self.terms))
+
+        sizes = count(batch), count(self.pixels), count(columns), count(self.terms)
+        return Convolution(dtype, *sizes, left, right, self, image, weight)
 
 
 @operator("Conv")
@@ -38,28 +99,23 @@ def conv(
 
 
 def _convolve(x: Tensor, w: Tensor, groups: int, windows: Sequence[Window]) -> Tensor:
-    """A row is a pixel of an image, a column an output channel, and the depth a tap and an input channel."""
-    inputs, outputs = w.shape[1], w.shape[0] // groups
-    rows, depth = (x.shape[0], *(window.places for window in windows)), (*w.shape[2:], inputs)
-    zero = scalar.constant(0, x.dtype)
+    inputs, outputs, zero = w.shape[1], w.shape[0] // groups, scalar.constant(0, x.dtype)
 
-    def left(group: Size, row: Size, k: Size) -> Scalar:
-        (image, *places), (*taps, channel) = unflatten(row, rows), unflatten(k, depth)
-        spots = list(map(Window.spot, windows, places, taps))
-        return padded(lambda pixel: x.at((image, group * inputs + channel, *pixel)), spots, zero)
+    def image(group: Size, phase: Size, pixel: Index, term: Index) -> Scalar:
+        spots = _in_runs(x, list(map(Window.spot, windows, pixel[1:], term)))
+        return padded(lambda at: x.at((pixel[0], group * inputs + term[-1], *at)), spots, zero)
 
-    def right(group: Size, k: Size, column: Size) -> Scalar:
-        *taps, channel = unflatten(k, depth)
-        return w.at((group * outputs + column, channel, *taps))
+    def weight(group: Size, phase: Size, output: Size, term: Index) -> Scalar:
+        return w.at((group * outputs + output, term[-1], *term[:-1]))
 
-    product = Contraction(x.dtype, groups, count(rows), outputs, count(depth), left, right)
+    form = Form(groups, inputs, outputs, (x.shape[0], *(window.places for window in windows)), windows)
+    product = form.product(x.dtype, image, weight)
 
     def element(index: Index) -> Scalar:
-        image, channel, *places = index
-        group, column = unflatten(channel, (groups, outputs))
-        return product.at((group, flatten((image, *places), rows), column))
+        group, output = unflatten(index[1], (groups, outputs))
+        return product.at(form.member(group, 0, output, (index[0], *index[2:])))
 
-    return x.like((rows[0], w.shape[0], *rows[1:]), element)
+    return x.like((x.shape[0], w.shape[0], *form.pixels[1:]), element)
 
 
 @operator("ConvTranspose")
@@ -82,7 +138,7 @@ def conv_transpose(
         raise Unsupported("auto_pad is unknown, or comes with pads")
     extras = per_axis(output_padding, len(windows), 0)
     wanted = per_axis(output_shape, len(windows), 0) if output_shape else [None] * len(windows)
-    axes = [_spread(*settings, auto_pad) for settings in zip(windows, extras, wanted, strict=True)]
+    axes = [spread(*settings, auto_pad) for settings in zip(windows, extras, wanted, strict=True)]
     for axis in axes:
         x.facts.require(at_least(axis.length, 1), "the padding leaves nothing of input {}", x.shape)
     for condition in (equal(x.shape[1], w.shape[0]), divisible(w.shape[0], group)):
@@ -90,100 +146,41 @@ def conv_transpose(
     return _with_bias(_convolve_transposed(x, w, group, axes), bias)
 
 
-@dataclass(frozen=True)
-class _Spread:
-    """An axis of a transposed convolution.
-
-    Output `place * stride + phase` gets only every `period`th tap, so each phase is a small ordinary convolution.
-    """
-
-    window: Window  # whose extent is the input's, and whose padding is cut from the output
-    length: Size
-
-    @property
-    def places(self) -> Size:
-        return ceil_div(self.length, self.window.stride)
-
-    @property
-    def period(self) -> int:
-        return self.window.stride // math.gcd(self.window.stride, self.window.dilation)
-
-    @property
-    def steps(self) -> Size:
-        return ceil_div(self.window.taps, self.period)
-
-    @property
-    def phases_read_alike(self) -> bool:
-        window = self.window
-        even = window.taps % window.stride == 0 and window.before % window.stride == 0
-        return window.stride == 1 or (even and window.dilation == 1)
-
-    def tap(self, phase: Size, step: Size) -> Spot:
-        return Spot(self._first_tap(phase) + step * self.period, self.window.taps, below=False)
-
-    def source(self, place: Size, phase: Size, step: Size) -> Spot:
-        window, shifted = self.window, phase + self.window.before
-        behind = (shifted % window.stride - self._first_tap(phase) * window.dilation) // window.stride
-        apart = self.period * window.dilation // window.stride
-        return Spot(place + shifted // window.stride + behind - step * apart, window.extent)
-
-    def tests(self, phase: Size, step: Size) -> list[Scalar]:
-        """Whether the tap exists, and falls on this phase."""
-        missed = (phase + self.window.before) % (self.window.stride // self.period)
-        return [*self.tap(phase, step).tests, scalar.is_below(missed, 1)]
-
-    def _first_tap(self, phase: Size) -> Size:
-        common = self.window.stride // self.period
-        inverse = pow(self.window.dilation // common, -1, self.period)
-        return (phase + self.window.before) // common * inverse % self.period
-
-
-def _spread(window: Window, extra: int, wanted: Size | None, auto_pad: str) -> _Spread:
-    whole = (window.extent - 1) * window.stride + window.reach + extra
-    if wanted is None and auto_pad in SAME:
-        if not is_nonnegative(whole - (wanted := window.extent * window.stride)):
-            raise Unsupported("automatic padding whose result ONNX and ONNX Runtime size differently")
-    elif wanted is None:
-        return _Spread(window, whole - window.before - window.after)
-    cut = maximum(whole - wanted, 0)
-    before = (cut + (auto_pad != "SAME_UPPER")) // 2
-    return _Spread(dataclasses.replace(window, before=before, after=cut - before), wanted)
-
-
-def _convolve_transposed(x: Tensor, w: Tensor, groups: int, axes: Sequence[_Spread]) -> Tensor:
-    """Each phase is a product of its own, or more columns of one product if all phases read the same inputs."""
+def _convolve_transposed(x: Tensor, w: Tensor, groups: int, axes: Sequence[Spread]) -> Tensor:
     inputs, outputs = w.shape[0] // groups, w.shape[1]
-    strides, ones = [axis.window.stride for axis in axes], [1] * len(axes)
+    strides, zero = [axis.window.stride for axis in axes], scalar.constant(0, x.dtype)
+
+    def image(group: Size, phase: Size, pixel: Index, term: Index) -> Scalar:
+        phases = unflatten(phase, strides)
+        spots = _in_runs(x, list(map(Spread.source, axes, pixel[1:], phases, term)))
+        tests = [test for each in map(Spread.tests, axes, phases, term) for test in each]
+        return padded(lambda at: x.at((pixel[0], group * inputs + term[-1], *at)), spots, zero, tests)
+
+    def weight(group: Size, phase: Size, output: Size, term: Index) -> Scalar:
+        taps = list(map(Spread.tap, axes, unflatten(phase, strides), term))
+        return padded(lambda at: w.at((group * inputs + term[-1], output, *at)), taps, zero)
+
+    pixels, windows = (x.shape[0], *(axis.places for axis in axes)), [axis.of_a_phase for axis in axes]
     alike = all(axis.phases_read_alike for axis in axes)
-    batch, columns = (groups, *(ones if alike else strides)), (*(strides if alike else ones), outputs)
-    rows, depth = (x.shape[0], *(axis.places for axis in axes)), (*(axis.steps for axis in axes), inputs)
-    zero = scalar.constant(0, x.dtype)
-
-    def left(matrix: Size, row: Size, k: Size) -> Scalar:
-        (group, *phases), (image, *places) = unflatten(matrix, batch), unflatten(row, rows)
-        *steps, channel = unflatten(k, depth)
-        spots = list(map(_Spread.source, axes, places, phases, steps))
-        tests = [test for each in map(_Spread.tests, axes, phases, steps) for test in each]
-        return padded(lambda pixel: x.at((image, group * inputs + channel, *pixel)), spots, zero, tests)
-
-    def right(matrix: Size, k: Size, column: Size) -> Scalar:
-        (group, *in_batch), (*in_columns, output) = unflatten(matrix, batch), unflatten(column, columns)
-        *steps, channel = unflatten(k, depth)
-        taps = list(map(_Spread.tap, axes, in_columns if alike else in_batch, steps))
-        return padded(lambda tap: w.at((group * inputs + channel, output, *tap)), taps, zero)
-
-    product = Contraction(x.dtype, count(batch), count(rows), count(columns), count(depth), left, right)
+    form = Form(groups, inputs, outputs, pixels, windows, math.prod(strides), alike)
+    product = form.product(x.dtype, image, weight)
 
     def element(index: Index) -> Scalar:
-        image, channel, *pixel = index
-        group, output = unflatten(channel, (groups, outputs))
-        row = flatten((image, *(at // stride for at, stride in zip(pixel, strides, strict=True))), rows)
-        phase = flatten([at % stride for at, stride in zip(pixel, strides, strict=True)], strides)
-        if alike:
-            return product.at((group, row, phase * outputs + output))
-        return product.at((group * count(strides) + phase, row, output))
+        group, output = unflatten(index[1], (groups, outputs))
+        places = [at // stride for at, stride in zip(index[2:], strides, strict=True)]
+        phase = flatten([at % stride for at, stride in zip(index[2:], strides, strict=True)], strides)
+        return product.at(form.member(group, phase, output, (index[0], *places)))
 
     return x.like((x.shape[0], groups * outputs, *(axis.length for axis in axes)), element)
+
+
+def _in_runs(x: Tensor, spots: Sequence[Spot]) -> list[Spot]:
+    """Where the place in an aligned run along the last axis is a constant, whole runs are padded, so they stay runs."""
+    *outer, last = spots
+    for run in _RUNS if variables(last.position) and (last.below or last.above) else ():
+        if isinstance(last.position % run, int) and x.facts.decide(divisible(last.extent, run)):
+            return [*outer, dataclasses.replace(last, run=run)]
+    return [*outer, last]
 
 
 def _kernel(w: Tensor, kernel_shape: Sequence[int] | None, groups: int) -> Sequence[Size]:

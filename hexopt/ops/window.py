@@ -22,16 +22,21 @@ class Spot:
     extent: Size
     below: bool = True
     above: bool = True
+    run: int = 1  # a divisor of the extent; the axis is taken in aligned runs of this many elements
 
     @property
     def nearest(self) -> Size:
-        position = maximum(self.position, 0) if self.below else self.position
-        return minimum(position, self.extent - 1) if self.above else position
+        """The position if it is on the axis, else the same place in the nearest run that is."""
+        number = maximum(self.position // self.run, 0) if self.below else self.position // self.run
+        number = minimum(number, self.extent // self.run - 1) if self.above else number
+        return number * self.run + self.position % self.run
 
     @property
     def tests(self) -> list[Scalar]:
-        low = [scalar.is_below(-1, self.position)] if self.below else []
-        return [*low, scalar.is_below(self.position, self.extent)] if self.above else low
+        """All of them hold if the position is on the axis."""
+        number = self.position // self.run
+        low = [scalar.is_below(-1, number)] if self.below else []
+        return [*low, scalar.is_below(number, self.extent // self.run)] if self.above else low
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The zoo's architectures with seeded random weights, which need no download.
+"""The zoo's architectures and two more, with seeded random weights, which need no download.
 
 Each comes at the size of the real model, and at a size that the simulator runs in a moment.
 """
@@ -10,7 +10,9 @@ import onnx_ir as ir
 from models.synthetic.builder import Arrays
 from models.synthetic.encoders import Bert, Vit, WhisperEncoder
 from models.synthetic.llama import Llama
+from models.synthetic.mobilenet import LARGE, Block, MobileNet
 from models.synthetic.resnet import ResNet
+from models.synthetic.unet import UNet
 
 
 class Architecture(Protocol):
@@ -21,7 +23,8 @@ class Architecture(Protocol):
         """Its usual inputs."""
 
 
-# The sizes of all-MiniLM-L6-v2, bert-base-uncased, vit-base-patch16-224, whisper-tiny, SmolLM2-135M and resnet-50.
+# The sizes of all-MiniLM-L6-v2, bert-base-uncased, vit-base-patch16-224, whisper-tiny, SmolLM2-135M, resnet-50 and
+# MobileNetV3-Large, and of a U-Net that is half as wide as the first one.
 FULL: dict[str, Architecture] = {
     "minilm": Bert(layers=6, width=384, heads=12, opset=11),
     "bert": Bert(layers=12, width=768, heads=12, opset=17),
@@ -29,6 +32,8 @@ FULL: dict[str, Architecture] = {
     "whisper_encoder": WhisperEncoder(layers=4, width=384, heads=6, opset=20),
     "llama": Llama(layers=30, heads=9, cache_heads=3, head_size=64, inner=1536, vocabulary=49152),
     "resnet50": ResNet(depths=(3, 4, 6, 3), width=64, image=224, classes=1000),
+    "mobilenet": MobileNet(blocks=LARGE, stem=16, features=1280, image=224, classes=1000),
+    "unet": UNet(levels=4, width=32, classes=2, image=(256, 256)),
 }
 
 TINY: dict[str, Architecture] = {
@@ -38,4 +43,12 @@ TINY: dict[str, Architecture] = {
     "whisper_encoder": WhisperEncoder(layers=2, width=32, heads=2, opset=20, mels=8, frames=40),
     "llama": Llama(layers=2, heads=4, cache_heads=2, head_size=8, inner=48, vocabulary=100),
     "resnet50": ResNet(depths=(2, 1), width=4, image=32, classes=10),
+    "mobilenet": MobileNet(
+        blocks=(Block(3, 8, 8, 1, False, False), Block(5, 24, 16, 2, True, True)),
+        stem=8,
+        features=32,
+        image=32,
+        classes=10,
+    ),
+    "unet": UNet(levels=2, width=12, classes=2, image=(16, 24)),
 }

@@ -17,11 +17,22 @@ def linear(g: Builder, name: str, x: ir.Value, inputs: int, outputs: int, *, bia
 
 
 def convolution(
-    g: Builder, name: str, x: ir.Value, inputs: int, outputs: int, kernel: list[int], stride: int, padding: int
+    g: Builder,
+    name: str,
+    x: ir.Value,
+    inputs: int,
+    outputs: int,
+    kernel: list[int],
+    stride: int,
+    padding: int,
+    groups: int = 1,
+    gain: float = 1,
 ) -> ir.Value:
-    weight = g.weight(f"{name}.weight", outputs, inputs, *kernel, deviation=(inputs * math.prod(kernel)) ** -0.5)
+    inputs //= groups
+    deviation = gain * (inputs * math.prod(kernel)) ** -0.5
+    weight = g.weight(f"{name}.weight", outputs, inputs, *kernel, deviation=deviation)
     window = {"kernel_shape": kernel, "strides": [stride] * len(kernel), "pads": [padding] * 2 * len(kernel)}
-    return g.Conv(x, weight, g.weight(f"{name}.bias", outputs), **window)
+    return g.Conv(x, weight, g.weight(f"{name}.bias", outputs), **window, **({"group": groups} if groups > 1 else {}))
 
 
 def layer_norm(g: Builder, name: str, x: ir.Value, width: int) -> ir.Value:

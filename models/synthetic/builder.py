@@ -63,7 +63,7 @@ class Builder:
         return ir.Model(self._graph, ir_version=ir_version)
 
     def _node(self, op_type: str, *operands: Any, **attributes: Any) -> ir.Value:
-        inputs = [operand if isinstance(operand, ir.Value) else self._constant(operand) for operand in operands]
+        inputs = [each if isinstance(each, ir.Value | None) else self._constant(each) for each in operands]
         node = ir.node(op_type, inputs, attributes)
         self._graph.append(node)
         return node.outputs[0]

@@ -73,7 +73,7 @@ def transposed_convolution(rng):
     (kernel, extents, attributes), (groups, inputs, outputs) = _geometry(rng), _channels(rng)
     extents, strides = [extent // 2 for extent in extents], attributes["strides"]
     if rng.random() < 0.25:
-        attributes["output_shape"] = [e * s + rng.randint(-1, 1) for e, s in zip(extents, strides, strict=True)]
+        attributes["output_shape"] = [max(e * s + rng.randint(-1, 1), e) for e, s in zip(extents, strides, strict=True)]
     if rng.random() < 0.4:
         attributes["output_padding"] = list(map(rng.randrange, strides))
     shape, attributes["group"] = (groups * inputs, outputs, *kernel), groups
