@@ -60,7 +60,8 @@ def judge(case: Case, group: str | None) -> Verdict:
         result = case.optimized(precision="fp32")
         outputs, on_cpu = result.run_on_device()
     except Exception as error:  # ONNX Runtime's errors have no common base class
-        return replace(verdict, fault=" ".join(str(error).split())[-200:], left_behind=result and _refusal(result))
+        fault = " ".join(str(error).split())[-200:]
+        return replace(verdict, fault=fault, left_behind=_refusal(result) if result else None)
     left_behind = (_refusal(result) or f"{', '.join(sorted(set(on_cpu)))} on the CPU provider") if on_cpu else None
     return replace(verdict, fault=case.mismatch(outputs), left_behind=left_behind)
 

@@ -109,7 +109,7 @@ class Case:
 @functools.cache
 def all_cases() -> Sequence[Case]:
     with warnings.catch_warnings(action="ignore"):
-        collected = collect_testcases(None)  # type: ignore[arg-type]
+        collected = collect_testcases(None)
     newest, cases = _newest_opset(), []
     for each in collected:
         assert each.model and each.data_sets

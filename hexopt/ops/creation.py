@@ -77,7 +77,7 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
 
 def _steps(first: float, stop: float, step: float, dtype: DataType) -> int:
     """The length of a range, if it does not depend on which of the two operations are rounded to its type."""
-    rounded = (scalar.computed_as(dtype).numpy() if dtype.is_floating_point() else np.dtype(float)).type
+    rounded = np.float32 if scalar.computed_as(dtype) == DataType.FLOAT else np.float64
     with np.errstate(all="ignore"):
         distance = rounded(stop) - rounded(first)
         ratios = [(stop - first) / step, float(distance) / step, float(distance / rounded(step))]
@@ -128,3 +128,29 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int) -> Ten
         return scalar.select(scalar.test("equal", marked, from_size(index[axis])), values.flat(1), values.flat(0))
 
     return values.like((*indices.shape[:axis], classes, *indices.shape[axis:]), element)
+
+
+@operator("AffineGrid")
+def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int) -> Tensor:
+    """ONNX's function for it branches on the rank, and counts in floats."""
+    facts, extents = theta.facts, size.sizes()[2:]
+    if len(extents) not in (2, 3) or theta.rank != 3:
+        raise ShapeError("AffineGrid takes a batch of matrices, and the shape of images or of volumes")
+    for have, need in zip(theta.shape, (size.sizes()[0], len(extents), len(extents) + 1), strict=True):
+        facts.require(equal(have, need), "matrices {} do not fit shape {}", theta.shape, size.sizes())
+    for extent in extents:
+        facts.require(at_least(extent, 0), "{} is not a shape", size.sizes())
+
+    def coordinate(position: Size, extent: Size) -> Scalar:
+        """From -1 to 1. A lone pixel that is both corners lies at 1, as in ONNX Runtime."""
+        beyond = extent - 1 - position
+        parts = (2 * beyond, maximum(extent - 1, 1)) if align_corners else (2 * beyond + 1, extent)
+        offset, length = (scalar.cast(from_size(part), scalar.computed_as(theta.dtype)) for part in parts)
+        return 1 - offset / length
+
+    def element(index: Index) -> Scalar:
+        image, *place, row = index
+        point = reversed(list(map(coordinate, place, extents)))
+        return sum((theta.at((image, row, k)) * x for k, x in enumerate(point)), theta.at((image, row, len(extents))))
+
+    return theta.like((theta.shape[0], *extents, len(extents)), element)

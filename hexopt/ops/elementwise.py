@@ -24,6 +24,8 @@ def elementwise(name: str) -> Callable[[Formula], Formula]:
             return pointwise(functools.partial(formula, **attributes), *operands)
 
         lowering.__signature__ = inspect.signature(formula)  # type: ignore[attr-defined]
+        if inspect.isfunction(formula):
+            lowering.__module__ = formula.__module__
         operator(name)(lowering)
         return formula
 

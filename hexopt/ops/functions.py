@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -59,18 +60,20 @@ def _type_of(operand: Tensor | None) -> bytes:
     if operand is None:
         return b""
     shape = [extent if isinstance(extent, int) else None for extent in operand.shape]
-    return onnx.helper.make_tensor_type_proto(operand.dtype, shape).SerializeToString()
+    return bytes(onnx.helper.make_tensor_type_proto(operand.dtype, shape).SerializeToString())
 
 
-def _versions(schema: onnx.defs.OpSchema) -> list[int]:
-    return sorted(schema.all_function_opset_versions)  # type: ignore[attr-defined]
+def _versions(schema: Any) -> list[int]:
+    return sorted(schema.all_function_opset_versions)
 
 
-def _function(call: bytes, types: Sequence[bytes], schema: onnx.defs.OpSchema, version: int) -> onnx.FunctionProto:
-    if version in schema.function_opset_versions:  # type: ignore[attr-defined]
-        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))  # type: ignore[attr-defined]
-    built = schema.get_context_dependent_function_with_opset_version(version, call, types)  # type: ignore[attr-defined]
-    return onnx.FunctionProto.FromString(built)
+def _function(call: bytes, types: Sequence[bytes], schema: Any, version: int) -> onnx.FunctionProto:
+    function = onnx.FunctionProto()
+    if version in schema.function_opset_versions:
+        function.ParseFromString(schema.get_function_with_opset_version(version))
+    else:
+        function.ParseFromString(schema.get_context_dependent_function_with_opset_version(version, call, types))
+    return function
 
 
 @functools.lru_cache(maxsize=512)

@@ -73,7 +73,7 @@ def test_nothing_is_known_after_an_operator_of_another_domain():
         ('ConvTranspose<strides=[4,2], auto_pad="SAME_UPPER">(x, w)', [True, True, False, False]),
         ('MaxPool<kernel_shape=[3,3], dilations=[2,2], auto_pad="SAME_UPPER">(x)', [True, True, False, False]),
         ("AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x)", [True] * 4),
-        ('Einsum<equation="...ij,...jk->...ik">(w, w)', [False] * 4),
+        ('Einsum<equation="...ij,...jk->...ik">(w, w)', [True] * 4),
         ("Pad(x, pads)", [True] * 4),
         ("Resize(x, , scales)", [True, True, False, True]),
     ],

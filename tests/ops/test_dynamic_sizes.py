@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import assert_device_agrees, device_session, feeds_for, optimized
+from tests.harness import assert_device_agrees, device_session, feeds_for, optimized, run_on_device
 from tests.passes.snippets import snippet
 
 pytestmark = pytest.mark.device
@@ -65,6 +65,19 @@ def test_einsum(inputs, equation):
 )
 def test_matrices(body):
     assert_device_agrees(snippet("float[N,W] x, int64[N] i", body), {"W": 7})
+
+
+@pytest.mark.parametrize("aligned", [0, 1])
+def test_affine_grid(aligned):
+    body = f"s = Shape(x)  y = AffineGrid<align_corners={aligned}>(theta, s)"
+    assert_device_agrees(snippet("float[N,1,H,W] x, float[N,2,3] theta", body), ODD, ONES)
+
+
+def test_einsum_over_an_empty_axis_is_zero():
+    model = snippet("float[N,H,W] a, float[H,W] b", 'y = Einsum<equation="nhw,kw->kn">(a, b)')
+    for (y,) in run_on_device(optimized(model), feeds_for(model, W=0), feeds_for(model, N=0)):
+        assert y.shape[0] == 3
+        assert not y.any()
 
 
 @pytest.mark.parametrize(
