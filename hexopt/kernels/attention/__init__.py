@@ -1,22 +1,21 @@
-"""Attention on tensor cores, which never stores its scores. It has no node of its own, and is found in expressions."""
+"""Attention that never stores its scores. It has no node of its own, and is found in expressions."""
 
 from collections.abc import Sequence
 
-from hexopt.expr.anchors import Dot, Family
+from hexopt.expr.anchors import Contraction, Family
 from hexopt.kernels.attention.flash import Whole
 from hexopt.kernels.attention.pattern import Attention, recognize
 from hexopt.kernels.attention.splitting import count_splits, merged
 from hexopt.kernels.attention.tiling import choose_tiling
-from hexopt.kernels.matmul import fits_tensor_cores
 from hexopt.kernels.placing import placement
 from hexopt.kernels.schedule import Schedule, Store, Target
 
 
 def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | Family | None:
     """For stores that each use every element of one attention once. A family is one to keep in memory first."""
-    if not isinstance(dot := lead.anchors[0], Dot) or not fits_tensor_cores(mix := dot.family, target.precision):
+    if not isinstance(mix := lead.anchors[0].family, Contraction):
         return None
-    attention = recognize(mix, target.facts)
+    attention = recognize(mix, target)
     if not isinstance(attention, Attention):
         return attention
     alone = (store for store in (lead, *others) if all(anchor.family is mix for anchor in store.anchors))

@@ -25,7 +25,7 @@ _SOFTMAX_FLOPS = 16  # for each score, with its exponential at the rate that the
 class Flash(Schedule):
     """Each block sums, for some rows and one of `splits` runs of the keys, the values times their exponentials."""
 
-    headers = ("tiles", "attention")
+    headers = ("tiles", "attention_products", "attention")
     threads = THREADS
 
     def __init__(self, attention: Attention, tiling: Tiling, splits: Size, facts: Facts) -> None:
@@ -34,8 +34,9 @@ class Flash(Schedule):
         self.name = f"attention_{tiling.rows}x{tiling.keys}"
         self.blocks = tiling.blocks(attention) * splits
         self.shared_bytes = tiling.shared_bytes(attention.mix.dtype.bitwidth // 8)
-        # A warp that has not seen a key yet cannot tell that the hidden ones do not matter.
-        self._horizon = horizon_of(attention, tiling.depth, facts) if splits == 1 else None
+        # Keys are divided only in a small grid, which waits for its last rows whatever the others skip.
+        is_undivided = splits == tiling.warps_across == 1
+        self._horizon = horizon_of(attention, tiling.depth, facts) if is_undivided else None
 
     @abstractmethod
     def stores(self) -> Sequence[tuple[Scalar, Size]]:
@@ -58,13 +59,14 @@ class Flash(Schedule):
             *((hook, scores) for hook in (weight.score, weight.factor) if hook is not None),
             *self.stores(),
         ]
+        products = 2 * scores * (tiling.depth + tiling.columns)
         return Work(
             evaluations,
             given=[attention.dot.family, attention.mix],
-            flops=_SOFTMAX_FLOPS * scores,
-            tensor_flops=2 * scores * (tiling.depth + tiling.columns),
+            flops=_SOFTMAX_FLOPS * scores + (products if attention.is_strict else 0),
+            tensor_flops=0 if attention.is_strict else products,
             tensor_type=attention.mix.dtype,
-            registers=tiling.sums,
+            registers=tiling.registers,
         )
 
     def _keys_seen(self) -> Size:
@@ -81,8 +83,9 @@ class Flash(Schedule):
         attention, tiling, source = self.attention, self.tiling, writer.source
         first_row, first_key, end_key = self._write_position(writer)
         shape = (attention.rows, attention.mix.depth, attention.keys.depth, attention.mix.columns)
+        products = "StrictProducts" if attention.is_strict else f"TensorProducts<{TYPES[attention.mix.dtype]}>"
         source.line(
-            f"const Attention<{TYPES[attention.mix.dtype]}, {tiling.rows}, {tiling.keys}, {tiling.depth}, "
+            f"const Attention<{products}, {tiling.rows}, {tiling.keys}, {tiling.depth}, "
             f"{tiling.columns}, {tiling.warps_across}, {tiling.stages}> "
             f"attention{{{', '.join(map(writer.index, shape))}, {first_row}, {first_key}, {end_key}}};"
         )

@@ -17,9 +17,11 @@ from hexopt.expr.index import loop_index
 from hexopt.expr.scalar import DATA, Apply, Constant, Load, Scalar, select, test, walk
 from hexopt.expr.size import Call, Size, Symbol, bounds, substitute, terms
 from hexopt.kernels.operands import Operand
+from hexopt.kernels.schedule import Target
 
 # From a group of queries and a row in it to the matrix and the row of the second product.
 Locate: TypeAlias = Callable[[Size, Size], tuple[Size, Size]]
+_Matrix: TypeAlias = Callable[[Size, Size], Scalar]
 
 _MILD_SCALE = 256  # a factor up to this, or down to its inverse, may be moved from an operand to the product
 
@@ -65,17 +67,19 @@ class Attention:
     queries: Operand
     keys: Operand
     values: Operand
+    is_strict: bool  # float32 that has to stay off the tensor cores
 
 
-def recognize(mix: Contraction, facts: Facts) -> Attention | Family | None:
+def recognize(mix: Contraction, target: Target) -> Attention | Family | None:
     """The attention that a product is. A family is one inside it that has to be kept in memory before it is one."""
+    facts = target.facts
     matrix, row, key = (loop_index("i", extent) for extent in (mix.batch, mix.rows, mix.depth))
     if not (weight := _weight(mix.left(matrix, row, key), key, mix, facts)):
         return None
     products = dict.fromkeys(dot.family for dot in anchors(weight.score) if isinstance(dot, Dot))
     for product in (product for product in products if product.dtype == mix.dtype):
         for groups, rows, locate in _groupings(mix, product, facts):
-            if found := _grouped(mix, product, groups, rows, locate, facts):
+            if found := _grouped(mix, product, groups, rows, locate, target):
                 parts = (found.weight.score, found.queries.sample, found.keys.sample, found.values.sample)
                 return next((anchor.family for anchor in anchors(*parts) if anchor is not found.dot), found)
     return None
@@ -150,9 +154,10 @@ def _divisors(size: Size, dividend: Size) -> Iterator[Size]:
 
 
 def _grouped(
-    mix: Contraction, product: Contraction, groups: Size, rows: Size, locate: Locate, facts: Facts
+    mix: Contraction, product: Contraction, groups: Size, rows: Size, locate: Locate, target: Target
 ) -> Attention | None:
     """None unless it is proved that keys and values do not depend on the row, nor queries on the key."""
+    facts, is_strict = target.facts, mix.dtype == DataType.FLOAT and target.precision != "tf32"
     # The two lengths may be different symbols. Only with the product's own does its index simplify.
     length = product.columns if facts.decide(equal(product.columns, mix.depth)) else mix.depth
     group, row, key = loop_index("group", groups), loop_index("row", rows), loop_index("key", length)
@@ -182,16 +187,19 @@ def _grouped(
     shared = (keyed(row, key, k), value(row, loop_index("key", mix.depth), loop_index("column", mix.columns)))
     if key in query(row, key, k).variables or any(row in element.variables for element in shared):
         return None
-    query_scale, queries = _unscaled(product, rows, lambda outer, k: query(outer, 0, k), facts)
-    key_scale, keys = _unscaled(product, length, lambda outer, k: keyed(0, outer, k), facts)
-    values = Operand(mix.dtype, mix.columns, mix.depth, lambda column, k: value(0, k, column), facts)
+    query_scale, queries = _unscaled(lambda outer, k: query(outer, 0, k), row, k)
+    key_scale, keys = _unscaled(lambda outer, k: keyed(0, outer, k), key, k)
+    by_query, by_column = (True, False) if is_strict else (None, None)
+    operands = (
+        Operand(mix.dtype, rows, product.depth, queries, facts, by_depth=by_query),
+        Operand(mix.dtype, length, product.depth, keys, facts, by_depth=by_query),
+        Operand(mix.dtype, mix.columns, mix.depth, lambda column, k: value(0, k, column), facts, by_depth=by_column),
+    )
     scale = query_scale * key_scale
-    return Attention(mix, groups, rows, locate, group, row, key, weight, dot, scale, queries, keys, values)
+    return Attention(mix, groups, rows, locate, group, row, key, weight, dot, scale, *operands, is_strict)
 
 
-def _unscaled(
-    product: Contraction, outers: Size, at: Callable[[Size, Size], Scalar], facts: Facts
-) -> tuple[float, Operand]:
+def _unscaled(at: _Matrix, *sample: Size) -> tuple[float, _Matrix]:
     """An operand apart from its constant factor, if that is all that keeps it from being a load."""
 
     def split(outer: Size, k: Size) -> tuple[float, Scalar]:
@@ -204,12 +212,12 @@ def _unscaled(
                 return 1 / divisor, load
         return 1, element
 
-    scale, _ = split(loop_index("outer", outers), loop_index("k", product.depth))
+    scale, _ = split(*sample)
     if scale == 1 or not 1 / _MILD_SCALE <= abs(scale) <= _MILD_SCALE:
-        return 1, Operand(product.dtype, outers, product.depth, at, facts)
+        return 1, at
 
     def bare(outer: Size, k: Size) -> Scalar:
         found, rest = split(outer, k)
         return rest if found == scale else at(outer, k) / scale
 
-    return scale, Operand(product.dtype, outers, product.depth, bare, facts)
+    return scale, bare

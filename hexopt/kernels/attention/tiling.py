@@ -13,7 +13,7 @@ THREADS = WARPS * WARP
 _FRAGMENT = 16  # every side of a tile is a multiple of this
 _WIDEST_HEAD = 256
 _STAGED_PADDING = 8  # floats after each row of staged sums; the template has the same figure
-_MOST_SUMS = 144  # scores and results that a thread can hold beside its fragments and addresses
+_MOST_REGISTERS = 152  # that a thread has beside its fragments and addresses
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,9 @@ class Tiling:
         return max(operands * itemsize, self.warps_across * self.rows * (self.columns + _STAGED_PADDING) * 4)
 
     @property
-    def sums(self) -> int:
-        return self.rows * (self.keys + self.warps_across * self.columns) // THREADS
+    def registers(self) -> int:
+        """For a thread's scores and sums, and for each of its rows a peak, a total and a place in a mask."""
+        return self.rows * (self.keys + self.warps_across * (self.columns + 16)) // THREADS
 
     def blocks(self, attention: Attention) -> Size:
         return attention.groups * ceil_div(attention.rows, self.rows)
@@ -42,6 +43,7 @@ class Tiling:
 # In order of preference. Few rows do little work on each key, so there a second stage keeps more loads in flight.
 TILINGS = (
     Tiling(128, 64),
+    Tiling(128, 32),
     Tiling(64, 64),
     Tiling(64, 32),
     Tiling(32, 64, warps_across=2),
@@ -58,7 +60,10 @@ def choose_tiling(attention: Attention, target: Target) -> Tiling | None:
     if not depth or not columns:
         return None
     sized = (replace(tiling, depth=depth, columns=columns) for tiling in TILINGS)
-    fitting = [t for t in sized if t.shared_bytes(itemsize) <= target.gpu.shared_bytes and t.sums <= _MOST_SUMS]
+    limit = target.gpu.shared_bytes
+    fitting = [each for each in sized if each.shared_bytes(itemsize) <= limit and each.registers <= _MOST_REGISTERS]
+    # A block that has a multiprocessor to itself leaves it idle at each barrier.
+    fitting.sort(key=lambda tiling: (-tiling.rows, 2 * tiling.shared_bytes(itemsize) > limit))
     for tiling in fitting:
         wishes = (
             at_least(attention.rows, tiling.rows // 2 + 1),

@@ -1,4 +1,4 @@
-// Attention on tensor cores, for any sizes: TF32, float16 or bfloat16 operands, with the softmax and the sums in float32.
+// Attention for any sizes, with the softmax and the sums in float32.
 //
 // A block holds some queries in shared memory and streams keys and values past them. Each row keeps the peak of its
 // scores so far, the total of their exponentials and the weighted sum of the values, and scales the last two down
@@ -52,31 +52,10 @@ INLINE float across_row(float value, Combine combine) {
   return combine(value, __shfl_xor_sync(~0u, value, 2));
 }
 
-template <class T>
-INLINE unsigned packed(float low, float high) {
-  unsigned pair;
-  if constexpr (IS_BFLOAT<T>) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
-// The compiler would take a plain `load` apart here, into four that each hit a quarter of the banks.
-template <int WIDTH>
-INLINE Vector<float, WIDTH> read_staged(const float* address) {
-  Vector<float, WIDTH> sums;
-  if constexpr (WIDTH == 1) sums[0] = *address;
-  else {
-    asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
-                 : "=f"(sums[0]), "=f"(sums[1]), "=f"(sums[2]), "=f"(sums[3])
-                 : "r"(shared_address(reinterpret_cast<const char*>(address)))
-                 : "memory");
-  }
-  return sums;
-}
-
 // Whether this thread's share of a part of an operand is all of a magnitude below `limit`, and so free of NaN.
 template <class T, int THREADS, int OUTER, int DEPTH, class Source>
-INLINE bool stays_below(float limit, const Source& source, Index first_outer, Index outers, Index first_k, Index depth) {
+INLINE bool stays_below(float limit, const Source& source, Index first_outer, Index outers, Index first_k,
+                        Index depth) {
   using Shape = Tile<T, OUTER, DEPTH, Source::MAJOR>;
   // Magnitudes order as their bits do, so this addend carries into the sign bit of each that reaches the limit.
   constexpr unsigned SIGNS = sizeof(T) == 4 ? 0x80000000 : 0x80008000;
@@ -86,7 +65,8 @@ INLINE bool stays_below(float limit, const Source& source, Index first_outer, In
   for (unsigned number = threadIdx.x; number < Shape::LINES * Shape::CHUNKS; number += THREADS) {
     const int line = number / Shape::CHUNKS, position = number % Shape::CHUNKS * Shape::WIDTH;
     const Index outer = first_outer + (Shape::BY_DEPTH ? line : position);
-    const uint4 bits = read_chunk<T>(source, outer, outers, first_k + (Shape::BY_DEPTH ? position : line), depth).pieces[0];
+    const uint4 bits =
+        read_chunk<T>(source, outer, outers, first_k + (Shape::BY_DEPTH ? position : line), depth).pieces[0];
     const unsigned words[] = {bits.x, bits.y, bits.z, bits.w};
 #pragma unroll
     for (const unsigned word : words) reached |= (word & ~SIGNS) + addend;
@@ -95,17 +75,13 @@ INLINE bool stays_below(float limit, const Source& source, Index first_outer, In
 }
 
 // DEPTH and COLUMNS are the padded sizes of a key and of a value.
-template <class T, int ROWS, int KEYS, int DEPTH, int COLUMNS, int WARPS_ACROSS, int STAGES>
+template <class Products, int ROWS, int KEYS, int DEPTH, int COLUMNS, int WARPS_ACROSS, int STAGES>
 struct Attention {
+  using T = typename Products::T;
   static constexpr int THREADS = 128;
   static constexpr int DOWN = ROWS * WARPS_ACROSS / (THREADS / 32) / 16;  // fragments of queries for each warp
   static constexpr int ACROSS = KEYS / WARPS_ACROSS / 16;                 // and of keys
-  static constexpr int SLICE = MMA_BYTES / sizeof(T);
-  // An mma gives a lane two neighbouring columns, and in TF32 takes two that are four apart. Keys go in so that the
-  // scores come out as the second product needs them.
-  static constexpr bool INTERLEAVED = sizeof(T) == 4;
 
-  // In these, a thread's i-th row is [i / 2][...][i % 2 * 2] and the float after it.
   using Scores = float[DOWN][ACROSS * 2][4];
   struct Running {
     float sums[DOWN][COLUMNS / 8][4];
@@ -116,17 +92,19 @@ struct Attention {
   Index rows, keys, depth, columns;
   Index first_row, first_key, end_key;  // this block's
 
+  INLINE static unsigned warp_across() { return threadIdx.x / 32 % WARPS_ACROSS; }
   INLINE static int warp_row() { return threadIdx.x / 32 / WARPS_ACROSS * DOWN * 16; }
-  INLINE static int warp_across() { return threadIdx.x / 32 % WARPS_ACROSS; }
+  INLINE static int warp_key() { return warp_across() * ACROSS * 16; }
   INLINE static int own_row(int i) { return warp_row() + i * 8 + threadIdx.x % 32 / 4; }
-  INLINE static int own_key(int j, int second) {
+  INLINE static int own_key(int n) {
     const int quarter = threadIdx.x % 4;
-    return warp_across() * ACROSS * 16 + j * 8 + (INTERLEAVED ? quarter + second * 4 : quarter * 2 + second);
+    return warp_key() + (Products::INTERLEAVED ? n * 4 + quarter : n / 2 * 8 + quarter * 2 + n % 2);
   }
 
   // The epilogue is `(row, chunk, sums, peak, total)`, for the WIDTH columns from `chunk * WIDTH` on.
   template <int WIDTH, class Q, class K, class V, class W, class H, class Epilogue>
-  INLINE void run(const Q& q, const K& k, const V& v, const W& weights, const H& horizon, const Epilogue& epilogue) const {
+  INLINE void run(const Q& q, const K& k, const V& v, const W& weights, const H& horizon,
+                  const Epilogue& epilogue) const {
     extern __shared__ __align__(128) char shared[];
     const Tile<T, ROWS, DEPTH, Q::MAJOR> queries{shared};
     queries.template fill<THREADS>(q, first_row, rows, 0, depth);  // committed with the first keys
@@ -165,14 +143,17 @@ struct Attention {
   // Whether, as far as this thread can tell, the hidden keys all weigh exactly 0 and their values are finite. They do
   // count in a row that is masked throughout by a finite number, and 0 times an infinite value is NaN.
   template <class Q, class K, class V, class H>
-  INLINE bool adds_nothing(const Running& running, const Q& q, const K& k, const V& v, const H& horizon, Index from) const {
+  INLINE bool adds_nothing(const Running& running, const Q& q, const K& k, const V& v, const H& horizon,
+                           Index from) const {
     bool nothing = true;
 #pragma unroll
     for (const float peak : running.peak) nothing &= exp_below(horizon.ceiling, peak) == 0.0f;
-    if constexpr (H::NEEDS_TAME) nothing &= stays_below<T, THREADS, ROWS, DEPTH>(horizon.tame, q, first_row, rows, 0, depth);
+    if constexpr (H::NEEDS_TAME)
+      nothing &= stays_below<T, THREADS, ROWS, DEPTH>(horizon.tame, q, first_row, rows, 0, depth);
 #pragma unroll 1
     for (Index key = from; key < end_key; key += KEYS) {
-      if constexpr (H::NEEDS_TAME) nothing &= stays_below<T, THREADS, KEYS, DEPTH>(horizon.tame, k, key, keys, 0, depth);
+      if constexpr (H::NEEDS_TAME)
+        nothing &= stays_below<T, THREADS, KEYS, DEPTH>(horizon.tame, k, key, keys, 0, depth);
       nothing &= stays_below<T, THREADS, COLUMNS, KEYS>(infinity(), v, 0, columns, key, keys);
     }
     return nothing;
@@ -180,7 +161,8 @@ struct Attention {
 
   // Keys and values arrive in turns, so that each product overlaps the loads for a later one.
   template <class QueryTile, class K, class V, class W>
-  INLINE void attend(Running& running, const QueryTile& queries, const K& k, const V& v, const W& weights, Index from, Index to) const {
+  INLINE void attend(Running& running, const QueryTile& queries, const K& k, const V& v, const W& weights, Index from,
+                     Index to) const {
     using KeyTile = Tile<T, KEYS, DEPTH, K::MAJOR>;
     using ValueTile = Tile<T, COLUMNS, KEYS, V::MAJOR>;
     const auto stage = [&](Index key) {
@@ -207,61 +189,23 @@ struct Attention {
       __syncthreads();  // these keys have arrived, and no warp still reads the last values
       fetch_values(key + (STAGES - 1) * KEYS);
       Scores scores = {};
-      multiply_keys(scores, queries, KeyTile{stage(key)});
+      Products::template score<DEPTH>(scores, queries, warp_row(), KeyTile{stage(key)}, warp_key());
       await_copies<2 * STAGES - 2>();
       __syncthreads();  // these values have arrived, and no warp still reads these keys
       fetch_keys(key + STAGES * KEYS);
-      if (key + KEYS <= keys) weigh<false>(scores, running, weights, key);
-      else weigh<true>(scores, running, weights, key);
-      multiply_values(running, scores, ValueTile{stage(key) + KeyTile::BYTES});
+      if (key + KEYS <= keys)
+        weigh<false>(scores, running, weights, key);
+      else
+        weigh<true>(scores, running, weights, key);
+      Products::mix(running.sums, scores, ValueTile{stage(key) + KeyTile::BYTES}, warp_key());
     }
-  }
-
-  template <class QueryTile, class KeyTile>
-  INLINE static void multiply_keys(Scores& scores, const QueryTile& queries, const KeyTile& keys) {
-#pragma unroll 4  // the period of the swizzle; further copies would each hold addresses in registers
-    for (int slice = 0; slice < DEPTH / SLICE; ++slice) {
-      Fragment lefts[DOWN];
-#pragma unroll
-      for (int i = 0; i < DOWN; ++i) lefts[i] = queries.fragment(warp_row() + i * 16, slice);
-#pragma unroll
-      for (int j = 0; j < ACROSS; ++j) {
-        accumulate(scores, j, lefts, keys.template fragment<INTERLEAVED>((warp_across() * ACROSS + j) * 16, slice));
-      }
-    }
-  }
-
-  template <class ValueTile>
-  INLINE static void multiply_values(Running& running, const Scores& weights, const ValueTile& values) {
-    constexpr int SLICES = ACROSS * 16 / SLICE;
-#pragma unroll
-    for (int slice = 0; slice < SLICES; ++slice) {
-      Fragment lefts[DOWN];
-#pragma unroll
-      for (int i = 0; i < DOWN * 4; ++i) {
-        const int lower = i % 2, later = i / 2 % 2;
-        const float* pair = weights[i / 4][INTERLEAVED ? slice : slice * 2 + later] + lower * 2;
-        lefts[i / 4].part[i % 4] = INTERLEAVED ? rounded_for_tf32(__float_as_uint(pair[later])) : packed<T>(pair[0], pair[1]);
-      }
-#pragma unroll
-      for (int j = 0; j < COLUMNS / 16; ++j) {
-        accumulate(running.sums, j, lefts, values.fragment(j * 16, warp_across() * SLICES + slice));
-      }
-    }
-  }
-
-  // Adds to the j-th 16 columns.
-  template <class Sums>
-  INLINE static void accumulate(Sums& sums, int j, const Fragment (&lefts)[DOWN], const Fragment& right) {
-#pragma unroll
-    for (int i = 0; i < DOWN * 2; ++i) mma<T>(sums[i / 2][j * 2 + i % 2], lefts[i / 2], right.part[i % 2], right.part[i % 2 + 2]);
   }
 
   // Turns products into weights. Only the RAGGED last step has keys past the end, which weigh 0.
   template <bool RAGGED, class W>
   INLINE void weigh(Scores& scores, Running& running, const W& weights, Index first) const {
-    const auto exists = [&](int n) { return !RAGGED || first + own_key(n / 2, n % 2) < keys; };
-    const auto key = [&](int n) { return exists(n) ? first + own_key(n / 2, n % 2) : first; };
+    const auto exists = [&](int n) { return !RAGGED || first + own_key(n) < keys; };
+    const auto key = [&](int n) { return exists(n) ? first + own_key(n) : first; };
 #pragma unroll
     for (int i = 0; i < DOWN * 2; ++i) {
       const Index row = smaller(first_row + own_row(i), rows - 1);
@@ -315,12 +259,12 @@ struct Attention {
       const int row = number / CHUNKS, chunk = number % CHUNKS;
       if (chunk * WIDTH >= columns) continue;
       const auto line = [&](int warp) { return staged + (warp * ROWS + row) * PITCH; };
-      Vector<float, WIDTH> sums = read_staged<WIDTH>(line(0) + chunk * WIDTH);
-      Vector<float, 2> summary = load<2>(line(0) + COLUMNS);
+      Vector<float, WIDTH> sums = load_shared<WIDTH>(line(0) + chunk * WIDTH);
+      Vector<float, 2> summary = load_shared<2>(line(0) + COLUMNS);
 #pragma unroll
       for (int warp = 1; warp < WARPS_ACROSS; ++warp) {
-        const Vector<float, WIDTH> more = read_staged<WIDTH>(line(warp) + chunk * WIDTH);
-        const Vector<float, 2> other = load<2>(line(warp) + COLUMNS);
+        const Vector<float, WIDTH> more = load_shared<WIDTH>(line(warp) + chunk * WIDTH);
+        const Vector<float, 2> other = load_shared<2>(line(warp) + COLUMNS);
         const float peak = fmaxf(summary[0], other[0]), kept = share(summary[0], peak), added = share(other[0], peak);
         summary[0] = peak, summary[1] = summary[1] * kept + other[1] * added;
 #pragma unroll
