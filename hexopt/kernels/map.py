@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from hexopt.expr.index import loop_index
 from hexopt.expr.scalar import Load, walk
 from hexopt.expr.size import Size, ceil_div
+from hexopt.kernels import stencil
 from hexopt.kernels.access import widest_vector
 from hexopt.kernels.schedule import Schedule, Store, Work
 from hexopt.kernels.writer import Writer
@@ -36,6 +37,10 @@ class Map(Schedule):
     def write(self, writer: Writer) -> None:
         source, vectors, width = writer.source, self._vectors, self._width
         source.line(f"const Index thread = block * {self.threads} + threadIdx.x;")
+        if stencil.suits(self.stores, width):
+            with source.block(f"if (thread < {writer.index(vectors)})"):
+                stencil.write(writer, self.stores, width)
+            return
         if vectors != 0:
             with source.block(f"if (thread < {writer.index(vectors)})"):
                 vector, lane = loop_index("vector", vectors), writer.lane(width)

@@ -95,6 +95,8 @@ def _choose(lead: Store, others: Sequence[Store], target: Target) -> Schedule | 
 def _obstacle(store: Store, target: Target) -> Family | None:
     """Products go first, from the outside in, and then reductions from the inside out. None if plain loops will do."""
     own = store.sample if isinstance(store.sample, Anchor) and not _is_repeated(store.sample, store) else None
+    if own is not None and isinstance(own.family, Contraction) and count(own.family.shape) != store.tensor.length:
+        own = None  # a part of a product, which has a schedule only as a whole
     found = [anchor for anchor in anchors(store.sample, nested=True) if anchor is not own]
     found.sort(key=lambda anchor: len(anchors(anchor, nested=True)), reverse=True)
     for anchor in found:

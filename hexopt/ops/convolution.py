@@ -1,6 +1,5 @@
 """Convolutions, as matrix products whose left operand is gathered from the image."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,13 +11,11 @@ from hexopt.expr.anchors import Contraction
 from hexopt.expr.facts import ShapeError, at_least, divisible, equal
 from hexopt.expr.index import Index, Shape, count, flatten, unflatten
 from hexopt.expr.scalar import Scalar
-from hexopt.expr.size import Size, variables
+from hexopt.expr.size import Size
 from hexopt.ops.registry import operator
 from hexopt.ops.spreading import Spread, spread
 from hexopt.ops.tensor import Tensor, Unsupported, pointwise
-from hexopt.ops.window import SAME, Spot, Window, auto_padded, explicit_windows, padded, per_axis, require_room
-
-_RUNS = (8, 4, 2)  # elements that a wide load may hold
+from hexopt.ops.window import SAME, Window, auto_padded, explicit_windows, in_runs, padded, per_axis, require_room
 
 Image = Callable[[Size, Size, Index, Index], Scalar]  # (group, phase, pixel, term)
 Weight = Callable[[Size, Size, Size, Index], Scalar]  # (group, phase, output, term)
@@ -102,7 +99,7 @@ def _convolve(x: Tensor, w: Tensor, groups: int, windows: Sequence[Window]) -> T
     inputs, outputs, zero = w.shape[1], w.shape[0] // groups, scalar.constant(0, x.dtype)
 
     def image(group: Size, phase: Size, pixel: Index, term: Index) -> Scalar:
-        spots = _in_runs(x, list(map(Window.spot, windows, pixel[1:], term)))
+        spots = in_runs(map(Window.spot, windows, pixel[1:], term), x.facts)
         return padded(lambda at: x.at((pixel[0], group * inputs + term[-1], *at)), spots, zero)
 
     def weight(group: Size, phase: Size, output: Size, term: Index) -> Scalar:
@@ -152,7 +149,7 @@ def _convolve_transposed(x: Tensor, w: Tensor, groups: int, axes: Sequence[Sprea
 
     def image(group: Size, phase: Size, pixel: Index, term: Index) -> Scalar:
         phases = unflatten(phase, strides)
-        spots = _in_runs(x, list(map(Spread.source, axes, pixel[1:], phases, term)))
+        spots = in_runs(map(Spread.source, axes, pixel[1:], phases, term), x.facts)
         tests = [test for each in map(Spread.tests, axes, phases, term) for test in each]
         return padded(lambda at: x.at((pixel[0], group * inputs + term[-1], *at)), spots, zero, tests)
 
@@ -172,15 +169,6 @@ def _convolve_transposed(x: Tensor, w: Tensor, groups: int, axes: Sequence[Sprea
         return product.at(form.member(group, phase, output, (index[0], *places)))
 
     return x.like((x.shape[0], groups * outputs, *(axis.length for axis in axes)), element)
-
-
-def _in_runs(x: Tensor, spots: Sequence[Spot]) -> list[Spot]:
-    """Where the place in an aligned run along the last axis is a constant, whole runs are padded, so they stay runs."""
-    *outer, last = spots
-    for run in _RUNS if variables(last.position) and (last.below or last.above) else ():
-        if isinstance(last.position % run, int) and x.facts.decide(divisible(last.extent, run)):
-            return [*outer, dataclasses.replace(last, run=run)]
-    return [*outer, last]
 
 
 def _kernel(w: Tensor, kernel_shape: Sequence[int] | None, groups: int) -> Sequence[Size]:

@@ -37,9 +37,14 @@ def blend(at: Callable[[Index], Scalar], axes: Sequence[Sequence[Tap]], chosen: 
 def neighbours(coordinate: Scalar, cubic: float | None) -> list[tuple[Scalar, Scalar]]:
     """The position and the weight of each pixel around a coordinate: two, or four if a cubic's coefficient is given."""
     below = apply("floor", coordinate)
-    position, fraction = scalar.cast(below, DataType.INT64), coordinate - below
+    position = scalar.cast(below, DataType.INT64)
+    return [(position + step, weight) for step, weight in weights(coordinate - below, cubic).items()]
+
+
+def weights(fraction: Scalar, cubic: float | None) -> dict[int, Scalar]:
+    """The same by the distance from the pixel at or before a coordinate, which lies `fraction` behind that."""
     if cubic is None:
-        return [(position, 1 - fraction), (position + 1, fraction)]
+        return {0: 1 - fraction, 1: fraction}
 
     def near(distance: Scalar) -> Scalar:
         return (distance * (cubic + 2) - (cubic + 3)) * distance * distance + 1
@@ -47,8 +52,7 @@ def neighbours(coordinate: Scalar, cubic: float | None) -> list[tuple[Scalar, Sc
     def far(distance: Scalar) -> Scalar:
         return ((distance * cubic - 5 * cubic) * distance + 8 * cubic) * distance - 4 * cubic
 
-    weights = far(fraction + 1), near(fraction), near(1 - fraction), far(2 - fraction)
-    return [(position + step, weight) for step, weight in enumerate(weights, start=-1)]
+    return {-1: far(fraction + 1), 0: near(fraction), 1: near(1 - fraction), 2: far(2 - fraction)}
 
 
 def is_inside(position: Scalar, extent: Size) -> Scalar:

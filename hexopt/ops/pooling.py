@@ -16,7 +16,7 @@ from hexopt.ops import reduction
 from hexopt.ops.elementwise import real
 from hexopt.ops.registry import operator
 from hexopt.ops.tensor import Tensor, Unsupported, pointwise
-from hexopt.ops.window import SAME, Spot, Window, auto_padded, explicit_windows, padded
+from hexopt.ops.window import SAME, Spot, Window, auto_padded, explicit_windows, in_runs, padded
 
 # Up to this many taps are written out, so that the pool is an ordinary map with wide accesses.
 _MOST_UNROLLED = 27
@@ -69,7 +69,8 @@ class _Pool:
 
         def tap(index: Index, k: Size) -> Scalar:
             axes = zip(self.windows, self._axes, index[2:], unflatten(k, self.kernel), strict=True)
-            return term(index, [window.spot(place, tap, overhangs) for window, (_, overhangs), place, tap in axes])
+            spots = (window.spot(place, tap, overhangs) for window, (_, overhangs), place, tap in axes)
+            return term(index, in_runs(spots, self.x.facts, longer_than=self.windows[-1].stride))
 
         def unrolled(index: Index) -> Scalar:
             return functools.reduce(functools.partial(scalar.apply, combine), (tap(index, k) for k in range(taps)))
@@ -109,11 +110,14 @@ def max_pool(
     outputs: int,
 ) -> list[Tensor]:
     pool = _Pool(x, auto_pad, ceil_mode, dilations, kernel_shape, pads, strides)
-    lowest = scalar.constant(scalar.finite_range(x.dtype)[0], x.dtype)
     has_gaps = max(dilations or [1]) > 1
+    # A window with gaps may hold only padding, for which ONNX Runtime gives a finite number.
+    lowest = (
+        scalar.constant(scalar.finite_range(x.dtype)[0], x.dtype) if has_gaps else scalar.neutral("maximum", x.dtype)
+    )
 
     def tap(index: Index, spots: Sequence[Spot]) -> Scalar:
-        if has_gaps:
+        if has_gaps or spots[-1].run > 1:
             return padded(lambda at: x.at((*index[:2], *at)), spots, lowest)
         # The element nearest to a tap in the padding is under the window too, and repeating it changes no maximum.
         return x.at((*index[:2], *(spot.nearest for spot in spots)))

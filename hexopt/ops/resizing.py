@@ -17,7 +17,7 @@ from hexopt.expr.facts import ShapeError, at_least, divisible, equal
 from hexopt.expr.index import Index
 from hexopt.expr.scalar import Scalar, apply, select
 from hexopt.expr.size import Size, ceil_div, clamp, minimum
-from hexopt.ops.interpolation import Tap, blend, is_inside, nearest_inside, neighbours
+from hexopt.ops.interpolation import Tap, blend, is_inside, nearest_inside, neighbours, weights
 from hexopt.ops.movement import transpose
 from hexopt.ops.registry import operator
 from hexopt.ops.tensor import Tensor, Unsupported
@@ -100,8 +100,12 @@ class _Sampler:
             return [Tap(position)]
         if self.mode == "nearest":
             return [Tap(self._nearest(x, axis, position))]
-        coordinate = axis.coordinate(position, self.transform, False)
-        around = neighbours(coordinate, self.cubic if self.mode == "cubic" else None)
+        cubic = self.cubic if self.mode == "cubic" else None
+        if not self.exclude_outside and (exact := self._exact_coordinate(x, axis, position)):
+            top, bottom = exact
+            shares = weights(scalar.cast(scalar.from_size(top % bottom), _FLOAT) * (1 / bottom), cubic)
+            return [Tap(clamp(top // bottom + step, 0, axis.extent - 1), weight) for step, weight in shares.items()]
+        around = neighbours(axis.coordinate(position, self.transform, False), cubic)
         if self.exclude_outside:
             around = [(at, select(is_inside(at, axis.extent), weight, 0)) for at, weight in around]
             total = functools.reduce(Scalar.__add__, (weight for _, weight in around))
@@ -110,10 +114,9 @@ class _Sampler:
 
     def _nearest(self, x: Tensor, axis: _Axis, position: Size) -> Size:
         rounding = self.rounding or ("ceil" if (axis.scale or 1) < 1 else "floor")
-        if (ratio := self._exact_ratio(x, axis)) is not None:
-            ahead, back = _AFFINE[self.transform]
-            top, bottom = (2 * position + ahead) * ratio.denominator - back * ratio.numerator, 2 * ratio.numerator
-            shift = {"round_prefer_floor": -ratio.numerator, "round_prefer_ceil": ratio.numerator}.get(rounding, 0)
+        if exact := self._exact_coordinate(x, axis, position):
+            top, bottom = exact
+            shift = {"round_prefer_floor": -bottom // 2, "round_prefer_ceil": bottom // 2}.get(rounding, 0)
             up = rounding in ("ceil", "round_prefer_floor")
             return clamp(ceil_div(top + shift, bottom) if up else (top + shift) // bottom, 0, axis.extent - 1)
         coordinate = axis.coordinate(position, self.transform, True)
@@ -124,8 +127,8 @@ class _Sampler:
             rounded = select(is_up, rounded + 1, rounded)
         return nearest_inside(scalar.cast(rounded, DataType.INT64), axis.extent)
 
-    def _exact_ratio(self, x: Tensor, axis: _Axis) -> Fraction | None:
-        """The scale, if arithmetic on integers finds the same pixels as float32 does."""
+    def _exact_coordinate(self, x: Tensor, axis: _Axis, position: Size) -> tuple[Size, int] | None:
+        """As a fraction with an even denominator, if arithmetic on integers finds the same pixels as float32 does."""
         if self.transform not in _AFFINE or axis.scale is None:
             return None
         ratio = Fraction(axis.scale)
@@ -133,7 +136,10 @@ class _Sampler:
             return None
         limits = [at_least(_LONGEST_EXACT, axis.length if ratio > 1 else axis.extent)]
         limits += [at_least(axis.length, 2)] if self.transform == "pytorch_half_pixel" else []
-        return ratio if all(map(x.facts.decide, limits)) else None
+        if not all(map(x.facts.decide, limits)):
+            return None
+        ahead, back = _AFFINE[self.transform]
+        return (2 * position + ahead) * ratio.denominator - back * ratio.numerator, 2 * ratio.numerator
 
 
 def _is_covered(axis: _Axis, position: Size) -> Scalar:

@@ -1,17 +1,19 @@
 """A window that slides along an axis: the geometry that convolutions and pools share."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from hexopt.expr import scalar
-from hexopt.expr.facts import Facts, ShapeError, at_least
+from hexopt.expr.facts import Facts, ShapeError, at_least, divisible
 from hexopt.expr.index import Index
 from hexopt.expr.scalar import Constant, Scalar
-from hexopt.expr.size import Size, ceil_div, is_nonnegative, maximum, minimum
+from hexopt.expr.size import Size, ceil_div, is_nonnegative, maximum, minimum, variables
 from hexopt.ops.tensor import Unsupported
 
 SAME = ("SAME_UPPER", "SAME_LOWER")
+_RUNS = (8, 4, 2)  # elements that a wide load may hold
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,15 @@ def require_room(windows: Sequence[Window], facts: Facts) -> None:
     for window in windows:
         complaint = "a window of {} does not fit on an axis of {} with its padding"
         facts.require(at_least(window.room, 0), complaint, window.reach, window.extent)
+
+
+def in_runs(spots: Iterable[Spot], facts: Facts, longer_than: int = 1) -> list[Spot]:
+    """Where the place in an aligned run of the last axis is a constant, whole runs are padded, so they stay runs."""
+    *outer, last = spots
+    for run in _RUNS if variables(last.position) and (last.below or last.above) else ():
+        if run > longer_than and isinstance(last.position % run, int) and facts.decide(divisible(last.extent, run)):
+            return [*outer, dataclasses.replace(last, run=run)]
+    return [*outer, last]
 
 
 def padded(at: Callable[[Index], Scalar], spots: Sequence[Spot], fill: Scalar, also: Sequence[Scalar] = ()) -> Scalar:

@@ -9,7 +9,7 @@ from models.synthetic.blocks import convolution, linear
 from models.synthetic.builder import Arrays, Builder, noise
 
 _HEAD_EXPANSION = 6
-_GAIN = 1.5  # makes up for the activations and the gates, or the biases would drown the image
+_GAIN = 1.6  # makes up for the activations and the gates, or the biases would drown the image
 
 
 class Block(NamedTuple):
@@ -60,8 +60,8 @@ class MobileNet:
         return {"pixel_values": noise(batch, 3, self.image, self.image)}
 
 
-def _pointwise(g: Builder, name: str, x: ir.Value, inputs: int, outputs: int) -> ir.Value:
-    return convolution(g, name, x, inputs, outputs, [1, 1], stride=1, padding=0, gain=_GAIN)
+def _pointwise(g: Builder, name: str, x: ir.Value, inputs: int, outputs: int, gain: float = _GAIN) -> ir.Value:
+    return convolution(g, name, x, inputs, outputs, [1, 1], stride=1, padding=0, gain=gain)
 
 
 def _inverted_residual(g: Builder, name: str, x: ir.Value, inputs: int, block: Block) -> ir.Value:
@@ -73,5 +73,5 @@ def _inverted_residual(g: Builder, name: str, x: ir.Value, inputs: int, block: B
         squeezed = -(-inner // 32) * 8
         gate = g.Relu(_pointwise(g, f"{name}.squeeze", g.GlobalAveragePool(y), inner, squeezed))
         y = g.Mul(y, g.HardSigmoid(_pointwise(g, f"{name}.excite", gate, squeezed, inner), alpha=1 / 6))
-    y = _pointwise(g, f"{name}.project", y, inner, block.outputs)
+    y = _pointwise(g, f"{name}.project", y, inner, block.outputs, gain=1)
     return g.Add(y, x) if block.stride == 1 and inputs == block.outputs else y
