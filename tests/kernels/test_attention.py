@@ -7,7 +7,7 @@ from hexopt import sim
 from hexopt.kernels import Gpu
 from hexopt.kernels.attention import tiling as tilings
 from tests.harness import cpu_session, parse, random, run_on_device
-from tests.kernels.inspection import A100, kernels_for, machine_code
+from tests.kernels.inspection import A100, kernels_for, machine_code, ptx_of
 from tests.kernels.whole import as_one_node
 
 TYPES = {"float": np.float32, "float16": np.float16}
@@ -320,3 +320,16 @@ def test_machine_code_uses_tensor_cores_and_does_not_spill(dtype, size, architec
     code = machine_code(kernel, architecture)
     assert "HMMA" in code
     assert "LDGSTS" in code
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(("queries", "keys", "size", "gpu_is_full"), [(3, 521, 32, False), (131, 67, 48, True)])
+def test_strict_float32_stays_off_the_tensor_cores(monkeypatch, queries, keys, size, gpu_is_full):
+    monkeypatch.setattr(tilings, "TILINGS", tilings.TILINGS[: 1 if gpu_is_full else None])
+    model, before = longhand(size=size), sim.counters()
+    feed = {name: random(*array.shape, seed=ord(name)) for name, array in operands(queries, keys, size).items()}
+    assert_near(*run(model, feed, precision="fp32"), in_float64(feed), 1e-5)
+    assert (sim.counters() - before).bank_conflicts == 0
+    kernel = kernels(model, feed, precision="fp32")[0]
+    assert kernel.name.startswith("attention")
+    assert "mma" not in ptx_of(kernel)

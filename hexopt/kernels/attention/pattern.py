@@ -189,12 +189,13 @@ def _grouped(
         return None
     query_scale, queries = _unscaled(lambda outer, k: query(outer, 0, k), row, k)
     key_scale, keys = _unscaled(lambda outer, k: keyed(0, outer, k), key, k)
-    by_query, by_column = (True, False) if is_strict else (None, None)
     operands = (
-        Operand(mix.dtype, rows, product.depth, queries, facts, by_depth=by_query),
-        Operand(mix.dtype, length, product.depth, keys, facts, by_depth=by_query),
-        Operand(mix.dtype, mix.columns, mix.depth, lambda column, k: value(0, k, column), facts, by_depth=by_column),
+        Operand(mix.dtype, rows, product.depth, queries, facts),
+        Operand(mix.dtype, length, product.depth, keys, facts),
+        Operand(mix.dtype, mix.columns, mix.depth, lambda column, k: value(0, k, column), facts),
     )
+    if is_strict and [operand.by_depth for operand in operands] != [True, True, False]:
+        return None
     scale = query_scale * key_scale
     return Attention(mix, groups, rows, locate, group, row, key, weight, dot, scale, *operands, is_strict)
 
