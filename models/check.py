@@ -1,14 +1,18 @@
 """The regression suite: each optimized zoo model must be valid, correct, and no worse than recorded."""
 
 import argparse
+import functools
 import json
+import operator
 import sys
 import tempfile
 import traceback
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 import onnx
 
@@ -17,12 +21,14 @@ from hexopt.base.errors import HexoptError
 from hexopt.optimizer import Result
 from hexopt.passes.opset import ConversionError
 from models.reference import Reference
+from models.simulation import Simulation, simulate
 from models.zoo import ZOO, Entry, RecipeError
 
 RECORD = Path(__file__).with_name("recorded.json")
 MOST_GROWTH = 1.01
 
 Counts = dict[str, int]  # fewer is better
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -30,12 +36,19 @@ class Configuration:
     name: str
     target: str
     opset: int | None = None
+    simulated: bool = False
 
     def goal(self, entry: Entry) -> int | None:
         return {None: entry.goal, 23: entry.goal_at_23}[self.opset] if self.target == "onnx" else None
 
 
-CONFIGURATIONS = (Configuration("onnx", "onnx"), Configuration("onnx-23", "onnx", 23), Configuration("cuda", "cuda"))
+CONFIGURATIONS = (
+    Configuration("onnx", "onnx"),
+    Configuration("onnx-23", "onnx", 23),
+    Configuration("cuda", "cuda"),
+    Configuration("sim", "cuda", simulated=True),
+)
+TARGETS = tuple(configuration.name for configuration in CONFIGURATIONS)
 
 
 @dataclass
@@ -46,29 +59,46 @@ class Outcome:
     error: float | None = None
     faults: list[str] = field(default_factory=list)
     convertible: bool = True
+    simulation: Simulation | None = None
 
 
-def examine(reference: Reference, configuration: Configuration) -> Outcome:
+def examine(entry: Entry, configuration: Configuration, reference: Callable[[], Reference]) -> Outcome:
     """Optimizes one model in one way. Whatever goes wrong is a fault of this case, and the suite goes on."""
     outcome = Outcome()
     with tempfile.TemporaryDirectory(prefix="hexopt-") as scratch:
         optimized = Path(scratch, "optimized.onnx")
         try:
-            result = optimize(reference.path, optimized, target=configuration.target, opset=configuration.opset)
-            outcome.original_nodes, outcome.counts = result.nodes_before, _counts(result, configuration)
-            outcome.growth = optimized.stat().st_size / reference.path.stat().st_size
-            if outcome.growth > MOST_GROWTH:
-                outcome.faults.append(f"the file grew by {outcome.growth - 1:.1%}")
-            onnx.checker.check_model(optimized, full_check=True)
-            agreement = reference.compare(optimized)
-            outcome.error = agreement.relative_error
-            outcome.faults += agreement.differences
+            result = optimize(entry.path(), optimized, target=configuration.target, opset=configuration.opset)
+            if configuration.simulated:
+                _examine_kernels(entry, optimized, outcome)
+            else:
+                outcome.original_nodes, outcome.counts = result.nodes_before, _counts(result, configuration)
+                _examine_graph(reference(), optimized, outcome)
         except HexoptError as error:
             outcome.convertible = not isinstance(error, ConversionError)
             outcome.faults.append(str(error))
         except Exception:
             outcome.faults.append(traceback.format_exc().rstrip())
     return outcome
+
+
+def _examine_graph(reference: Reference, optimized: Path, outcome: Outcome) -> None:
+    outcome.growth = optimized.stat().st_size / reference.path.stat().st_size
+    if outcome.growth > MOST_GROWTH:
+        outcome.faults.append(f"the file grew by {outcome.growth - 1:.1%}")
+    onnx.checker.check_model(optimized, full_check=True)
+    agreement = reference.compare(optimized)
+    outcome.error = agreement.relative_error
+    outcome.faults += agreement.differences
+
+
+def _examine_kernels(entry: Entry, optimized: Path, outcome: Outcome) -> None:
+    outcome.simulation = simulate(entry.path(), optimized, entry.feeds(simulated=True), decodes=entry.has_cache)
+    launches = outcome.counts["launches"] = outcome.simulation.launches["usual"]
+    outcome.error = outcome.simulation.relative_error
+    outcome.faults += outcome.simulation.faults
+    if entry.most_launches and launches > entry.most_launches:
+        outcome.faults.append(f"{launches} launches are more than the {entry.most_launches} allowed")
 
 
 def regressions(counts: Counts, recorded: Counts) -> Iterator[str]:
@@ -101,27 +131,52 @@ def _report(entry: Entry, configuration: Configuration, outcome: Outcome, record
     missed = ", over its goal" if nodes and goal and nodes > goal else ""
     counts = outcome.original_nodes, nodes, recorded.get("nodes"), goal, *map(outcome.counts.get, ("fused", "on CPU"))
     cells = [*(_cell(count, "d") for count in counts), _cell(outcome.growth, ".1%"), _cell(outcome.error, ".1e")]
-    faults = (f"    {line}" for fault in outcome.faults for line in fault.splitlines())
-    return "\n".join([_ROW.format(entry.name, configuration.name, *cells, status + missed), *faults])
+    details = [_figures(outcome.simulation, entry)] if outcome.simulation else []
+    lines = (f"    {line}" for text in (*details, *outcome.faults) for line in text.splitlines())
+    return "\n".join([_ROW.format(entry.name, configuration.name, *cells, status + missed), *lines])
+
+
+def _figures(simulation: Simulation, entry: Entry) -> str:
+    return (
+        f"{simulation.launches['usual']} launches (limit {entry.most_launches}); "
+        f"{simulation.utilization['usual']:.1%} of the sectors' bytes used; "
+        f"modelled bytes off by at most {simulation.bytes_error:.1%}"
+    )
 
 
 def _cell(number: float | None, spec: str) -> str:
     return "" if number is None else format(number, spec)
 
 
-def check(entries: Sequence[Entry], record_file: Path, *, record: bool) -> bool:
+def _check_model(
+    entry: Entry, names: Collection[str], recorded: Mapping[str, Counts], record: bool
+) -> list[tuple[Configuration, Outcome]]:
+    """One model's cases, in a worker process. `names` picks the configurations."""
+    unquantized = entry.unquantized.path() if entry.unquantized else None
+    reference = functools.cache(lambda: Reference(entry.path(), entry.feeds(), unquantized))
+    cases = []
+    for configuration in CONFIGURATIONS:
+        if configuration.name in names and (entry.most_launches or not configuration.simulated):
+            outcome = examine(entry, configuration, reference)
+            outcome.faults += [] if record else regressions(outcome.counts, recorded.get(configuration.name, {}))
+            cases.append((configuration, outcome))
+    return cases
+
+
+def check(
+    entries: Sequence[Entry], record_file: Path, *, record: bool, targets: Collection[str] = TARGETS, jobs: int = 1
+) -> bool:
     """Prints a row for each case. With `record`, the counts of the cases that pass replace those in `record_file`."""
     records: dict[str, dict[str, Counts]] = json.loads(record_file.read_text())
     tally: Counter[str] = Counter()
-    print(_ROW.format(*_HEADINGS).rstrip())
     for entry in entries:
-        reference = Reference(entry.path(), entry.feeds(), entry.unquantized.path() if entry.unquantized else None)
-        for configuration in CONFIGURATIONS:
-            outcome = examine(reference, configuration)
+        entry.path()  # made here, since two workers may need one model
+    print(_ROW.format(*_HEADINGS).rstrip(), flush=True)
+    tasks = [functools.partial(_check_model, e, targets, records.get(e.name, {}), record) for e in entries]
+    for entry, cases in zip(entries, _results(tasks, jobs), strict=True):
+        for configuration, outcome in cases:
             recorded = records.get(entry.name, {}).get(configuration.name, {})
-            if not record:
-                outcome.faults += regressions(outcome.counts, recorded)
-            elif not outcome.faults:
+            if record and not outcome.faults:
                 records.setdefault(entry.name, {})[configuration.name] = outcome.counts
                 record_file.write_text(json.dumps(records, indent=2) + "\n")
             status = _status(outcome, recorded)
@@ -131,15 +186,28 @@ def check(entries: Sequence[Entry], record_file: Path, *, record: bool) -> bool:
     return not tally["FAILED"]
 
 
+def _results(tasks: Sequence[Callable[[], T]], jobs: int) -> Iterator[T]:
+    """In order. Each task has a process of its own, since the simulator is one device that runs on one core."""
+    if min(jobs, len(tasks)) <= 1:
+        yield from map(operator.call, tasks)
+        return
+    with ProcessPoolExecutor(jobs, max_tasks_per_child=1) as pool:
+        yield from pool.map(operator.call, tasks)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m models.check", description=__doc__)
     parser.add_argument("--only", nargs="+", action="extend", choices=ZOO, metavar="NAME", help=", ".join(ZOO))
+    parser.add_argument("--targets", nargs="+", choices=TARGETS, default=TARGETS, help="check only these rows")
+    parser.add_argument("--jobs", type=int, default=2, metavar="N", help="models to check at once (default: 2)")
     parser.add_argument("--record", action="store_true", help=f"write the counts of correct results to {RECORD.name}")
     arguments = parser.parse_args()
+    entries = [ZOO[name] for name in arguments.only or ZOO]
     try:
-        return 0 if check([ZOO[name] for name in arguments.only or ZOO], RECORD, record=arguments.record) else 1
+        passed = check(entries, RECORD, record=arguments.record, targets=arguments.targets, jobs=arguments.jobs)
     except RecipeError as error:
         sys.exit(str(error))
+    return 0 if passed else 1
 
 
 if __name__ == "__main__":

@@ -35,10 +35,12 @@ class Entry:
     goal_at_23: int | None = None
     unquantized: "Entry | None" = None  # for an int8 model, the float model that it approximates
     has_cache: bool = False
+    most_launches: int | None = None  # on the usual input, for a model that must run wholly on the simulator
 
-    def feeds(self) -> dict[str, Arrays]:
+    def feeds(self, *, simulated: bool = False) -> dict[str, Arrays]:
         """The inputs to compare results on, at both sizes."""
-        feeds = {"usual": self.inputs(), "other": self.inputs(**self.other_size)}
+        other = _SIMULATED_BATCH if simulated and self.other_size == _BATCH else self.other_size
+        feeds = {"usual": self.inputs(), "other": self.inputs(**other)}
         return prefill(self.path(), feeds) if self.has_cache else feeds
 
     def path(self) -> Path:
@@ -55,20 +57,23 @@ class Entry:
 _SENTENCES = {"batch": 3, "sequence": 19}
 _DECODING = {"batch": 3, "sequence": 5, "past": 7}
 _BATCH = {"batch": 3}
-_MINILM = Entry("minilm", "published", inputs.sentences, _SENTENCES, 323, 101)
-_RESNET = Entry("resnet50_ts", "resnet", inputs.images, _BATCH, 122)
+_SIMULATED_BATCH = {"batch": 2}  # each image takes about a minute
+_MINILM = Entry("minilm", "published", inputs.sentences, _SENTENCES, 323, 101, most_launches=45)
+_RESNET = Entry("resnet50_ts", "resnet", inputs.images, _BATCH, 122, most_launches=58)
 
 ZOO = {
     entry.name: entry
     for entry in (
         _MINILM,
         Entry("minilm_q8", "published", inputs.sentences, _SENTENCES, 458, unquantized=_MINILM),
-        Entry("bert_ts", "encoders", inputs.sentences, _SENTENCES, 695, 191),
-        Entry("vit_dyn", "encoders", inputs.images, _BATCH, 484, 200),
-        Entry("whisper_enc_dyn", "encoders", inputs.spectrograms, _BATCH, 160, 80),
-        Entry("smollm2_kv_dyn", "decoder", inputs.decoding_step, _DECODING, 2425, 600, has_cache=True),
+        Entry("bert_ts", "encoders", inputs.sentences, _SENTENCES, 695, 191, most_launches=88),
+        Entry("vit_dyn", "encoders", inputs.images, _BATCH, 484, 200, most_launches=92),
+        Entry("whisper_enc_dyn", "encoders", inputs.spectrograms, _BATCH, 160, 80, most_launches=36),
+        Entry(
+            "smollm2_kv_dyn", "decoder", inputs.decoding_step, _DECODING, 2425, 600, has_cache=True, most_launches=250
+        ),
         _RESNET,
-        Entry("resnet50_bn_dyn", "resnet", inputs.images, _BATCH, 122),
+        Entry("resnet50_bn_dyn", "resnet", inputs.images, _BATCH, 122, most_launches=58),
         Entry("resnet50_qdq", "resnet", inputs.images, _BATCH, 329, unquantized=_RESNET),
         Entry("piper", "published", inputs.utterance, {"phonemes": 47}, 2613, 1800),
     )

@@ -33,6 +33,7 @@ class Allocation {
     __builtin_prefetch(data(at));
     __builtin_prefetch(&group(at));
     Shadow::prefetch(shadow_, at - address());
+    asm volatile("");  // or GCC deletes a loop that only prefetches
   }
 
   // For ranges of any length.

@@ -67,34 +67,12 @@ void add_extended(Instruction& in) {
   add_with_carry(in, type, in.source(1, type), in.source(2, type), kSubtract, kChained);
 }
 
-// Addresses make this the commonest arithmetic. By halves it vectorizes with no shuffling between the two rows.
-void add_64_bits(Warp& warp, const Step& step, Mask lanes) {
-  const Row *a = &warp[step.in[0]], *b = &warp[step.in[1]];
-  Row low, high;
-  SIM_VECTOR_LOOP
-  for (unsigned lane = 0; lane < kLanes; ++lane) {
-    low[lane] = a[0][lane] + b[0][lane];
-    high[lane] = a[1][lane] + b[1][lane] + (low[lane] < a[0][lane]);
-  }
-  if (lanes == warp.alive()) {
-    warp[step.out[0]] = low;
-    warp[step.out[0] + 1] = high;
-  } else {
-    warp.write(step.out[0], low, lanes);
-    warp.write(step.out[0] + 1, high, lanes);
-  }
-}
-
 template <bool kSubtract>
 void add(Instruction& in) {
   if (in.has("cc")) return add_extended<kSubtract, false>(in);
   Type type = in.take_type();
   if (type == kS32 && in.take("sat"))
     return compute(in, [](int32_t a, int32_t b) { return saturate(kSubtract ? int64_t{a} - b : int64_t{a} + b); });
-  if (!kSubtract && type.is_integer() && type.bits == 64) {
-    const Reg a = in.source(1, kTypeOf<uint64_t>), b = in.source(2, kTypeOf<uint64_t>);
-    return void(in.emit(vectorized<add_64_bits>(), {in.destination(0, kTypeOf<uint64_t>)}, {a, b}));
-  }
   with_bits(in, type, [&](auto zero) {
     using T = decltype(zero);
     compute(in, [](T a, T b) -> T { return kSubtract ? a - b : a + b; });

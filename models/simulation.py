@@ -1,0 +1,62 @@
+"""An optimized model's kernels on the simulator, held to the original's results and to what `hexopt plan` says."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hexopt import plan, sim
+from hexopt.cli.output import first_few
+from hexopt.graph.load import load
+from hexopt.planner import Report
+from hexopt.verifier.agreement import BOUNDS, Agreement, precision_of
+from hexopt.verifier.runner import Runner
+from models.decoding import greedy_tokens
+from models.synthetic.builder import Arrays
+
+MOST_BYTES_ERROR = 0.1
+
+
+@dataclass
+class Simulation:
+    relative_error: float | None = None
+    bytes_error: float = 0  # of the cost model, on its worst kernel
+    launches: dict[str, int] = field(default_factory=dict)  # by the name of the feed
+    utilization: dict[str, float] = field(default_factory=dict)  # of the global sectors that warps touch
+    faults: list[str] = field(default_factory=list)
+
+
+def simulate(original: Path, optimized: Path, feeds: Mapping[str, Arrays], *, decodes: bool) -> Simulation:
+    found, model = Simulation(), load(optimized)
+    agreement = Agreement(BOUNDS[precision_of(model, on_device=True)])
+    with tempfile.TemporaryDirectory(prefix="hexopt-") as scratch:
+        reference = Runner(original, load(original), "cpu", Path(scratch, "original"))
+        device = Runner(optimized, model, "sim", Path(scratch, "optimized"))
+        for size, feed in feeds.items():
+            with sim.recording() as launches:
+                outputs = device.run(feed)
+            for name, wanted in reference.run(feed).items():
+                agreement.compare(f"{size} size: output {name!r}", wanted, outputs[name])
+            found.launches[size] = len(launches)
+            found.utilization[size] = sum((launch.traffic for launch in launches), sim.Traffic()).utilization
+            faults = _against_the_plan(plan(optimized, inputs=feed), launches, found)
+            found.faults += [f"{size} size: {fault}" for fault in first_few(list(faults))]
+        if decodes and (wanted := greedy_tokens(reference.run)) != (got := greedy_tokens(device.run)):
+            found.faults.append(f"the greedy tokens {wanted} became {got}")
+        if host_nodes := device.host_nodes():
+            found.faults.append(f"ran on the CPU provider: {', '.join(first_few(host_nodes))}")
+    found.relative_error = agreement.relative_error
+    found.faults += first_few(agreement.differences)
+    return found
+
+
+def _against_the_plan(report: Report, launches: Sequence[sim.Launch], found: Simulation) -> Iterator[str]:
+    if report.launches != len(launches):
+        yield f"the plan has {report.launches} launches, and the simulator counted {len(launches)}"
+        return
+    for number, (planned, counted) in enumerate(zip(report.kernels, launches, strict=True)):
+        moved = counted.traffic.dram_bytes
+        error = abs(planned.dram_bytes / moved - 1)
+        found.bytes_error = max(found.bytes_error, error)
+        if error > MOST_BYTES_ERROR:
+            yield f"kernel {number} ({planned.schedule}) is modelled at {planned.dram_bytes} bytes, and moved {moved}"
