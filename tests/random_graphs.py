@@ -10,8 +10,6 @@ from tests import harness
 
 _LARGEST_TENSOR = 20_000
 _LARGEST_ELEMENT = 1e3
-_SIZES = [{"A": 2, "B": 8}, {"A": 1, "B": 1}, {"A": 5, "B": 3}, {"A": 4, "B": 4}, {"A": 0, "B": 2}]
-_SHAPES = [["A", "B"], ["A", "B", 8], ["B", 8], ["A", 4, "B"], ["A", 1, 8], [8], ["B"], ["A", 4, 4, "B"], [4, 8]]
 
 
 class Rejected(Exception):
@@ -31,10 +29,13 @@ def _reads(nodes):
 class RandomGraph:
     """Grows a graph step by step. ONNX Runtime runs each node at once on every feed, and may refuse it."""
 
+    SIZES = ({"A": 2, "B": 8}, {"A": 1, "B": 1}, {"A": 5, "B": 3}, {"A": 4, "B": 4}, {"A": 0, "B": 2})
+    SHAPES = (["A", "B"], ["A", "B", 8], ["B", 8], ["A", 4, "B"], ["A", 1, 8], [8], ["B"], ["A", 4, 4, "B"], [4, 8])
+
     def __init__(self, seed, steps=14, opset=23, dtype=np.float32):
         self.random, self.opset, self.dtype = random.Random(seed), opset, dtype
         self.nodes, self.weights, self.arrays = [], [], {}
-        self.sizes = self.random.sample(_SIZES, 3)
+        self.sizes = self.random.sample(self.SIZES, 3)
         self.inputs = [self._input(f"x{number}") for number in range(3)]
         self.pool = [value.name for value in self.inputs]
         self.grow(steps)
@@ -64,7 +65,7 @@ class RandomGraph:
         return helper.make_model(graph, ir_version=11, opset_imports=[helper.make_opsetid("", self.opset)])
 
     def _input(self, name):
-        shape = self.random.choice(_SHAPES)
+        shape = self.random.choice(self.SHAPES)
         concrete = ([sizes.get(extent, extent) for extent in shape] for sizes in self.sizes)
         self.arrays[name] = [harness.random(*each, dtype=self.dtype, seed=len(self.arrays)) for each in concrete]
         return self.declared(name, shape)
@@ -74,6 +75,12 @@ class RandomGraph:
 
     def pick(self):
         return self.random.choice(self.pool)
+
+    def either(self, *options):
+        return self.random.choice(options)
+
+    def maybe(self, step, x):
+        return step(x) if self.either(True, False) else x
 
     def shape(self, x):
         """In the first feed. A step that takes a dynamic size for a fixed one is rejected by another feed."""
@@ -86,6 +93,13 @@ class RandomGraph:
         if not self.rank(x):
             raise Rejected
         return self.random.randrange(-self.rank(x) if self.opset >= 11 else 0, self.rank(x))
+
+    def extent(self, x, axis):
+        """The length of an axis, which must be the same in every feed, and not 0."""
+        lengths = {array.shape[axis] for array in self.arrays[x] if -array.ndim <= axis < array.ndim}
+        if len(lengths) != 1 or 0 in lengths:
+            raise Rejected
+        return lengths.pop()
 
     def define(self, arrays):
         """A new name for a value, given as it is in each feed."""

@@ -21,22 +21,9 @@ class IdiomaticGraph(RandomGraph):
         self.depth = 0
         super().__init__(seed, steps, _OPSETS[seed % len(_OPSETS)], _DTYPES[seed // 3 % len(_DTYPES)])
 
-    def either(self, *options):
-        return self.random.choice(options)
-
-    def maybe(self, step, x):
-        return step(x) if self.either(True, False) else x
-
     def perm(self, x):
         self.axis(x)
         return self.random.sample(range(self.rank(x)), self.rank(x))
-
-    def extent(self, x, axis):
-        """The length of an axis, which must be the same in every feed, and not 0."""
-        lengths = {array.shape[axis] for array in self.arrays[x] if -array.ndim <= axis < array.ndim}
-        if len(lengths) != 1 or 0 in lengths:
-            raise Rejected
-        return lengths.pop()
 
     def condition(self):
         """Tests an input, where no rewrite's rounding can tip the answer."""

@@ -3,6 +3,8 @@ import onnx
 import pytest
 
 from tests.harness import cpu_session, device_session, optimized
+from tests.kernels.whole import as_one_node
+from tests.random_fusions import FusableGraph
 from tests.random_graphs import RandomGraph
 from tests.random_idioms import IdiomaticGraph
 
@@ -39,9 +41,25 @@ def test_optimizing_keeps_the_results(kind, seed):
         check(cpu_session(optimized(model, target=target)), runs, TOLERANCES.get(dtype, 0))
 
 
+def precision_for(seed):
+    return ("tf32", 2e-2) if seed % 2 else ("fp32", 1e-4)
+
+
 @pytest.mark.device
-@pytest.mark.parametrize("seed", range(60, 96))
-def test_kernels_keep_the_results(seed):
-    model, _, runs = runnable(RandomGraph, seed)
-    precision, tolerance = ("tf32", 2e-2) if seed % 2 else ("fp32", 1e-4)
-    check(device_session(optimized(model, precision=precision)), runs, tolerance)
+@pytest.mark.parametrize(
+    ("kind", "seed"), [*((RandomGraph, seed) for seed in range(60, 80)), *((FusableGraph, seed) for seed in range(8))]
+)
+def test_kernels_keep_the_results(kind, seed):
+    model, _, runs = runnable(kind, seed)
+    precision, tolerance = precision_for(seed)
+    result = optimized(model, precision=precision)
+    check(cpu_session(result), runs, TOLERANCES[np.float32])
+    check(device_session(result), runs, tolerance)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("seed", range(8, 12))
+def test_any_graph_can_be_scheduled_as_one_node(seed):
+    model, _, runs = runnable(FusableGraph, seed)
+    precision, tolerance = precision_for(seed)
+    check(device_session(as_one_node(model, precision)), runs, tolerance)

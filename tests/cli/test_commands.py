@@ -49,6 +49,18 @@ def test_json(hexopt, folder):
     assert found["launches"] > 0
 
 
+def test_plan(hexopt):
+    report = hexopt("plan in.onnx --dim batch=2 --json")
+    assert {"dram_bytes", "pool_bytes", "peak_live_bytes", "transfers", "host_nodes"} < set(report)
+    assert report["launches"] == len(report["kernels"]) < report["unfused"]["launches"]
+    assert "source" not in report["kernels"][0]
+    table, summary = hexopt("plan in.onnx --dim batch=2").split("\n\n")
+    assert len(table.splitlines()) == 1 + report["launches"]
+    assert "modelled time" in summary
+    assert "assumed sequence=32" in summary
+    assert f" {report['kernels'][1]['schedule']}(" in hexopt("plan in.onnx --dim batch=2 --source 1")
+
+
 def test_sizes_count_external_data(hexopt, folder):
     write(folder / "m.onnx", data="m.data")
     size = sum((folder / name).stat().st_size for name in ("m.onnx", "m.data"))
@@ -69,6 +81,9 @@ def test_a_difference_is_status_1(hexopt):
         ("optimize missing.onnx out.onnx", "missing.onnx: no such file"),
         ("optimize in.onnx missing/out.onnx", "cannot write missing/out.onnx"),
         ("optimize in.onnx out.onnx --target onnx --opset 9", "opset"),
+        ("plan missing.onnx", "missing.onnx: no such file"),
+        ("plan in.onnx --source 1000", "there is no kernel 1000"),
+        ("plan in.onnx --inputs in.onnx", "not an .npz file"),
         ("verify in.onnx in.onnx --device gpu", "unknown device"),
         ("verify in.onnx in.onnx --inputs missing.npz", "missing.npz"),
     ],

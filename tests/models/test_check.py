@@ -1,17 +1,19 @@
 """The regression suite's own judgement, on small models. CI runs it on the zoo, with `python -m models.check`."""
 
+import dataclasses
 import json
-from types import SimpleNamespace
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
-from hexopt import optimize
+from hexopt import optimize, plan
 from hexopt.passes.opset import ConversionError
-from models import check
+from models import check, simulation
+from models.decoding import PROMPT, greedy_tokens
 from models.reference import Reference
-from models.zoo import ZOO
+from models.zoo import ZOO, Entry
 
 FEEDS = {"usual": {"x": np.float32([1, 2])}, "other": {"x": np.float32([1, 2, 3])}}
 
@@ -26,14 +28,24 @@ def scaling(path, factor):
     return write(path, f"k = Constant<value_float={float(factor)}>() y = Mul(x, k)")
 
 
+class Toy(Entry):
+    """Its recipe is the path of its file."""
+
+    def path(self):
+        return Path(self.recipe)
+
+    def feeds(self, *, simulated=False):
+        return {size: {"x": np.tile(feed["x"], 64)} for size, feed in FEEDS.items()}
+
+
 @pytest.fixture
 def suite(tmp_path, capsys):
     """Runs the suite on one model, and gives what it printed. `suite.record` is the file of counts."""
     model = write(tmp_path / "toy.onnx", "a = Identity(x) y = Exp(a)")
-    entry = SimpleNamespace(name="toy", path=lambda: model, feeds=FEEDS.copy, goal=1, goal_at_23=None, unquantized=None)
+    entry = Toy("toy", str(model), dict, {}, goal=1)
 
-    def run(*, record=False):
-        passed = check.check([entry], run.record, record=record)
+    def run(*, record=False, targets=check.TARGETS, **changes):
+        passed = check.check([dataclasses.replace(entry, **changes)], run.record, record=record, targets=targets)
         printed = capsys.readouterr().out
         assert passed == printed.endswith(" 0 failed\n")
         return printed
@@ -91,6 +103,54 @@ def test_an_opset_out_of_reach_fails_only_if_it_was_once_reached(suite, monkeypa
         suite(record=True)
     monkeypatch.setattr(check, "optimize", refuse)
     assert suite(record=True).endswith(ending)
+
+
+def test_kernels_run_on_the_simulator_and_their_launches_are_recorded(suite):
+    printed = suite(record=True, targets=["sim"], most_launches=1)
+    assert "1 launches (limit 1); 100.0% of the sectors' bytes used; modelled bytes off by at most 0.0%" in printed
+    assert json.loads(suite.record.read_text())["toy"] == {"sim": {"launches": 1}}
+
+
+@pytest.mark.parametrize(
+    ("body", "fault"),
+    [
+        ("y = Abs(x)", "relative error"),
+        ("[stray] a = Compress<axis=0>(x, all) y = Exp(a)", "ran on the CPU provider: "),
+        ("a = Compress<axis=0>(x, all) y = Exp(a)", "2 launches are more than the 1 allowed"),
+    ],
+)
+def test_bad_kernels_fail(suite, monkeypatch, tmp_path, body, fault):
+    spoilt = write(tmp_path / "spoilt.onnx", f"all = Cast<to=9>(x) {body}")
+    monkeypatch.setattr(check, "optimize", lambda _, destination, **options: optimize(spoilt, destination, **options))
+    printed = suite(record=True, targets=["sim"], most_launches=1)
+    assert fault in printed
+    assert printed.endswith("0 passed, 1 failed\n")
+
+
+@pytest.mark.parametrize(("factor", "agrees"), [(0.85, False), (0.95, True), (1.05, True), (1.15, False)])
+def test_modelled_bytes_must_be_near_the_counted_ones(suite, monkeypatch, factor, agrees):
+    def misjudge(*arguments, **options):
+        report = plan(*arguments, **options)
+        kernels = [dataclasses.replace(each, dram_bytes=round(each.dram_bytes * factor)) for each in report.kernels]
+        return dataclasses.replace(report, kernels=kernels)
+
+    monkeypatch.setattr(simulation, "plan", misjudge)
+    assert agrees == ("is modelled at" not in suite(record=True, targets=["sim"], most_launches=1))
+
+
+def test_greedy_decoding_feeds_each_step_its_own_cache():
+    def count_the_cache(feed):
+        """The likeliest token is the length of the cache."""
+        cache = {
+            name.replace("past", "present"): np.pad(array, [(0, 0), (0, 0), (0, feed["input_ids"].size), (0, 0)])
+            for name, array in feed.items()
+            if name.startswith("past")
+        }
+        length = cache["present.0.key"].shape[2]
+        assert feed["attention_mask"].shape == (1, length)
+        return {"logits": np.eye(99)[np.newaxis, : length + 1], **cache}
+
+    assert greedy_tokens(count_the_cache) == list(range(len(PROMPT), len(PROMPT) + 8))
 
 
 def test_a_model_that_is_right_only_at_the_usual_size_differs(tmp_path):
