@@ -4,6 +4,8 @@ import functools
 import math
 from collections import defaultdict
 
+from onnx_ir import DataType
+
 from hexopt.expr.facts import Facts, divisible
 from hexopt.expr.scalar import Load, Scalar, walk
 from hexopt.expr.size import (
@@ -21,6 +23,10 @@ from hexopt.expr.size import (
 )
 from hexopt.kernels.gpu import WIDEST_ACCESS
 from hexopt.ops import Tensor
+
+
+def bytes_of(dtype: DataType) -> int:
+    return dtype.bitwidth // 8
 
 
 def strides(offset: Size) -> dict[Monomial, Size]:
@@ -64,7 +70,7 @@ def widest_vector(output: Tensor, element: Scalar) -> int:
     """The number of lanes that makes a full-width access of the output, or of a wider float input."""
     loaded = [part.buffer.dtype for part in walk(element) if isinstance(part, Load) and part.variables]
     dtypes = [output.dtype, *(dtype for dtype in loaded if dtype.is_floating_point())]
-    return WIDEST_ACCESS // max(dtype.bitwidth // 8 for dtype in dtypes)
+    return WIDEST_ACCESS // max(map(bytes_of, dtypes))
 
 
 def walks_memory(element: Scalar, along: Size) -> bool:
@@ -79,3 +85,33 @@ def walks_memory(element: Scalar, along: Size) -> bool:
 
     offsets = (part.offset for part in walk(element) if isinstance(part, Load))
     return any(stride == 1 and is_unit_step(part) for offset in offsets for part, stride in strides(offset).items())
+
+
+def slope(offset: Size, along: Size) -> Size | None:
+    """How far one step of the variable `along` moves in memory, where no index wraps around or meets a border.
+
+    None if that depends on data.
+    """
+    total: Size = 0
+    for part, stride in strides(offset).items():
+        match [atom for atom in part if along in atom.variables]:
+            case [] | [Call(name="div")]:
+                step: Size | None = 0
+            case [Call(name="mod" | "min" | "max", operands=operands)]:
+                step = slope(next(operand for operand in operands if along in variables(operand)), along)
+            case atoms:
+                step = 1 if atoms == [along] else None
+        if step is None:
+            return None
+        total += step * stride
+    return total
+
+
+def runs_along(offset: Size, along: Size, rather_than: Size) -> bool:
+    """Whether the variable `along` moves through memory in shorter steps than another, or alone."""
+
+    def step(variable: Size) -> float:
+        found = slope(offset, variable) if variable in variables(offset) else None
+        return abs(found) if isinstance(found, int) else math.inf
+
+    return step(along) < step(rather_than)

@@ -1,110 +1,139 @@
-"""The tensor-core schedule: fills the load and store hooks of the template in `cuda/matmul.cuh`."""
+"""The tiled schedule of matrix products: picks a tiling, and fills the hooks of the template in `cuda/matmul.cuh`."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from onnx_ir import DataType
 
 from hexopt.expr.anchors import Contraction, anchors
-from hexopt.expr.facts import Facts, at_least
+from hexopt.expr.facts import at_least
 from hexopt.expr.index import loop_index
-from hexopt.expr.scalar import HALVES
+from hexopt.expr.scalar import HALVES, walk
 from hexopt.expr.size import Size, ceil_div
-from hexopt.kernels.epilogue import write_epilogue
-from hexopt.kernels.gpu import WARP, Gpu
-from hexopt.kernels.operands import Operand
-from hexopt.kernels.placing import Placement, placement
-from hexopt.kernels.schedule import Schedule, Store, Target, Work
+from hexopt.kernels.access import bytes_of
+from hexopt.kernels.epilogue import GRANULE, Epilogue
+from hexopt.kernels.gpu import WARP, WIDEST_ACCESS
+from hexopt.kernels.operands import Operand, keeping_left, keeping_right, left_of, right_of, sum_type, transposed
+from hexopt.kernels.schedule import Schedule, Target, Work
 from hexopt.kernels.spelling import TYPES
 from hexopt.kernels.writer import Writer
 
-_STEP_BYTES = 128  # of each operand's depth in one pipeline stage; the template has the same figure
+_STAGING_SLACK = 8  # sums that pad a row in shared memory; the template has the same figure
+_CACHE_LATENCY_SECONDS = 0.3e-6
+_INSTRUCTIONS_PER_OPERATION = 2  # in a typical prologue
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """A block's tile of the product, the grid of warps that share it, and the depth of the copy pipeline."""
+    """A block's tile of the product, the warps that share it, and the pipeline that copies the operands."""
 
     rows: int
     columns: int
-    warps_down: int
-    warps_across: int
+    warps: tuple[int, int, int]  # down, across, and along the depth of each step
     stages: int
+    step_bytes: int = 128  # of each operand's depth in one stage
+    is_narrow: bool = False  # whether it is only for products that are one tile wide
 
     @property
-    def shared_bytes(self) -> int:
-        return self.stages * (self.rows + self.columns) * _STEP_BYTES
+    def threads(self) -> int:
+        down, across, deep = self.warps
+        return down * across * deep * WARP
+
+    def shared_bytes(self, dtype: DataType) -> int:
+        staged = self.warps[2] * self.rows * (self.columns + _STAGING_SLACK) * bytes_of(sum_type(dtype))
+        return max(self.stages * (self.rows + self.columns) * self.step_bytes, staged)
 
     def blocks(self, product: Contraction) -> Size:
         return product.batch * ceil_div(product.rows, self.rows) * ceil_div(product.columns, self.columns)
 
 
-TILINGS = (Tiling(128, 128, 2, 4, 3), Tiling(64, 64, 2, 2, 4), Tiling(32, 32, 2, 2, 4))
-
-
-def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | None:
-    """For stores that each use every element of one product once."""
-    product = lead.anchors[0].family
-    if not isinstance(product, Contraction) or not fits_tensor_cores(product, target.precision):
-        return None
-    alone = (store for store in (lead, *others) if all(anchor.family is product for anchor in store.anchors))
-    placed = {store: place for store in alone if (place := placement(store.tensor, product))}
-    is_plain = not anchors(lead.anchors[0].body)
-    return Matmul(product, placed, target) if lead in placed and is_plain else None
+TILINGS = (
+    Tiling(128, 128, (4, 2, 1), 3),
+    Tiling(128, 64, (4, 2, 1), 3, is_narrow=True),
+    Tiling(64, 64, (2, 2, 1), 4),
+    Tiling(64, 32, (2, 1, 2), 4, is_narrow=True),
+    Tiling(32, 32, (1, 1, 4), 4),
+)
+# For a deep product with few tiles. Its depth is split among the warps, and each block has many more bytes in flight.
+DEEP_TILING = Tiling(16, 32, (1, 1, 8), 3, step_bytes=512)
 
 
 def fits_tensor_cores(product: Contraction, precision: str) -> bool:
     return product.dtype in HALVES or (product.dtype == DataType.FLOAT and precision == "tf32")
 
 
-def choose_tiling(product: Contraction, gpu: Gpu, facts: Facts) -> Tiling:
+def choose_tiling(product: Contraction, target: Target, least_rows: int) -> Tiling:
     """The largest tile that is more than half full and still gives every multiprocessor a block."""
-    for tiling in TILINGS[:-1]:
+    gpu, decide = target.gpu, target.facts.decide
+
+    def fits(tiling: Tiling) -> bool:
+        sums_in_thread = tiling.rows * tiling.columns * tiling.warps[2] // tiling.threads
+        fits_registers = sums_in_thread * bytes_of(sum_type(product.dtype)) <= 256
+        return fits_registers and tiling.rows >= least_rows and tiling.shared_bytes(product.dtype) <= gpu.shared_bytes
+
+    for tiling in filter(fits, TILINGS):
         wishes = (
-            at_least(gpu.shared_bytes, tiling.shared_bytes),
+            at_least(product.columns, tiling.columns // 2 + 1 if tiling.columns > TILINGS[-1].columns else 0),
+            at_least(tiling.columns, product.columns if tiling.is_narrow else 0),
             at_least(tiling.blocks(product), gpu.multiprocessors),
             at_least(product.rows, tiling.rows // 2 + 1),
-            at_least(product.columns, tiling.columns // 2 + 1),
         )
-        if all(map(facts.decide, wishes)):
+        if all(map(decide, wishes)):
             return tiling
-    return TILINGS[-1]
+    is_deep = at_least(product.depth * bytes_of(product.dtype), 2 * DEEP_TILING.step_bytes)
+    return DEEP_TILING if fits(DEEP_TILING) and decide(is_deep) else TILINGS[-1]
 
 
 class Matmul(Schedule):
-    headers = ("tiles", "matmul")
+    headers = ("tiles", "cores", "matmul")
 
-    def __init__(self, product: Contraction, placed: Mapping[Store, Placement], target: Target) -> None:
-        self.product, self.placed = product, placed
-        self.tiling = tiling = choose_tiling(product, target.gpu, target.facts)
-        self.name = f"matmul_{tiling.rows}x{tiling.columns}"
-        self.outputs = [store.buffer for store in placed]
-        self.blocks, self.shared_bytes = tiling.blocks(product), tiling.shared_bytes
-        self.threads = tiling.warps_down * tiling.warps_across * WARP
+    def __init__(self, epilogue: Epilogue, target: Target) -> None:
+        self.epilogue, self.target, facts = epilogue, target, target.facts
+        # The template stores along its rows, so the operands trade places where the output runs the other way.
+        self.swapped = epilogue.runs_down
+        product = transposed(epilogue.product(GRANULE)) if self.swapped else epilogue.product(GRANULE)
+        self.tiling = tiling = choose_tiling(product, target, GRANULE * epilogue.strands if self.swapped else 0)
+        self.on_tensor_cores = fits_tensor_cores(product, target.precision)
+        self.name = f"{'matmul' if self.on_tensor_cores else 'exact_matmul'}_{tiling.rows}x{tiling.columns}"
+        self.outputs = [store.buffer for store in epilogue.stores]
+        self.blocks, self.threads = tiling.blocks(product), tiling.threads
+        self.shared_bytes = tiling.shared_bytes(product.dtype)
+        self.matrix = loop_index("matrix", product.batch)
+        self.left, self.right = left_of(product, self.matrix, facts), right_of(product, self.matrix, facts)
+        if self._is_better_kept(self.left, ceil_div(product.columns, tiling.columns)):
+            self.left = left_of(keeping_left(product, facts), self.matrix, facts)
+        if self._is_better_kept(self.right, ceil_div(product.rows, tiling.rows)):
+            self.right = right_of(keeping_right(product, facts), self.matrix, facts)
+
+    def _is_better_kept(self, operand: Operand, uses: Size) -> bool:
+        """Whether computing an operand for each tile that uses it takes longer than a launch that stores it."""
+        if operand.is_moved or anchors(operand.sample):
+            return not operand.is_moved
+        # All times are in instructions of the whole GPU. A computed operand is not copied ahead, so each step waits.
+        gpu, itemsize = self.target.gpu, bytes_of(operand.dtype)
+        rate, elements = gpu.flops / 2, self.epilogue.batch * operand.outers * operand.depth
+        repeated = (uses - 1) * elements * _INSTRUCTIONS_PER_OPERATION * len(list(walk(operand.sample)))
+        waiting = ceil_div(operand.depth * itemsize, self.tiling.step_bytes) * round(_CACHE_LATENCY_SECONDS * rate)
+        storing = round(gpu.launch_seconds * rate) + 2 * elements * round(itemsize * rate / gpu.bytes_per_second)
+        return bool(self.target.facts.decide(at_least(repeated + waiting, storing)))
 
     def work(self) -> Work:
-        product, tiling = self.product, self.tiling
-        matrix, row, column, k = (loop_index("i", extent) for extent in (*product.shape, product.depth))
-        steps = self.blocks * product.depth
-        evaluations = [
-            (product.left(matrix, row, k), steps * tiling.rows),
-            (product.right(matrix, k, column), steps * tiling.columns),
-            *((store.sample, store.tensor.length) for store in self.placed),
-        ]
-        flops = 2 * steps * tiling.rows * tiling.columns
-        return Work(evaluations, given=[product], tensor_flops=flops, tensor_type=product.dtype)
+        tiling, dtype, steps = self.tiling, self.epilogue.dtype, self.blocks * self.left.depth
+        operands = [(self.left.sample, steps * tiling.rows), (self.right.sample, steps * tiling.columns)]
+        evaluations, flops = [*operands, *self.epilogue.evaluations], 2 * steps * tiling.rows * tiling.columns
+        if self.on_tensor_cores:
+            return Work(evaluations, given=self.epilogue.families, tensor_flops=flops, tensor_type=dtype)
+        return Work(evaluations, given=self.epilogue.families, flops=flops)
 
     def write(self, writer: Writer) -> None:
-        product, tiling = self.product, self.tiling
-        shape = ", ".join(writer.index(extent) for extent in (product.rows, product.columns, product.depth))
-        writer.source.line(
-            f"const Matmul<{TYPES[product.dtype]}, {tiling.rows}, {tiling.columns}, "
-            f"{tiling.warps_down}, {tiling.warps_across}, {tiling.stages}> matmul(block, {shape});"
-        )
-        writer.bind(matrix := loop_index("matrix", product.batch), "matmul.matrix")
-        dtype, depth, facts = product.dtype, product.depth, writer.facts
-        left = Operand(dtype, product.rows, depth, lambda row, k: product.left(matrix, row, k), facts)
-        right = Operand(dtype, product.columns, depth, lambda column, k: product.right(matrix, k, column), facts)
-        operands = f"{left.write(writer, 'left')}, {right.write(writer, 'right')}"
-        width = write_epilogue(writer, self.placed, product, matrix)
-        writer.source.line(f"matmul.run<{width}>({operands}, epilogue);")
+        tiling, epilogue, sums = self.tiling, self.epilogue, sum_type(self.epilogue.dtype)
+        down, across, deep = tiling.warps
+        core = "TensorCore" if self.on_tensor_cores else "PlainCore"
+        core += f"<{TYPES[epilogue.dtype]}, {TYPES[sums]}, {tiling.rows // down}, {tiling.columns // across}>"
+        shape = ", ".join(map(writer.index, (self.left.outers, self.right.outers, self.left.depth)))
+        pipeline = f"{tiling.stages}, {tiling.step_bytes}"
+        writer.source.line(f"const Matmul<{core}, {down}, {across}, {deep}, {pipeline}> matmul(block, {shape});")
+        writer.bind(self.matrix, "matmul.matrix")
+        operands = f"{self.left.write(writer, 'left')}, {self.right.write(writer, 'right')}"
+        width = epilogue.write(writer, self.matrix, WIDEST_ACCESS // bytes_of(sums), down=self.swapped)
+        strands = f"{epilogue.strands}, 1" if self.swapped else f"1, {epilogue.strands}"
+        writer.source.line(f"matmul.run<{width}, {strands}>({operands}, epilogue);")

@@ -1,92 +1,218 @@
 """How an operand of a matrix product is fetched: the hooks that `cuda/tiles.cuh` calls."""
 
+from __future__ import annotations
+
+import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from onnx_ir import DataType
 
+from hexopt.expr.anchors import Contraction, anchors
 from hexopt.expr.facts import Facts, divisible
-from hexopt.expr.index import loop_index
-from hexopt.expr.scalar import Apply, Constant, Load, Scalar, constant
-from hexopt.expr.size import Size, Variable
-from hexopt.kernels.access import vector_start, walks_memory
+from hexopt.expr.index import Index, loop_index
+from hexopt.expr.scalar import Apply, Constant, Load, Scalar, computed_as, constant, select, walk
+from hexopt.expr.size import Size, Variable, ceil_div
+from hexopt.kernels.access import bytes_of, runs_along, vector_start
 from hexopt.kernels.gpu import WIDEST_ACCESS
 from hexopt.kernels.spelling import TYPES
 from hexopt.kernels.writer import Writer
+from hexopt.ops import Tensor
+from hexopt.ops.results import kept
+
+_SMALLEST_COPY = 4  # bytes that cp.async can move
 
 
 class Operand:
-    """A matrix whose elements `at` gives by outer index and depth, to be fetched as `dtype`."""
+    """A matrix whose elements `at` gives by outer index and depth, to be fetched as `dtype`.
+
+    Its chunks run the way that its elements lie in memory, unless `by_depth` says which way.
+    """
 
     def __init__(
-        self, dtype: DataType, outers: Size, depth: Size, at: Callable[[Size, Size], Scalar], facts: Facts
+        self,
+        dtype: DataType,
+        outers: Size,
+        depth: Size,
+        at: Callable[[Size, Size], Scalar],
+        facts: Facts,
+        *,
+        by_depth: bool | None = None,
     ) -> None:
         self.dtype, self.outers, self.depth, self.at, self._facts = dtype, outers, depth, at, facts
         self._outer, self._k = loop_index("outer", outers), loop_index("k", depth)
         self.sample = at(self._outer, self._k)
-        self.by_depth = not walks_memory(self.sample, self._outer)
-        self.width = WIDEST_ACCESS * 8 // dtype.bitwidth  # elements in a chunk
-        self._line, self._run = (self._outer, depth) if self.by_depth else (self._k, outers)
-        self._chunk = loop_index("chunk", self._run // self.width)
+        if by_depth is None:
+            by_depth = not any(runs_along(load.offset, self._outer, self._k) for load in _main_loads(self.sample))
+        self.by_depth = by_depth
+        self.width = WIDEST_ACCESS // bytes_of(dtype)  # elements in a chunk
+        self._line, self._run = (self._outer, depth) if by_depth else (self._k, outers)
+        self._chunk = loop_index("chunk", ceil_div(self._run, self.width))
 
     @property
     def major(self) -> str:
         return "Major::depth" if self.by_depth else "Major::outer"
 
+    @functools.cached_property
+    def is_moved(self) -> bool:
+        """Whether each element is one in memory, or padding, so that there is nothing to compute."""
+        return _origin(self.sample, self.dtype) is not None
+
     @property
     def is_copied(self) -> bool:
         """Whether whole chunks go from global to shared memory as they are."""
-        return self._origin is not None
+        return self._fetch in ("copies", "ragged_copies")
+
+    @property
+    def has_chunks(self) -> bool:
+        """Whether it is read 128 bits at a time."""
+        return self.is_copied or self._fetch == "chunks"
 
     def write(self, writer: Writer, name: str) -> str:
         """Write the hook, under this name. Returns the C++ `Operand` that holds it."""
         source, element_type = writer.source, TYPES[self.dtype]
-        if not self._has_whole_chunks:
-            with source.block(f"const auto {name} = [&](Index outer, Index k)", end="};"):
-                writer.bind(self._outer, "outer")
-                writer.bind(self._k, "k")
+        indices = (
+            {"line": self._line, "chunk": self._chunk} if self.has_chunks else {"outer": self._outer, "k": self._k}
+        )
+        with source.block(f"const auto {name} = [&]({', '.join(f'Index {index}' for index in indices)})", end="};"):
+            for index, variable in indices.items():
+                writer.bind(variable, index)
+            if self._fetch == "elements":
                 source.line(f"return {writer.value(self.sample)};")
-            return f"computed<{self.major}>({name})"
-        with source.block(f"const auto {name} = [&](Index line, Index chunk)", end="};"):
-            writer.bind(self._line, "line")
-            writer.bind(self._chunk, "chunk")
-            if self._origin:
-                load, start, real = self._origin
+            elif self._fetch == "chunks":
+                source.line(f"Vector<{element_type}, {self.width}> elements;")
+                with writer.each(lane := writer.lane(self.width)):
+                    source.line(f"elements[lane] = {element_type}({writer.value(self._in_chunk(lane))});")
+                source.line("return elements;")
+            else:
+                lane = Variable("lane", self.width) if self.is_copied else 0
+                origin = _origin(self._in_chunk(lane) if self.is_copied else self.sample, self.dtype)
+                assert origin is not None
                 source.line(
-                    f"return Origin<{element_type}>{{{writer.address(load.buffer, start)}, {writer.value(real)}}};"
+                    f"return Origin<{element_type}>{{{origin.address(writer, lane)}, {writer.value(origin.real)}}};"
                 )
-                return f"copied<{self.major}>({name})"
-            source.line(f"Vector<{element_type}, {self.width}> elements;")
-            with writer.each(lane := writer.lane(self.width)):
-                source.line(f"elements[lane] = {element_type}({writer.value(self._in_chunk(lane))});")
-            source.line("return elements;")
-        return f"chunked<{self.major}>({name})"
+        return f"operand<{self.major}, Fetch::{self._fetch}>({name})"
 
     def _in_chunk(self, lane: Size) -> Scalar:
         position = self._chunk * self.width + lane
         return self.at(self._line, position) if self.by_depth else self.at(position, self._line)
 
     @functools.cached_property
-    def _has_whole_chunks(self) -> bool:
-        return bool(self._facts.decide(divisible(self._run, self.width)))
+    def _fetch(self) -> str:
+        """The best `Fetch` of `cuda/tiles.cuh` that is proved to serve."""
+        facts, lane = self._facts, Variable("lane", self.width)
+        element = self._in_chunk(lane)
 
-    @functools.cached_property
-    def _origin(self) -> tuple[Load, Size, Scalar] | None:
-        """If each chunk is a run of memory or else all zeros: a load from it, its offset, and whether it is the run."""
-        if not self._has_whole_chunks:
-            return None
-        lane = Variable("lane", self.width)
-        element, real = _without_padding(self._in_chunk(lane))
-        if not isinstance(element, Load) or element.buffer.dtype != self.dtype or lane in real.variables:
-            return None
-        start = vector_start(element.offset, lane, self._facts)
-        return None if start is None else (element, start, real)
+        def is_vector(load: Load) -> bool:
+            return vector_start(load.offset, lane, facts) is not None
+
+        origin = _origin(element, self.dtype)
+        if origin and not any(lane in test.variables for test in origin.tests) and all(map(is_vector, origin.loads)):
+            if facts.decide(divisible(self._run, self.width)):
+                return "copies"
+            # The last chunk of a line overhangs its end, as it does a padded tile's, but it stays inside the buffer.
+            if not origin.tests and all(
+                facts.decide(divisible(load.buffer.length, self.width)) for load in origin.loads
+            ):
+                return "ragged_copies" if self.by_depth else "copies"
+        if any(map(is_vector, _main_loads(element))) and facts.decide(divisible(self._run, self.width)):
+            return "chunks"
+        return "element_copies" if self.is_moved and bytes_of(self.dtype) >= _SMALLEST_COPY else "elements"
 
 
-def _without_padding(element: Scalar) -> tuple[Scalar, Scalar]:
-    """`select(real, value, 0)` as its value and its condition."""
+def _main_loads(element: Scalar) -> list[Load]:
+    """The loads that are broadcast the least."""
+    loads = [part for part in walk(element, loops=False) if isinstance(part, Load)]
+    most = max((len(load.variables) for load in loads), default=0)
+    return [load for load in loads if len(load.variables) == most]
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """An element that is `source` if it is `real`, and otherwise 0."""
+
+    source: Load | tuple[Scalar, _Origin, _Origin]  # a load, or a test that chooses between two more
+    real: Scalar
+
+    @property
+    def loads(self) -> Iterator[Load]:
+        if isinstance(self.source, Load):
+            yield self.source
+        else:
+            yield from (load for side in self.source[1:] for load in side.loads)
+
+    @property
+    def tests(self) -> list[Scalar]:
+        own = [] if isinstance(self.real, Constant) else [self.real]
+        if isinstance(self.source, Load):
+            return own
+        test, then, otherwise = self.source
+        return [*own, test, *then.tests, *otherwise.tests]
+
+    def address(self, writer: Writer, lane: Size) -> str:
+        if isinstance(self.source, Load):
+            return writer.address(self.source.buffer, self.source.offset - lane)
+        test, then, otherwise = self.source
+        return f"({writer.value(test)} ? {then.address(writer, lane)} : {otherwise.address(writer, lane)})"
+
+
+def _origin(element: Scalar, dtype: DataType) -> _Origin | None:
     match element:
-        case Apply(name="select", operands=(inside, then, Constant(value=0))):
-            value, real = _without_padding(then)
-            return value, inside if isinstance(real, Constant) else inside & real
-    return element, constant(True, DataType.BOOL)
+        case Load() if element.buffer.dtype == dtype:
+            return _Origin(element, constant(True, DataType.BOOL))
+        case Apply(name="select", operands=(test, Constant(value=0), otherwise)):
+            return _padded(~test, _origin(otherwise, dtype))
+        case Apply(name="select", operands=(test, then, Constant(value=0))):
+            return _padded(test, _origin(then, dtype))
+        case Apply(name="select", operands=(test, then, otherwise)):
+            if (first := _origin(then, dtype)) and (second := _origin(otherwise, dtype)):
+                return _Origin((test, first, second), select(test, first.real, second.real))
+    return None
+
+
+def _padded(inside: Scalar, origin: _Origin | None) -> _Origin | None:
+    return origin and _Origin(origin.source, inside if isinstance(origin.real, Constant) else inside & origin.real)
+
+
+def sum_type(dtype: DataType) -> DataType:
+    """What the products of operands are added up in. Integers are unsigned there, so that they may wrap around."""
+    return DataType[f"UINT{dtype.bitwidth}"] if dtype.is_integer() else computed_as(dtype)
+
+
+def transposed(product: Contraction) -> Contraction:
+    """The same sums with rows and columns exchanged, so that the right operand is the left one."""
+    return dataclasses.replace(
+        product,
+        rows=product.columns,
+        columns=product.rows,
+        left=lambda matrix, row, k: product.right(matrix, k, row),
+        right=lambda matrix, k, column: product.left(matrix, column, k),
+    )
+
+
+def left_of(product: Contraction, matrix: Size, facts: Facts, *, by_depth: bool | None = None) -> Operand:
+    at = functools.partial(product.left, matrix)
+    return Operand(product.dtype, product.rows, product.depth, at, facts, by_depth=by_depth)
+
+
+def keeping_left(product: Contraction, facts: Facts) -> Contraction:
+    """The same product, whose left operand an earlier launch stores, in the order in which it is best computed."""
+    left = left_of(product, matrix := loop_index("matrix", product.batch), facts)
+    batch = product.batch if matrix in left.sample.variables else 1
+    by_depth = left.by_depth or bool(anchors(left.sample))
+
+    def ordered(matrix: Size, row: Size, k: Size) -> Index:
+        return (matrix, row, k) if by_depth else (matrix, k, row)
+
+    shape = ordered(batch, product.rows, product.depth)
+    stored = kept(Tensor(facts, product.dtype, shape, lambda index: product.left(*ordered(*index))))
+    return dataclasses.replace(product, left=lambda matrix, i, k: stored.at(ordered(matrix if batch != 1 else 0, i, k)))
+
+
+def right_of(product: Contraction, matrix: Size, facts: Facts, *, by_depth: bool | None = None) -> Operand:
+    return left_of(transposed(product), matrix, facts, by_depth=by_depth)
+
+
+def keeping_right(product: Contraction, facts: Facts) -> Contraction:
+    return transposed(keeping_left(transposed(product), facts))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from hexopt.expr.anchors import Family, anchors
-from hexopt.expr.index import Index, count, flatten, loop_index, unflatten
+from hexopt.expr.index import Index, Shape, count, flatten, loop_index, unflatten
 from hexopt.expr.size import Call, Monomial, Size
 from hexopt.kernels.access import strides
 from hexopt.ops import Tensor
@@ -33,29 +33,34 @@ def placement(tensor: Tensor, family: Family) -> Placement | None:
     """
     index = tuple(loop_index("i", extent) for extent in tensor.shape)
     offsets = {anchor.offset for anchor in anchors(tensor.at(index)) if anchor.family is family}
-    if len(offsets) != 1 or tensor.length != count(family.shape):
+    return inverse(offsets.pop(), family.shape, index, tensor.shape) if len(offsets) == 1 else None
+
+
+def inverse(offset: Size, members: Shape, index: Index, shape: Shape) -> Placement | None:
+    """From an index of `members` to where in `shape` the variables `index` make `offset` point to it."""
+    if count(shape) != count(members):
         return None
-    if offsets == {flatten(index, tensor.shape)}:
-        return lambda member: unflatten(flatten(member, family.shape), tensor.shape)
-    found = [_digit(part, stride, index, tensor) for part, stride in strides(*offsets).items()]
+    if offset == flatten(index, shape):
+        return lambda member: unflatten(flatten(member, members), shape)
+    found = [_digit(part, stride, index, shape) for part, stride in strides(offset).items()]
     digits = [digit for digit in found if digit is not None]
-    by_stride = _positional(digits, lambda digit: digit.stride, tensor.length)
+    by_stride = _positional(digits, lambda digit: digit.stride, count(shape))
     whole_axes = (
         _positional([digit for digit in digits if digit.axis == axis], lambda digit: digit.base, extent) is not None
-        for axis, extent in enumerate(tensor.shape)
+        for axis, extent in enumerate(shape)
     )
     if len(digits) < len(found) or by_stride is None or not all(whole_axes):
         return None
 
     def place(member: Index) -> Index:
-        values = unflatten(flatten(member, family.shape), [digit.extent for digit in by_stride])
+        values = unflatten(flatten(member, members), [digit.extent for digit in by_stride])
         pairs = list(zip(by_stride, values, strict=True))
-        return tuple(sum(value * d.base for d, value in pairs if d.axis == axis) for axis in range(tensor.rank))
+        return tuple(sum(value * d.base for d, value in pairs if d.axis == axis) for axis in range(len(shape)))
 
     return place
 
 
-def _digit(part: Monomial, stride: Size, index: Index, tensor: Tensor) -> _Digit | None:
+def _digit(part: Monomial, stride: Size, index: Index, shape: Shape) -> _Digit | None:
     if len(part) != 1:
         return None
     inner: Size = part[0]
@@ -68,7 +73,7 @@ def _digit(part: Monomial, stride: Size, index: Index, tensor: Tensor) -> _Digit
     if inner not in index:
         return None
     axis = index.index(inner)
-    return _Digit(axis, base, tensor.shape[axis] // base if extent is None else extent, stride)
+    return _Digit(axis, base, shape[axis] // base if extent is None else extent, stride)
 
 
 def _positional(digits: Sequence[_Digit], weight: Callable[[_Digit], Size], whole: Size) -> list[_Digit] | None:

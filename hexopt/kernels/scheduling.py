@@ -7,7 +7,7 @@ from hexopt.expr.facts import at_least
 from hexopt.expr.index import count
 from hexopt.expr.rewriting import replacing
 from hexopt.expr.scalar import computed_as
-from hexopt.kernels import attention, direct, matmul, rows
+from hexopt.kernels import attention, direct, products, rows
 from hexopt.kernels.map import Map
 from hexopt.kernels.schedule import Schedule, Store, Target, schedule_template
 from hexopt.kernels.side_by_side import SideBySide
@@ -19,7 +19,7 @@ from hexopt.ops.results import Result, Template, result_of, results_in, sample
 _FINDERS: Sequence[Callable[[Store, Sequence[Store], Target], Schedule | Family | None]] = (
     attention.find,
     direct.find,
-    matmul.find,
+    products.find,
     rows.find,
 )
 _LONGEST_PLAIN_LOOP = 64

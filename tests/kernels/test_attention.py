@@ -170,7 +170,7 @@ def test_the_operator_reads_a_cache_while_it_extends_it():
 def test_heads_that_share_keys_share_a_block():
     (kernel,) = kernels(operator(batch=1, queries=1), operands(1, 300, heads=6, shared=2))
     assert kernel.blocks == 2
-    assert kernel.source.count("copied<Major::") == 3
+    assert kernel.source.count("Fetch::copies>(") == 3
 
 
 @pytest.mark.device
@@ -257,8 +257,9 @@ def test_rotary_queries_views_a_head_mask_and_two_outputs_share_the_kernel():
     feed = {"x": random(2, 19, 192), "cos": np.cos(random(19, 32)), "sin": np.sin(random(19, 32))}
     feed |= {"gate": np.float32([0.5, -1]).reshape(2, 1, 1), "skip": random(2, 19, 64)}
     assert_as_original(parse(LAYER), feed)
-    hooks = "chunked<Major::depth>(queries), copied<Major::depth>(keys), copied<Major::outer>(values)"
-    assert hooks in kernels(parse(LAYER), feed)[0].source
+    hooks = ("Fetch::chunks>(queries)", "Fetch::copies>(keys)", "Fetch::copies>(values)")
+    source = kernels(parse(LAYER), feed)[0].source
+    assert all(hook in source for hook in hooks)
 
 
 @pytest.mark.device

@@ -1,40 +1,45 @@
-// A batched matrix product on tensor cores, for any sizes: TF32, float16 or bfloat16 operands, float32 sums.
+// A batched matrix product, for any sizes.
 //
 // A block owns one tile of the result. It streams both operands through a ring of stages in shared memory, and at the
 // end passes its sums through shared memory again, so that the epilogue sees whole rows. The kernel supplies three
 // hooks: one to fetch each operand, and the epilogue. They are only ever called with indices inside the matrices.
 
-constexpr int STEP_BYTES = 128;  // of depth in one stage
-
-template <class T, int ROWS, int COLUMNS, int WARPS_DOWN, int WARPS_ACROSS, int STAGES>
+// Each warp is a Core. WARPS_DEEP of them share a part of the tile, and split the STEP_BYTES of depth in each stage.
+template <class Core, int WARPS_DOWN, int WARPS_ACROSS, int WARPS_DEEP, int STAGES, int STEP_BYTES>
 struct Matmul {
-  static constexpr int THREADS = WARPS_DOWN * WARPS_ACROSS * 32;
-  static constexpr int DEPTH = STEP_BYTES / sizeof(T);
+  using Sum = typename Core::Sum;
+  static constexpr int ROWS = WARPS_DOWN * Core::ROWS, COLUMNS = WARPS_ACROSS * Core::COLUMNS;
+  static constexpr int THREADS = WARPS_DOWN * WARPS_ACROSS * WARPS_DEEP * 32;
+  static constexpr int DEPTH = STEP_BYTES / sizeof(typename Core::T);
+  static constexpr int SLICES = STEP_BYTES / MMA_BYTES / WARPS_DEEP;  // of a stage, for each warp
   static constexpr int STAGE_BYTES = (ROWS + COLUMNS) * STEP_BYTES;
-  static constexpr int DOWN = ROWS / WARPS_DOWN / 16, ACROSS = COLUMNS / WARPS_ACROSS / 16;  // fragments for each warp
-  using Sums = float[DOWN][ACROSS * 2][4];
+  static constexpr int GRANULE = 8;          // neighbouring rows or columns of one strand
+  static constexpr int PITCH = COLUMNS + 8;  // of the staged sums, of which four rows of eight are written together
 
   Index rows, columns, depth;
   Index matrix, first_row, first_column;  // this block's tile
-  int warp_row, warp_column;              // this warp's corner in it
 
   INLINE Matmul(unsigned block, Index rows, Index columns, Index depth) : rows(rows), columns(columns), depth(depth) {
+    // Blocks go down a band of tiles before they go across, so that those which run together share both operands.
+    constexpr unsigned BAND = 8;
     const unsigned across = quotient(columns + COLUMNS - 1, COLUMNS), down = quotient(rows + ROWS - 1, ROWS);
-    first_column = Index(block % across) * COLUMNS;
-    first_row = Index(block / across % down) * ROWS;
-    matrix = block / across / down;
-    warp_row = threadIdx.x / 32 / WARPS_ACROSS * DOWN * 16;
-    warp_column = threadIdx.x / 32 % WARPS_ACROSS * ACROSS * 16;
+    matrix = block / (across * down);
+    const unsigned tile = block % (across * down), top = tile / BAND / across * BAND;
+    const unsigned height = min(BAND, down - top), in_band = tile - top * across;
+    first_row = Index(top + in_band % height) * ROWS;
+    first_column = Index(in_band / height) * COLUMNS;
   }
 
   // The epilogue is `(row, chunk, sums)`, for the WIDTH columns from `chunk * WIDTH` on. WIDTH divides `columns`.
-  template <int WIDTH, class Left, class Right, class Epilogue>
+  // The rows or else the columns may be several strands, interleaved. The epilogue then counts within one strand, and
+  // gets a vector from each.
+  template <int WIDTH, int STRANDS_DOWN, int STRANDS_ACROSS, class Left, class Right, class Epilogue>
   INLINE void run(const Left& left, const Right& right, const Epilogue& epilogue) const {
     extern __shared__ __align__(128) char shared[];
-    using LeftTile = Tile<T, ROWS, DEPTH, Left::MAJOR>;
-    using RightTile = Tile<T, COLUMNS, DEPTH, Right::MAJOR>;
+    using LeftTile = typename Core::template Stage<ROWS, DEPTH, Left::MAJOR>;
+    using RightTile = typename Core::template Stage<COLUMNS, DEPTH, Right::MAJOR>;
     const auto left_tile = [&](int stage) { return LeftTile{shared + stage * STAGE_BYTES}; };
-    const auto right_tile = [&](int stage) { return RightTile{shared + stage * STAGE_BYTES + ROWS * STEP_BYTES}; };
+    const auto right_tile = [&](int stage) { return RightTile{shared + stage * STAGE_BYTES + LeftTile::BYTES}; };
     const auto fetch = [&](int stage, Index k) {
       if (k < depth) {
         left_tile(stage).template fill<THREADS>(left, first_row, rows, k, depth);
@@ -42,66 +47,55 @@ struct Matmul {
       }
       commit_copies();  // also when empty, so that the number of groups in flight stays the same
     };
+    const unsigned warp = threadIdx.x / 32, layer = warp / (WARPS_DOWN * WARPS_ACROSS) % WARPS_DEEP;
+    const int warp_row = warp / WARPS_ACROSS % WARPS_DOWN * Core::ROWS, warp_column = warp % WARPS_ACROSS * Core::COLUMNS;
 
 #pragma unroll 1
     for (int stage = 0; stage < STAGES - 1; ++stage) fetch(stage, stage * DEPTH);
-    Sums sums = {};
+    Core core;
     int ready = 0, spent = STAGES - 1;
 #pragma unroll 1
     for (Index k = 0; k < depth; k += DEPTH) {
       await_copies<STAGES - 2>();
       __syncthreads();  // `ready` has arrived for every thread, and none still reads `spent`
       fetch(spent, k + (STAGES - 1) * DEPTH);
-      accumulate(sums, left_tile(ready), right_tile(ready));
+      core.template accumulate<SLICES>(left_tile(ready), warp_row, right_tile(ready), warp_column, layer * SLICES);
       spent = ready;
       ready = ready == STAGES - 1 ? 0 : ready + 1;
     }
     __syncthreads();  // the stages are free: every copy was of a stage that has since been awaited
-    finish<WIDTH>(sums, reinterpret_cast<float*>(shared), epilogue);
-  }
-
-  template <class LeftTile, class RightTile>
-  INLINE void accumulate(Sums& sums, const LeftTile& left, const RightTile& right) const {
-#pragma unroll
-    for (int slice = 0; slice < STEP_BYTES / MMA_BYTES; ++slice) {
-      Fragment rights[ACROSS];
-#pragma unroll
-      for (int j = 0; j < ACROSS; ++j) rights[j] = right.fragment(warp_column + j * 16, slice);
-#pragma unroll
-      for (int i = 0; i < DOWN; ++i) {
-        const Fragment lefts = left.fragment(warp_row + i * 16, slice);
-#pragma unroll
-        for (int j = 0; j < ACROSS * 2; ++j) {
-          mma<T>(sums[i][j], lefts, rights[j / 2].part[j % 2], rights[j / 2].part[j % 2 + 2]);
-        }
-      }
-    }
-  }
-
-  template <int WIDTH, class Epilogue>
-  INLINE void finish(const Sums& sums, float* staged, const Epilogue& epilogue) const {
-    constexpr int PITCH = COLUMNS + 8;  // four rows of eight sums are written together
-    static_assert(ROWS * PITCH * sizeof(float) <= STAGES * STAGE_BYTES);
-    const int lane = threadIdx.x % 32;
-    float* corner = staged + (warp_row + lane / 4) * PITCH + warp_column + lane % 4 * 2;
-#pragma unroll
-    for (int i = 0; i < DOWN * 2; ++i) {
-#pragma unroll
-      for (int j = 0; j < ACROSS * 2; ++j) {
-        const float* pair = sums[i / 2][j] + i % 2 * 2;
-        *reinterpret_cast<float2*>(corner + i * 8 * PITCH + j * 8) = make_float2(pair[0], pair[1]);
-      }
-    }
+    Sum* staged = reinterpret_cast<Sum*>(shared);
+    core.spill(staged + (layer * ROWS + warp_row) * PITCH + warp_column, PITCH);
     __syncthreads();
+    finish<WIDTH, STRANDS_DOWN, STRANDS_ACROSS>(staged, epilogue);
+  }
 
-    constexpr int CHUNKS = COLUMNS / WIDTH;
-    static_assert(THREADS % CHUNKS == 0);
-    const int column = threadIdx.x % CHUNKS * WIDTH;
-    if (first_column + column >= columns) return;
-    const int height = smaller(ROWS, rows - first_row);
+  template <int WIDTH, int DOWN, int ACROSS, class Epilogue>
+  INLINE void finish(const Sum* staged, const Epilogue& epilogue) const {
+    // A strand has only a share of the banks in each row, so the threads that read together take ACROSS rows.
+    constexpr int CHUNKS = COLUMNS / ACROSS / WIDTH, RUN = 128 / sizeof(Sum) / WIDTH / ACROSS;
+    static_assert(CHUNKS % RUN == 0 && THREADS % (CHUNKS * ACROSS) == 0 && ROWS % (GRANULE * DOWN) == 0);
+    const unsigned thread = threadIdx.x;
+    const int column = (thread / (RUN * ACROSS) % (CHUNKS / RUN) * RUN + thread % RUN) * WIDTH;
+    const int top = thread / (CHUNKS * ACROSS) * ACROSS + thread / RUN % ACROSS;
+    const Index whole_column = quotient(first_column, ACROSS) + column;
+    if (whole_column >= quotient(columns, ACROSS)) return;
+    const int height = quotient(smaller(ROWS, rows - first_row), DOWN);
 #pragma unroll 2
-    for (int row = threadIdx.x / CHUNKS; row < height; row += THREADS / CHUNKS) {
-      epilogue(first_row + row, quotient(first_column + column, WIDTH), load<WIDTH>(staged + row * PITCH + column));
+    for (int row = top; row < height; row += THREADS / CHUNKS) {
+      const Sum* first = staged + interleaved<DOWN>(row) * PITCH + interleaved<ACROSS>(column);
+      Vector<Sum, WIDTH> sums[DOWN * ACROSS];
+#pragma unroll
+      for (int strand = 0; strand < DOWN * ACROSS; ++strand) {
+        sums[strand] = add_layers<WARPS_DEEP, WIDTH>(first + strand * GRANULE * (DOWN > 1 ? PITCH : 1), ROWS * PITCH);
+      }
+      epilogue(quotient(first_row, DOWN) + row, quotient(whole_column, WIDTH), sums);
     }
+  }
+
+  // Where a position of the first strand lies.
+  template <int STRANDS>
+  static INLINE unsigned interleaved(unsigned position) {
+    return position / GRANULE * GRANULE * STRANDS + position % GRANULE;
   }
 };

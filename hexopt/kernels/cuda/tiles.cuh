@@ -3,19 +3,21 @@
 // Left and right operands are treated alike: each has a depth axis, which is summed over, and an outer axis.
 
 constexpr int CHUNK_BYTES = 16;  // what one thread copies at once
-constexpr int MMA_BYTES = 32;    // of depth in one mma
+[[maybe_unused]] constexpr int MMA_BYTES = 32;  // of depth in one mma
 
 // The axis along which an operand's elements are neighbours. A line runs along it, and is made of chunks.
 enum class Major { depth, outer };
 
-// What an operand's hook is. It is only ever called with indices inside the operand.
+// What an operand's hook is. It is only ever asked for an element inside the operand, or a chunk that starts there.
 enum class Fetch {
-  copies,    // (line, chunk) -> Origin
-  chunks,    // (line, chunk) -> Vector
-  elements,  // (outer, k) -> number
+  copies,          // (line, chunk) -> Origin
+  ragged_copies,   // the same, but the depth may end within a chunk
+  element_copies,  // (outer, k) -> Origin, for elements of 32 bits or more
+  chunks,          // (line, chunk) -> Vector
+  elements,        // (outer, k) -> number
 };
 
-// Where a chunk is copied from. One that is not `real` is padding: it is all zeros, and its address is not read.
+// Where a copy comes from. One that is not `real` is padding: it is all zeros, and its address is not read.
 template <class T>
 struct Origin {
   const T* address;
@@ -26,20 +28,78 @@ template <Major MAJOR_, Fetch FETCH_, class Hook>
 struct Operand {
   static constexpr Major MAJOR = MAJOR_;
   static constexpr Fetch FETCH = FETCH_;
+  static constexpr bool BY_ELEMENT = FETCH == Fetch::element_copies || FETCH == Fetch::elements;
+  static constexpr bool IS_COMPUTED = FETCH == Fetch::chunks || FETCH == Fetch::elements;
   Hook hook;
+
+  // The hook's answer for the WIDTH elements from (outer, k) on, or for some inside the operand if that lies outside.
+  template <int WIDTH>
+  INLINE auto ask(Index outer, Index outers, Index k, Index depth) const {
+    outer = smaller(outer, outers - 1), k = k < depth ? k : 0;
+    return MAJOR == Major::depth || BY_ELEMENT ? hook(outer, quotient(k, WIDTH)) : hook(k, quotient(outer, WIDTH));
+  }
 };
-template <Major MAJOR, class Hook> INLINE Operand<MAJOR, Fetch::copies, Hook> copied(Hook hook) { return {hook}; }
-template <Major MAJOR, class Hook> INLINE Operand<MAJOR, Fetch::chunks, Hook> chunked(Hook hook) { return {hook}; }
-template <Major MAJOR, class Hook> INLINE Operand<MAJOR, Fetch::elements, Hook> computed(Hook hook) { return {hook}; }
+template <Major MAJOR, Fetch FETCH, class Hook> INLINE Operand<MAJOR, FETCH, Hook> operand(Hook hook) { return {hook}; }
 
-INLINE unsigned shared_address(const char* pointer) { return unsigned(__cvta_generic_to_shared(pointer)); }
+// WIDTH neighbours from (outer, k) on, in registers: a chunk, or any number if the hook gives elements.
+// Past the end of the depth they are zeros.
+template <class T, int WIDTH = CHUNK_BYTES / sizeof(T), class Source>
+INLINE Vector<T, WIDTH> read_chunk(const Source& source, Index outer, Index outers, Index k, Index depth) {
+  Vector<T, WIDTH> elements;
+  if constexpr (Source::BY_ELEMENT) {
+    constexpr bool BY_DEPTH = Source::MAJOR == Major::depth;
+#pragma unroll
+    for (int i = 0; i < WIDTH; ++i) {
+      const Index this_k = k + (BY_DEPTH ? i : 0);
+      const auto answer = source.template ask<1>(outer + (BY_DEPTH ? 0 : i), outers, this_k, depth);
+      if constexpr (Source::IS_COMPUTED) elements[i] = T(this_k < depth ? answer : 0);
+      else elements[i] = answer.real & (this_k < depth) ? *answer.address : T(0);
+    }
+  } else if constexpr (Source::IS_COMPUTED) {
+    elements = source.template ask<WIDTH>(outer, outers, k, depth);
+    if (k >= depth) elements.pieces[0] = {};
+  } else {
+    const Origin<T> origin = source.template ask<WIDTH>(outer, outers, k, depth);
+    elements.pieces[0] = {};
+    if (origin.real & (k < depth)) elements = load<WIDTH>(origin.address);
+    if constexpr (Source::FETCH == Fetch::ragged_copies) {
+#pragma unroll
+      for (int i = 1; i < WIDTH; ++i) elements[i] = k + i < depth ? elements[i] : T(0.0f);
+    }
+  }
+  return elements;
+}
 
-// Starts the copy of a chunk, or of zeros in its place.
-INLINE void copy_async(char* shared, const void* global, bool real) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-               :
-               : "r"(shared_address(shared)), "l"(__cvta_generic_to_global(global)), "r"(real ? CHUNK_BYTES : 0)
-               : "memory");
+INLINE unsigned shared_address(const void* pointer) { return unsigned(__cvta_generic_to_shared(pointer)); }
+
+// In one instruction. The compiler is apt to split a plain store, and its halves then conflict in the banks.
+template <class T, int LANES>
+INLINE void store_shared(T* place, const Vector<T, LANES>& vector) {
+  const auto bits = vector.pieces[0];
+  if constexpr (sizeof(vector) == 16) {
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "r"(shared_address(place)), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w)
+                 : "memory");
+  } else if constexpr (sizeof(vector) == 8) {
+    asm volatile("st.shared.b64 [%0], %1;" : : "r"(shared_address(place)), "l"(bits) : "memory");
+  } else {
+    store(place, vector);
+  }
+}
+
+// Starts a copy of BYTES, of which only the first `real` are read and the rest are zeros.
+// Pieces of a sector go through the L1 cache, where their neighbours find the rest.
+template <int BYTES>
+INLINE void copy_async(char* shared, const void* global, int real) {
+#define COPY(CACHE)                                                                                 \
+  asm volatile("cp.async." CACHE ".shared.global [%0], [%1], %2, %3;"                               \
+               :                                                                                    \
+               : "r"(shared_address(shared)), "l"(__cvta_generic_to_global(global)), "n"(BYTES), "r"(real) \
+               : "memory")
+  if constexpr (BYTES == CHUNK_BYTES) COPY("cg");
+  else COPY("ca");
+#undef COPY
 }
 INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int PENDING> INLINE void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
@@ -73,38 +133,9 @@ INLINE void mma(float (&sums)[4], const Fragment& left, unsigned right_low, unsi
 #undef MMA
 }
 
-// A hook's answer for the chunk that starts at (outer, k), or for one inside the operand if that lies outside.
-template <int WIDTH, class Source>
-INLINE auto call_hook(const Source& source, Index outer, Index outers, Index k, Index depth) {
-  outer = smaller(outer, outers - 1), k = k < depth ? k : 0;
-  return Source::MAJOR == Major::depth ? source.hook(outer, quotient(k, WIDTH)) : source.hook(k, quotient(outer, WIDTH));
-}
-
-// The chunk that starts at (outer, k), in registers. Past the end of the depth it holds zeros.
-template <class T, int WIDTH = CHUNK_BYTES / sizeof(T), class Source>
-INLINE Vector<T, WIDTH> read_chunk(const Source& source, Index outer, Index outers, Index k, Index depth) {
-  Vector<T, WIDTH> elements;
-  if constexpr (Source::FETCH == Fetch::copies) {
-    const Origin<T> origin = call_hook<WIDTH>(source, outer, outers, k, depth);
-    elements.pieces[0] = {};
-    if (origin.real & (k < depth)) elements = load<WIDTH>(origin.address);
-  } else if constexpr (Source::FETCH == Fetch::chunks) {
-    elements = call_hook<WIDTH>(source, outer, outers, k, depth);
-    if (k >= depth) elements.pieces[0] = {};
-  } else {
-    constexpr bool BY_DEPTH = Source::MAJOR == Major::depth;
-#pragma unroll
-    for (int i = 0; i < WIDTH; ++i) {
-      const Index this_outer = outer + (BY_DEPTH ? 0 : i), this_k = k + (BY_DEPTH ? i : 0);
-      const auto element = source.hook(smaller(this_outer, outers - 1), smaller(this_k, depth - 1));
-      elements[i] = T(this_k < depth ? element : 0);
-    }
-  }
-  return elements;
-}
-
 // OUTER positions by DEPTH of one operand in shared memory, in the operand's own order.
-template <class T, int OUTER, int DEPTH, Major MAJOR>
+// The lines that a warp reads together are SPACING apart.
+template <class T, int OUTER, int DEPTH, Major MAJOR, int SPACING = 1>
 struct Tile {
   static constexpr bool BY_DEPTH = MAJOR == Major::depth;
   static constexpr int BYTES = OUTER * DEPTH * sizeof(T);
@@ -115,30 +146,35 @@ struct Tile {
   char* base;  // a multiple of 128
 
   // Each line's chunks are permuted, so that the lines that a warp reads together fall in different banks.
-  INLINE char* at(int line, int chunk) const {
+  INLINE char* at(unsigned line, unsigned chunk) const {
     // The banks span eight chunks, so this many lines in a row start in different banks anyway.
     constexpr int APART = CHUNKS % 8 == 0 ? 1 : CHUNKS % 4 == 0 ? 2 : CHUNKS % 2 == 0 ? 4 : 8;
-    const int twist = !BY_DEPTH && sizeof(T) == 4 ? (line & 3) / APART * 2  // 4 lines by 2 chunks are read together
-                                                  : (line & 7) / APART;     // 8 lines by 1 chunk
+    const unsigned turn = line / SPACING;
+    const unsigned twist = !BY_DEPTH && sizeof(T) == 4 ? turn % 4 / APART * 2  // 4 lines by 2 chunks are read together
+                                                       : turn % 8 / APART;     // 8 lines by 1 chunk
     return base + (line * CHUNKS + (chunk ^ twist)) * CHUNK_BYTES;
   }
 
-  // Past the end of the depth the tile holds zeros. Past the end of the outer axis it repeats valid elements, whose
+  // Past the end of the depth the tile holds zeros. Past the end of the outer axis it holds anything, since those
   // sums are never stored. The caller commits and awaits the copies.
   template <int THREADS, class Source>
   INLINE void fill(const Source& source, Index first_outer, Index outers, Index first_k, Index depth) const {
+    // Neighbouring threads take neighbouring pieces, of what the hook gives at once.
+    constexpr int PIECE = Source::BY_ELEMENT ? 1 : WIDTH, PIECES = CHUNKS * WIDTH / PIECE;
 #pragma unroll
-    for (int first = 0; first < LINES * CHUNKS; first += THREADS) {
+    for (int first = 0; first < LINES * PIECES; first += THREADS) {
       const unsigned number = first + threadIdx.x;
-      if (first + THREADS > LINES * CHUNKS && number >= LINES * CHUNKS) break;
-      const int line = number / CHUNKS, chunk = (THREADS % CHUNKS ? number : threadIdx.x) % CHUNKS;
-      const Index outer = first_outer + (BY_DEPTH ? line : chunk * WIDTH);
-      const Index k = first_k + (BY_DEPTH ? chunk * WIDTH : line);
-      if constexpr (Source::FETCH == Fetch::copies) {
-        const Origin<T> origin = call_hook<WIDTH>(source, outer, outers, k, depth);
-        copy_async(at(line, chunk), origin.address, origin.real & (k < depth));
+      if (first + THREADS > LINES * PIECES && number >= LINES * PIECES) break;
+      const unsigned line = THREADS % PIECES ? number / PIECES : first / PIECES + threadIdx.x / PIECES;
+      const unsigned position = (THREADS % PIECES ? number : threadIdx.x) % PIECES * PIECE;
+      const Index outer = first_outer + (BY_DEPTH ? line : position), k = first_k + (BY_DEPTH ? position : line);
+      char* place = at(line, position / WIDTH) + position % WIDTH * sizeof(T);
+      if constexpr (Source::IS_COMPUTED) {
+        store_shared(reinterpret_cast<T*>(place), read_chunk<T, PIECE>(source, outer, outers, k, depth));
       } else {
-        store(reinterpret_cast<T*>(at(line, chunk)), read_chunk<T>(source, outer, outers, k, depth));
+        const Origin<T> origin = source.template ask<PIECE>(outer, outers, k, depth);
+        const int count = Source::FETCH == Fetch::ragged_copies ? smaller(PIECE, depth - k) : PIECE;
+        copy_async<PIECE * sizeof(T)>(place, origin.address, origin.real & (k < depth) ? count * sizeof(T) : 0);
       }
     }
   }
@@ -176,3 +212,16 @@ struct Tile {
     return result;
   }
 };
+
+// The total of the partial sums that warps have left in shared memory, `apart` from each other.
+template <int LAYERS, int WIDTH, class Sum>
+INLINE Vector<Sum, WIDTH> add_layers(const Sum* first, int apart) {
+  Vector<Sum, WIDTH> total = load<WIDTH>(first);
+#pragma unroll
+  for (int layer = 1; layer < LAYERS; ++layer) {
+    const Vector<Sum, WIDTH> part = load<WIDTH>(first + layer * apart);
+#pragma unroll
+    for (int i = 0; i < WIDTH; ++i) total[i] += part[i];
+  }
+  return total;
+}

@@ -1,0 +1,168 @@
+"""The schedule of products with few rows: lays the threads over the weights, and fills the hooks of `cuda/gemv.cuh`."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+from hexopt.expr.anchors import Contraction, Reduce, anchors
+from hexopt.expr.facts import Facts, at_least, divisible
+from hexopt.expr.index import loop_index
+from hexopt.expr.scalar import DATA
+from hexopt.expr.size import Size, ceil_div, variables
+from hexopt.kernels.access import bytes_of
+from hexopt.kernels.epilogue import Epilogue
+from hexopt.kernels.gpu import WARP, WIDEST_ACCESS
+from hexopt.kernels.operands import Operand, keeping_left, keeping_right, right_of, sum_type, transposed
+from hexopt.kernels.schedule import Schedule, Target, Work
+from hexopt.kernels.spelling import TYPES, operation
+from hexopt.kernels.writer import Writer
+
+MOST_ROWS = 8
+_DYNAMIC_ROWS = (1, 4, MOST_ROWS)  # few, since each is another compilation
+_WARPS = (2, 4, 8)
+_LOADS_IN_FLIGHT = 8  # for each thread; twice as many if they are single elements
+_MOST_LEFT_BYTES = 32 << 10  # in shared memory, which leaves room for several blocks
+
+
+@dataclass(frozen=True)
+class _Strip:
+    """A block's columns, as the template's parameters of the same names describe them."""
+
+    by_depth: bool
+    width: int
+    across: int
+    groups: int
+
+    @property
+    def columns(self) -> int:
+        return self.groups * self.across * (1 if self.by_depth else self.width)
+
+    @property
+    def depth(self) -> int:
+        """Of the loads that a warp makes together."""
+        return WARP // self.across * (self.width if self.by_depth else 1)
+
+
+def _columns_in_load(right: Operand) -> int:
+    return right.width if right.has_chunks and not right.by_depth else 1
+
+
+def _choose_strip(right: Operand, batch: Size, strands: int, target: Target) -> _Strip:
+    """The widest that gives every multiprocessor a block. Even the narrowest reads whole sectors of each strand."""
+    width = right.width if right.has_chunks else 1
+    if right.by_depth or width == 1:
+        strips = [_Strip(right.by_depth, width, 4 if right.by_depth else 8, groups) for groups in (4, 2, 1)]
+    else:
+        strips = [_Strip(False, width, across, 1) for across in (8, 4, 2) if across >= 2 * strands]
+    for strip in strips[:-1]:
+        blocks = batch * ceil_div(right.outers, strip.columns)
+        wishes = at_least(blocks, target.gpu.multiprocessors), at_least(right.outers, strip.columns // 2 + 1)
+        if all(map(target.facts.decide, wishes)):
+            return strip
+    return strips[-1]
+
+
+def _rows_held(rows: Size, facts: Facts) -> int:
+    if isinstance(rows, int):
+        return 1 << (rows - 1).bit_length()
+    return next(most for most in _DYNAMIC_ROWS if most == MOST_ROWS or facts.decide(at_least(most, rows)))
+
+
+class Gemv(Schedule):
+    name = "gemv"
+    headers = ("tiles", "rows", "gemv")
+
+    def __init__(self, epilogue: Epilogue, target: Target, *, swapped: bool) -> None:
+        """If it is `swapped`, the product's few columns are the template's rows."""
+        self.epilogue, self.swapped, facts = epilogue, swapped, target.facts
+        self.outputs = [store.buffer for store in epilogue.stores]
+        self.matrix = loop_index("matrix", epilogue.batch)
+        product = transposed(epilogue.strand()) if swapped else epilogue.strand()
+        self.rows, self.row = product.rows, loop_index("row", product.rows)
+        self.left, self.right = self._left(product, facts), self._right(product, facts)
+        self.rows_held = _rows_held(product.rows, facts)
+        self.strip = strip = _choose_strip(self.right, product.batch, epilogue.strands, target)
+        self.warps, self.turns = self._split(product.depth)
+        self.blocks = product.batch * ceil_div(self.right.outers, strip.columns)
+        self.threads = self.warps * WARP
+        partial_bytes = strip.columns * bytes_of(sum_type(product.dtype))
+        left_bytes = self.turns * strip.depth * bytes_of(product.dtype)
+        self.shared_bytes = self.rows_held * self.warps * (partial_bytes + left_bytes)
+
+    def _left(self, product: Contraction, facts: Facts) -> Operand:
+        """A team's row. Each block computes it, unless it holds anchors other than reductions of the whole row."""
+
+        def row_of(product: Contraction) -> Operand:
+            return Operand(product.dtype, 1, product.depth, lambda _, k: product.left(self.matrix, self.row, k), facts)
+
+        left, known = row_of(product), {*variables(self.matrix), *variables(self.row), DATA}
+        if all(isinstance(each, Reduce) and each.variables <= known for each in anchors(left.sample, nested=True)):
+            return left
+        return row_of(keeping_left(product, facts))
+
+    def _right(self, product: Contraction, facts: Facts) -> Operand:
+        right = right_of(product, self.matrix, facts)
+        if self.epilogue.strands > 1:
+            # Strands are interleaved load by load, and the loads are wide only if they are for every strand.
+            for granule in (_columns_in_load(right), 1):
+                product = self.epilogue.product(granule)
+                right = right_of(product, self.matrix, facts, by_depth=right.by_depth)
+                if _columns_in_load(right) == granule:
+                    break
+        if anchors(right.sample):
+            return right_of(keeping_right(product, facts), self.matrix, facts)
+        return right
+
+    def _split(self, depth: Size) -> tuple[int, int]:
+        """The warps, and the turns that each takes in a step, such that the last step is about full."""
+        strip = self.strip
+        loads = _LOADS_IN_FLIGHT * (2 if strip.width == 1 else 1)
+        turn_bytes = self.rows_held * _WARPS[-1] * strip.depth * bytes_of(self.epilogue.dtype)
+        most = min(loads // strip.groups, _MOST_LEFT_BYTES // turn_bytes)
+        if not isinstance(depth, int):
+            return _WARPS[-1], min(most, _LOADS_IN_FLIGHT // 2)
+        warps = next((warps for warps in _WARPS if 2 * warps * strip.depth >= depth), _WARPS[-1])
+        turns = math.ceil(depth / (warps * strip.depth))
+        return warps, math.ceil(turns / math.ceil(turns / most))
+
+    def work(self) -> Work:
+        depth, rows, columns = self.left.depth, self.blocks * self.rows_held, self.strip.columns
+        reductions = anchors(self.left.sample, nested=True)
+        evaluations = [
+            (self.left.sample, rows * depth),
+            *((each.body, rows * each.loop.extent) for each in reductions),
+            (self.right.sample, self.blocks * columns * depth),
+            *self.epilogue.evaluations,
+        ]
+        given = [*self.epilogue.families, *(each.family for each in reductions)]
+        return Work(evaluations, given, flops=2 * rows * columns * depth)
+
+    def write(self, writer: Writer) -> None:
+        source, strip, epilogue = writer.source, self.strip, self.epilogue
+        types = f"{TYPES[epilogue.dtype]}, {TYPES[sum_type(epilogue.dtype)]}"
+        layout = f"{self.right.major}, {strip.width}, {strip.across}, {strip.groups}, {self.turns}"
+        shape = ", ".join(map(writer.index, (self.rows, self.right.outers, self.right.depth)))
+        source.line(f"Gemv<{types}, {self.rows_held}, {self.warps}, {layout}> gemv(block, {shape});")
+        writer.bind(self.matrix, "gemv.matrix")
+        writer.bind(self.row, "gemv.row")
+        weights = source.define("auto", "weights", self.right.write(writer, "right"))
+        source.line(f"gemv.fetch({weights}, 0);")
+        writer.fold = functools.partial(self._fold, writer)
+        left = self.left.write(writer, "left")
+        epilogue.write(writer, self.matrix, 1, down=self.swapped)
+        source.line(f"gemv.run<{epilogue.strands}>({left}, {weights}, epilogue);")
+
+    def _fold(self, writer: Writer, reduction: Reduce) -> str:
+        source, dtype, extent = writer.source, reduction.dtype, reduction.family.extent
+        width = WIDEST_ACCESS // bytes_of(reduction.family.dtype)
+        width = width if writer.facts.decide(divisible(extent, width)) else 1
+        partial, chunk, lane = writer.accumulator(reduction), loop_index("chunk", extent // width), writer.lane(width)
+        with source.block(
+            f"for (Index chunk = gemv.member; chunk < {writer.index(extent // width)}; chunk += gemv.TEAM)"
+        ):
+            writer.bind(chunk, "chunk")
+            with writer.each(lane):
+                term = writer.value(reduction.element(chunk * width + lane))
+                source.line(f"{partial} = {operation(reduction.family.combine, dtype, [partial, term])};")
+        combine = f"[](auto a, auto b) {{ return {operation(reduction.family.combine, dtype, ['a', 'b'])}; }}"
+        return source.define(TYPES[dtype], "folded", f"gemv.fold_row({partial}, {combine})")
