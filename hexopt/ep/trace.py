@@ -50,7 +50,7 @@ class Trace:
             fused.lower_into(tensors, [node], self._opset, self._facts)
             computation = Computation([tensors[value] for value in node.outputs], [], [node.op_type], "fp32")
         else:
-            body, precision = fused.body_of(node), node.attributes["precision"].as_string()
+            body, precision = fused.body_of(node), fused.precision_of(node)
             if (key := (body.function.overload, precision, operands)) not in self._known:
                 self._known[key] = self._lower(body, precision, operands)
             computation = self._known[key]

@@ -7,9 +7,10 @@ affect only speed.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from hexopt.base.errors import ModelError
@@ -119,13 +120,15 @@ class Facts:
 class Guesses(Facts):
     """Takes every dynamic dimension to be the same unremarkable number."""
 
-    _TYPICAL = 64
+    def __init__(self, typical: int = 64) -> None:
+        super().__init__()
+        self.number: Callable[[Size], int] = functools.lru_cache(maxsize=4096)(
+            lambda size: size if isinstance(size, int) else evaluate(size, dict.fromkeys(size.symbols, typical))
+        )
 
     def decide(self, condition: Condition) -> bool | None:
-        if not isinstance(condition.zero, Symbolic):
-            return condition.truth
         try:
-            return condition.holds(dict.fromkeys(condition.zero.symbols, self._TYPICAL))
+            return self.number(condition.zero) == 0
         except ZeroDivisionError:
             return None
 

@@ -6,7 +6,7 @@ import base64
 import functools
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import onnx
 import onnx_ir as ir
@@ -70,11 +70,18 @@ class Body:
         return [tensors[value] for value in self._graph.outputs]
 
 
+def lower_any(node: ir.Node, operand: Callable[[ir.Value], Tensor], opset: int, facts: Facts) -> Sequence[Tensor]:
+    """As `ops.lower`, for a fused node too."""
+    if node.domain != DOMAIN:
+        return lower(node, operand, opset, facts)
+    return body_of(node).lower([operand(value) for value in filter(None, node.inputs)], facts)
+
+
 def lower_into(tensors: dict[ir.Value, Tensor], nodes: Iterable[ir.Node], opset: int, facts: Facts) -> None:
     """Add the outputs of `nodes` to `tensors`, which holds their inputs."""
     for node in nodes:
         try:
-            results = lower(node, tensors.__getitem__, opset, facts)
+            results = lower_any(node, tensors.__getitem__, opset, facts)
         except (ShapeError, Unsupported) as error:
             raise type(error)(f"{node.op_type}: {error}") from None
         tensors.update(zip(node.outputs, results, strict=True))
@@ -110,6 +117,10 @@ def body_of(node: ir.Node) -> Body:
     if body.function.name != node.op_type or node.overload not in ("", body.function.overload):
         raise ModelError(f"node {node.name!r} holds the body of another function; {_CURE}")
     return body
+
+
+def precision_of(node: ir.Node) -> str:
+    return node.attributes["precision"].as_string()
 
 
 def check_version(model: ir.Model) -> None:

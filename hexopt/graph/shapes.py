@@ -14,11 +14,11 @@ import onnx_ir as ir
 
 from hexopt.expr.facts import Facts, ShapeError
 from hexopt.expr.size import Size, Symbol, Symbolic
-from hexopt.graph import onnx_inference
+from hexopt.graph import fused, onnx_inference
 from hexopt.graph.constants import constant_info, constant_of, contents_key, operation_key
 from hexopt.graph.edit import subgraphs, values_in
 from hexopt.graph.onnx_inference import Outline
-from hexopt.ops import Ambiguous, Tensor, TensorInfo, Unsupported, lower
+from hexopt.ops import Ambiguous, Tensor, TensorInfo, Unsupported
 from hexopt.ops.tensor import LONGEST_LITERAL
 
 # A size that is nested deeper than this is replaced by a new symbol: always true, and it bounds the cost of proofs.
@@ -114,7 +114,7 @@ class Analysis:
 
     def lower(self, node: ir.Node) -> Sequence[Tensor]:
         """The node's outputs over what is known of its inputs. Raises as `ops.lower` does."""
-        return lower(node, self.tensor, self.opset, self.facts)
+        return fused.lower_any(node, self.tensor, self.opset, self.facts)
 
     def inherit(self, new: ir.Value, old: ir.Value) -> None:
         """A new node's result replaces `old`, so what was known of that still holds, whatever the operator is."""
@@ -137,7 +137,7 @@ class Analysis:
             outlines = self._through_control_flow(node, bodies)
             del self.facts.assumed[assumed:]  # a body need not run
             return [*outlines, *[None] * len(node.outputs)][: len(node.outputs)]
-        if (operation := operation_key(node)) is None:
+        if (operation := fused.body_of(node) if node.domain == fused.DOMAIN else operation_key(node)) is None:
             return self._infer(node)
         operands = tuple(value and self.get(value) for value in node.inputs)
         key = (operation, operands, *map(self._contents.get, node.inputs))
@@ -147,7 +147,8 @@ class Analysis:
 
     def _infer(self, node: ir.Node) -> list[Outline | None]:
         infos = {value: self.get(value) for value in node.inputs if value is not None}
-        if node.domain != "" or not all(infos.values()) or not onnx.defs.has(node.op_type, self.opset):
+        is_standard = node.domain == "" and onnx.defs.has(node.op_type, self.opset)
+        if not all(infos.values()) or not (is_standard or node.domain == fused.DOMAIN):
             return [None] * len(node.outputs)
         try:
             return [Outline(each.dtype, each.shape, each.info.values) for each in self.lower(node)]
@@ -156,6 +157,8 @@ class Analysis:
         except ShapeError:
             return _Invalid([None] * len(node.outputs))
         except Unsupported:
+            if not is_standard:
+                return [None] * len(node.outputs)
             short = {value: value.const_value for value in infos if value in self._contents and value.const_value}
             return onnx_inference.infer(node, {value: self[value] for value in infos}, short, self.opset)
 

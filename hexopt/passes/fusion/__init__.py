@@ -1,25 +1,42 @@
-"""Groups the nodes that hexopt can run into fused nodes, each of which becomes one kernel."""
+"""Groups the nodes that hexopt can run into fused nodes, each of which becomes one kernel where sizes allow."""
 
 from hexopt.graph import fused
 from hexopt.ops.kind import Kind
 from hexopt.passes.fusion.extraction import Extractor
-from hexopt.passes.fusion.grouping import find_groups
-from hexopt.passes.fusion.strictness import nodes_that_decide_sizes
+from hexopt.passes.fusion.grouping import form_groups
+from hexopt.passes.fusion.groups import Group, GroupGraph
+from hexopt.passes.fusion.legality import is_attention
+from hexopt.passes.fusion.profit import Profit
+from hexopt.passes.fusion.refusals import Refusal, refusals
+from hexopt.passes.fusion.survey import Survey
 from hexopt.rewrite.context import Context
+
+__all__ = ["Refusal", "fuse", "refusals"]
 
 
 def fuse(context: Context) -> int:
     """Nodes that can share a kernel become one fused node."""
-    model, analysis = context.model, context.analysis
-    groups = find_groups(model, analysis)
+    model = context.model
+    survey = Survey(model.graph, context.analysis)
+    graph = GroupGraph(survey)
+    form_groups(graph, profit := Profit(graph, context.options))
+    groups = [group for group in graph.in_order() if group.kind is not None]
     if not groups:
         return 0
-    strict = nodes_that_decide_sizes(model.graph, analysis)
-    extractor = Extractor(model, context.editor, analysis)
+    extractor = Extractor(model, context.editor, context.analysis)
     for group in groups:
-        may_round = group.kind == Kind.CONTRACTION and group.root not in strict
-        extractor.extract(group, context.options.precision if may_round else "fp32")
+        may_round = group.kind in (Kind.CONTRACTION, Kind.OPAQUE)
+        extractor.extract(group, _op_type(group, survey), profit.precision(group) if may_round else "fp32")
     extractor.connect()
     model.opset_imports[fused.DOMAIN] = fused.VERSION
     model.ir_version = max(model.ir_version, fused.IR_VERSION)
     return len(groups)
+
+
+def _op_type(group: Group, survey: Survey) -> str:
+    kinds = {survey.members[node].kind for node in group.nodes}
+    if is_attention(group, survey):
+        return "FusedAttention"
+    if any(node.op_type in ("Conv", "ConvTranspose") for node in group.nodes):
+        return "FusedConv"
+    return "FusedMatMul" if Kind.CONTRACTION in kinds else "FusedReduce" if Kind.REDUCTION in kinds else "FusedMap"

@@ -12,25 +12,22 @@ from hexopt.graph.edit import Editor
 from hexopt.graph.fused import DOMAIN, Body
 from hexopt.graph.shapes import Analysis
 from hexopt.ops.functions import implied_attributes
-from hexopt.ops.kind import Kind
 from hexopt.ops.registry import settings_of
-from hexopt.passes.fusion.grouping import Group
+from hexopt.passes.fusion.groups import Group
 from hexopt.passes.fusion.sizes import SizeSpeller
-
-_OP_TYPES = {Kind.CONTRACTION: "FusedMatMul", Kind.REDUCTION: "FusedReduce"}
 
 
 class _Function:
     """A group's body. Its names are only numbers, so equal groups give equal bodies."""
 
-    def __init__(self, group: Group, analysis: Analysis) -> None:
+    def __init__(self, group: Group, op_type: str, analysis: Analysis) -> None:
         self._analysis = analysis
         self._nodes: list[ir.Node] = []
         self._speller = SizeSpeller(self, self._find_size)
         made = {value for node in group.nodes for value in node.outputs}
         outside = {value: None for node in group.nodes for value in node.inputs if value and value not in made}
         settings = {value for node in group.nodes for value in settings_of(node, analysis.opset)}
-        self.operands = [value for value in outside if value not in settings and not self._is_embedded(value)]
+        self.operands = [value for value in group.operands if value not in settings]
         self.sizes: list[Size] = []  # those that the operands' shapes do not give
         self._sizes_input = ir.Value(name="sizes")
         self._inner = {value: ir.Value(name=f"operand{n}") for n, value in enumerate(self.operands)}
@@ -44,12 +41,13 @@ class _Function:
             copy = self._append(
                 node.op_type, [v and self._inner[v] for v in node.inputs], attributes, len(node.outputs)
             )
-            self._inner.update(zip(node.outputs, copy.outputs, strict=True))
-        outputs = [self._inner[value] for value in group.root.outputs]
+            for value, inner in zip(node.outputs, copy.outputs, strict=True):
+                self._inner[value], inner.name = inner, inner.name if value.name else ""  # a skipped one stays so
+        outputs = [self._inner[value] for value in group.outputs]
         graph = ir.Graph(inputs, outputs, nodes=self._nodes, opset_imports={"": analysis.opset})
         for node in graph:
             node.name = None
-        self.body = Body.define(_OP_TYPES.get(group.kind, "FusedMap"), graph)
+        self.body = Body.define(op_type, graph)
 
     def constant(self, contents: np.ndarray) -> ir.Value:
         return self.node("Constant", value=ir.tensor(contents))
@@ -63,11 +61,6 @@ class _Function:
         names = [f"v{len(self._nodes)}" + (f"_{position}" if position else "") for position in range(outputs)]
         self._nodes.append(ir.Node("", op_type, inputs, attributes, outputs=[ir.Value(name=name) for name in names]))
         return self._nodes[-1]
-
-    def _is_embedded(self, value: ir.Value) -> bool:
-        """Sizes, axes and scalar constants are part of the definition; only tensors of data are operands."""
-        tensor = constant_of(value)
-        return self._analysis.values(value) is not None or (tensor is not None and tensor.size == 1)
 
     def _embed(self, value: ir.Value) -> ir.Value:
         if (tensor := constant_of(value)) is not None:
@@ -93,31 +86,36 @@ def _bare(attribute: ir.Attr) -> ir.Attr:
 
 
 class Extractor:
-    """Takes groups in topological order. The graph is rewired last, since a view may be copied into several."""
+    """The graph is rewired last, since a node may be copied into several groups."""
 
     def __init__(self, model: ir.Model, editor: Editor, analysis: Analysis) -> None:
         self._model, self._editor, self._analysis = model, editor, analysis
         self._speller = SizeSpeller(self, self._find_size)
-        self._calls: list[tuple[ir.Node, ir.Node]] = []
+        self._calls: list[tuple[Group, ir.Node]] = []
         self._root: ir.Node
+        self._names: set[str] = set()
 
-    def extract(self, group: Group, precision: str) -> None:
-        self._root = group.root
-        function = _Function(group, self._analysis)
+    def extract(self, group: Group, op_type: str, precision: str) -> None:
+        self._root = root = group.nodes[-1]
+        function = _Function(group, op_type, self._analysis)
         definition = function.body.function
         inputs = [self._speller.vector(tuple(function.sizes)), *function.operands]
         attributes = {"body": function.body.encode(), "precision": precision}
-        call = self._editor.insert(group.root, definition.name, inputs, attributes, len(group.root.outputs))
-        call.domain, call.overload, call.name = DOMAIN, definition.overload, group.root.name or call.name
+        call = self._editor.insert(root, definition.name, inputs, attributes, len(group.outputs))
+        call.domain, call.overload = DOMAIN, definition.overload
+        if root.name and root.name not in self._names:
+            call.name = root.name
+            self._names.add(root.name)
         if call.op_identifier() not in self._model.functions:
             self._model.functions[call.op_identifier()] = ir.serde.deserialize_function(definition)
-        self._calls.append((group.root, call))
+        self._calls.append((group, call))
 
     def connect(self) -> None:
-        for root, call in self._calls:
-            for old, new in zip(root.outputs, call.outputs, strict=True):
+        for group, call in self._calls:
+            for old, new in zip(group.outputs, call.outputs, strict=True):
                 self._editor.supersede(old, new)
-        self._editor.discard(value for root, _ in self._calls for value in root.outputs)
+        self._editor.discard(value for group, _ in self._calls for value in group.outputs)
+        self._model.graph.sort()  # a group's first result may be read before its last node stood
 
     def constant(self, contents: np.ndarray) -> ir.Value:
         return self._editor.constant(contents)

@@ -1,155 +1,126 @@
-"""Which nodes share a kernel.
+"""Which nodes share a kernel: of all legal moves, the one that gains most is made first, until none gains."""
 
-Walking from the outputs back, a node joins the group of its consumers if they are all in one. So a group has a single
-root that post-dominates the rest: diamonds fuse, and no cycle can form. A view costs nothing to repeat, and joins
-every group that reads it. Any such grouping is correct, since any group has a generic schedule; `_accepts` keeps out
-the nodes that would make one slow.
-"""
+import heapq
+import itertools
+from collections.abc import Iterable, Iterator
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from hexopt.ops.kind import Kind
+from hexopt.passes.fusion.groups import Group, GroupGraph, Move
+from hexopt.passes.fusion.legality import may_be_cloned, objection
+from hexopt.passes.fusion.profit import Profit, Verdict
 
-import onnx_ir as ir
-
-from hexopt.expr.facts import Guesses, ShapeError
-from hexopt.expr.scalar import TYPES
-from hexopt.expr.size import Symbolic
-from hexopt.graph.fused import lower_into
-from hexopt.graph.shapes import Analysis
-from hexopt.kernels import Gpu, Target, launches_for
-from hexopt.ops import Unsupported
-from hexopt.ops.kind import Kind, kind_of
-from hexopt.ops.results import result_of
-from hexopt.passes.fusion.sizes import can_spell
-
-# Expressions are built recursively, and a larger kernel would gain little.
-_LARGEST_GROUP = 48
-# Each element of a Concat looks at every operand.
-_MOST_OPERANDS = 32
-# How often a member may be evaluated for one element of the result. Slices of concats of slices multiply that.
-_MOST_READS = 8
+_LARGEST_REGION = 12
+_MANY_CONSUMERS = 8  # a group with more is looked at once a round, and not whenever one of them changes
+_MOST_SIDE_BY_SIDE = 8
+_ROUNDING = 1e-9
+# The parts of a shared launch all get the registers of the greediest. That is worth it only where launching counts.
+_LEAST_SIDE_BY_SIDE_GAIN = 0.02
 
 
-@dataclass(frozen=True)
-class _Role:
-    """How the root of a group comes to read a member."""
-
-    reads: int = 1  # at how many different indices, at most
-    moved: bool = False  # through a node that rearranges elements
-    multiplied: bool = False  # as an operand of a contraction
+def form_groups(graph: GroupGraph, profit: Profit) -> None:
+    _make_sure_moves(graph, profit)
+    while _Round(graph, profit).run():
+        pass
+    _place_side_by_side(graph, profit)
 
 
-@dataclass(eq=False)
-class Group:
-    root: ir.Node
-    kind: Kind  # the hardest among its members
-    roles: dict[ir.Node, _Role] = field(default_factory=dict)
-
-    @property
-    def nodes(self) -> list[ir.Node]:
-        """In topological order."""
-        return list(reversed(self.roles))
+def is_worth_merging(verdict: Verdict) -> bool:
+    return verdict.saves_a_launch and verdict.gain > _ROUNDING * verdict.before
 
 
-def find_groups(model: ir.Model, analysis: Analysis) -> list[Group]:
-    return _Grouper(model, analysis).run()
+def _make_sure_moves(graph: GroupGraph, profit: Profit) -> None:
+    """These need no estimate: a reshape joins its consumers, and so does a step in a chain of elementwise operators."""
+    survey = graph.survey
+
+    def is_one_to_one(producer: Group, consumer: Group) -> bool:
+        infos = (survey.likely.get(value) for node in (*producer.nodes, *consumer.nodes) for value in node.outputs)
+        kinds = {survey.members[node].kind for node in (*producer.nodes, *consumer.nodes)}
+        return kinds <= {Kind.ELEMENTWISE, Kind.BROADCAST} and len({info and info.shape for info in infos}) == 1
+
+    for group in reversed(graph.in_order()):
+        consumers = [each for each in graph.consumers(group) if each.kind is not None] if group in graph.ranks else []
+        if not consumers or not may_be_cloned(group):
+            continue
+        move = graph.cloned(group, consumers)
+        is_chain = len(move.new) == 1 and is_one_to_one(group, consumers[0])
+        if (is_chain or profit.is_free(group)) and objection(move, survey) is None:
+            graph.apply(move)
 
 
-class _Grouper:
-    def __init__(self, model: ir.Model, analysis: Analysis) -> None:
-        self._graph, self._proved = model.graph, analysis
-        # Only speed depends on this one: the runtime lowers each group again, for the real sizes.
-        self._likely = analysis.under(Guesses())
-        self._kinds: dict[ir.Node, Kind] = {}
-        self._groups_of: dict[ir.Node, list[Group]] = {}
-        self._absorbed: set[ir.Node] = set()  # size arithmetic that only fused nodes read; `sizes` replaces it
-        self._measured: set[ir.Value] = set()  # values whose shape `sizes` is computed from, so they must exist
+class _Round:
+    def __init__(self, graph: GroupGraph, profit: Profit) -> None:
+        self._graph, self._profit = graph, profit
+        self._queue: list[tuple[float, int, Group]] = []
+        self._serials = itertools.count()
 
-    def run(self) -> list[Group]:
-        groups = []
-        for node in reversed(self._graph):
-            readers = list(self._readers(node))
-            exposed = any(value.is_graph_output() or value in self._measured for value in node.outputs) or any(
-                reader not in self._groups_of for reader in readers
-            )
-            if all(self._proved.values(value) is not None for value in node.outputs):
-                if not exposed:
-                    self._absorbed.add(node)
-            elif (kind := self._kind(node)) is not None:
-                self._kinds[node] = kind
-                self._measured.update(self._size_origins(node))
-                if exposed or not self._join(node, readers):
-                    groups.append(Group(node, kind, {node: _Role()}))
-                    self._groups_of[node] = [groups[-1]]
-        return groups[::-1]
+    def run(self) -> bool:
+        """Returns whether anything changed."""
+        graph, changed = self._graph, False
+        self._consider(graph.in_order())
+        while self._queue:
+            promised, _, group = heapq.heappop(self._queue)
+            # Its neighbours may have changed since.
+            if group not in graph.ranks or (best := self._best(group)) is None:
+                continue
+            if best[0] < -promised:
+                self._consider([group])
+                continue
+            new, changed = graph.apply(best[1]), True
+            producers = {producer: None for each in new for producer in graph.producers(each)}
+            self._consider([*new, *(each for each in producers if len(graph.consumers(each)) <= _MANY_CONSUMERS)])
+        return changed
 
-    def _readers(self, node: ir.Node) -> Iterator[ir.Node]:
-        return (use.node for value in node.outputs for use in value.uses() if use.node not in self._absorbed)
+    def _consider(self, groups: Iterable[Group]) -> None:
+        for group in groups:
+            if group.kind is not None and (best := self._best(group)):
+                heapq.heappush(self._queue, (-best[0], next(self._serials), group))
 
-    def _size_origins(self, node: ir.Node) -> Iterator[ir.Value]:
-        for value in filter(None, node.inputs):
-            for size in self._proved.values(value) or ():
-                if isinstance(size, Symbolic):
-                    yield from (self._proved.origins[symbol][0] for symbol in size.symbols)
+    def _best(self, group: Group) -> tuple[float, Move] | None:
+        """The best that can be done with a group and what follows it."""
+        options: list[tuple[float, Move]] = []
+        for move in self._merges(group):
+            if (verdict := self._profit.of(move)) and is_worth_merging(verdict):
+                options.append((verdict.gain, move))
+        for move in self._clonings(group):
+            if (verdict := self._profit.of(move)) and verdict.gain > _ROUNDING * verdict.before:
+                options.append((verdict.gain, move))
+        return max(options, key=lambda option: option[0], default=None)
 
-    def _kind(self, node: ir.Node) -> Kind | None:
-        """None if the node must be left to another provider."""
-        infos = [self._proved.get(value) for value in (*node.inputs, *node.outputs) if value is not None]
-        if not all(info and info.dtype in TYPES and can_spell(info, self._proved.opset) for info in infos):
-            return None
-        # A function cannot skip an output.
-        if len(node.inputs) > _MOST_OPERANDS or not all(value.name for value in node.outputs):
-            return None
-        try:
-            proved = kind_of(self._proved.lower(node))
-        except (Unsupported, ShapeError):
-            return None
-        try:
-            return max(kind_of(self._likely.lower(node)), proved if proved >= Kind.REDUCTION else Kind.VIEW)
-        except (Unsupported, ShapeError):
-            return proved
+    def _is_legal(self, move: Move) -> bool:
+        return objection(move, self._graph.survey) is None
 
-    def _join(self, node: ir.Node, readers: list[ir.Node]) -> bool:
-        groups = list({group: None for reader in readers for group in self._groups_of[reader]})
-        roles = {group: self._role(group, readers) for group in groups}
-        if not groups or (len(groups) > 1 and self._kinds[node] != Kind.VIEW):
-            return False
-        if not all(self._accepts(group, node, role) for group, role in roles.items()):
-            return False
-        for group, role in roles.items():
-            group.roles[node] = role
-            group.kind = max(group.kind, self._kinds[node])
-        self._groups_of[node] = groups
-        return True
+    def _merges(self, group: Group) -> Iterator[Move]:
+        graph = self._graph
+        # The nearest post-dominator that will do. Attention is legal only as a whole, so that is not always the first.
+        regions = map(graph.merged, graph.regions(group, _LARGEST_REGION))
+        yield from itertools.islice(filter(self._is_legal, regions), 1)
+        if 1 < len(consumers := graph.consumers(group)) <= _MANY_CONSUMERS:
+            direct = (each for each in consumers if each.kind is not None and not graph.may_detour(group, each))
+            yield from filter(self._is_legal, (graph.merged([group, consumer]) for consumer in direct))
 
-    def _role(self, group: Group, readers: list[ir.Node]) -> _Role:
-        inside = [(self._kinds[reader], group.roles[reader]) for reader in readers if reader in group.roles]
-        moved = [role.reads for kind, role in inside if role.moved or kind in (Kind.VIEW, Kind.INJECTIVE)]
-        return _Role(
-            reads=sum(moved) + (len(moved) < len(inside)),
-            moved=bool(moved),
-            multiplied=any(role.multiplied or kind == Kind.CONTRACTION for kind, role in inside),
-        )
+    def _clonings(self, group: Group) -> Iterator[Move]:
+        """Into all consumers, which saves storing it; or into one, which saves that one loading it."""
+        if may_be_cloned(group):
+            graph = self._graph
+            consumers = [each for each in graph.consumers(group) if each.kind is not None]
+            choices = [*([each] for each in consumers), *([consumers] if len(consumers) > 1 else [])]
+            yield from filter(self._is_legal, (graph.cloned(group, choice) for choice in choices))
 
-    def _accepts(self, group: Group, node: ir.Node, role: _Role) -> bool:
-        kind = self._kinds[node]
-        # Each output is a kernel of its own, and would repeat whatever joined.
-        if len(group.root.outputs) > 1 or len(group.roles) >= _LARGEST_GROUP or role.reads > _MOST_READS:
-            return False
-        # Arithmetic on an operand would be repeated for every tile, and keep it from being copied asynchronously.
-        if role.multiplied:
-            return kind == Kind.VIEW
-        return kind < Kind.REDUCTION or self._stays_tuned([node, *group.nodes])
 
-    def _stays_tuned(self, nodes: list[ir.Node]) -> bool:
-        likely = self._likely
-        try:
-            tensors = {value: likely.tensor(value) for node in nodes for value in filter(None, node.inputs)}
-            lower_into(tensors, nodes, likely.opset, likely.facts)
-            result = tensors[nodes[-1].outputs[0]]
-            if result.length == 0:
-                return False
-            launches = launches_for([result_of(result)], Target(likely.facts, Gpu(), "tf32"))
-            return len(launches) == 1 and launches[0].name != "map"
-        except (Unsupported, ShapeError):
-            return False
+def _place_side_by_side(graph: GroupGraph, profit: Profit) -> None:
+    """Independent groups share a launch. This comes last, since it ties together what had nothing in common."""
+    for level in graph.levels():
+        bins: dict[Group, int] = {}  # with the number of groups in each
+        for group in level:
+            if group.kind is None or profit.is_free(group):
+                continue
+            parts = 1
+            for other in list(bins)[-_MOST_SIDE_BY_SIDE:]:
+                move = graph.merged([other, group])
+                verdict = profit.of(move) if objection(move, graph.survey) is None else None
+                if verdict and verdict.saves_a_launch and verdict.gain > _LEAST_SIDE_BY_SIDE_GAIN * verdict.before:
+                    graph.apply(move)
+                    group, parts = move.new[0], bins.pop(other) + 1
+                    break
+            if parts < _MOST_SIDE_BY_SIDE:
+                bins[group] = parts

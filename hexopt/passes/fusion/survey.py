@@ -1,0 +1,100 @@
+"""What each node of a graph is to fusion: size arithmetic, a member of some kind, or a node for another provider."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from hexopt.expr.facts import Guesses, ShapeError
+from hexopt.expr.scalar import TYPES
+from hexopt.expr.size import Symbolic
+from hexopt.graph import fused
+from hexopt.graph.constants import constant_of, contents_key, operation_key
+from hexopt.graph.edit import reads
+from hexopt.graph.shapes import Analysis
+from hexopt.ops import Unsupported
+from hexopt.ops.kind import Kind, kind_of
+from hexopt.ops.registry import settings_of
+from hexopt.passes.fusion.sizes import can_spell
+from hexopt.passes.fusion.strictness import nodes_that_decide_sizes
+
+MOST_OPERANDS = 256  # a kernel's parameters must fit in 4 KB
+
+
+@dataclass(frozen=True)
+class Member:
+    """A node that can be part of a kernel."""
+
+    kind: Kind
+    operation: Hashable  # equal for nodes that do the same to equal inputs
+    operands: tuple[ir.Value, ...]  # the inputs that are data. The others are written into the fused node's function.
+    measured: frozenset[ir.Value]  # the values whose shapes those others are computed from
+    is_strict: bool
+
+
+class Survey:
+    def __init__(self, graph: ir.Graph, proved: Analysis, *, with_fused: bool = False) -> None:
+        """`with_fused` makes members of the nodes that are fused already."""
+        self.proved = proved
+        # Only speed depends on this one: the runtime lowers each group again, for the real sizes.
+        self.likely = proved.under(Guesses())
+        self.members: dict[ir.Node, Member] = {}
+        self.places = {node: place for place, node in enumerate(graph)}
+        self._kinds: dict[Hashable, Kind | None] = {}
+        self._strict = nodes_that_decide_sizes(graph, proved)
+        self._absorbed: set[ir.Node] = set()  # size arithmetic that only members read; their `sizes` replace it
+        for node in reversed(graph):
+            if all(proved.values(value) is not None for value in node.outputs):
+                if not any(map(self._is_exposed, node.outputs)):
+                    self._absorbed.add(node)
+            elif (node.domain != fused.DOMAIN or with_fused) and (member := self._member(node)):
+                self.members[node] = member
+
+    def nodes(self) -> Iterator[ir.Node]:
+        """Those that something will have to run, in order."""
+        return (node for node in self.places if node not in self._absorbed)
+
+    def needs(self, node: ir.Node) -> list[ir.Value]:
+        """The values that must exist before a node can run."""
+        member = self.members.get(node)
+        return reads(node) if member is None else [*member.operands, *member.measured]
+
+    def _is_exposed(self, value: ir.Value) -> bool:
+        readers = (use.node for use in value.uses())
+        return value.is_graph_output() or any(r not in self.members and r not in self._absorbed for r in readers)
+
+    def _member(self, node: ir.Node) -> Member | None:
+        proved = self.proved
+        infos = [proved.get(value) for value in (*node.inputs, *node.outputs) if value is not None and value.name]
+        if len(node.inputs) > MOST_OPERANDS:
+            return None
+        if not all(info and info.dtype in TYPES and can_spell(info, proved.opset) for info in infos):
+            return None
+        settings = settings_of(node, proved.opset)
+        name = node.overload if node.domain == fused.DOMAIN else operation_key(node) or node
+        operation = (name, *(contents_key(settings[v]) if v in settings else v is None for v in node.inputs))
+        if (key := (operation, *infos)) not in self._kinds:
+            self._kinds[key] = self._kind(node)
+        if (kind := self._kinds[key]) is None:
+            return None
+        inputs = dict.fromkeys(filter(None, node.inputs))
+        operands = tuple(value for value in inputs if value not in settings and not self._is_embedded(value))
+        sizes = (size for value in inputs for size in proved.values(value) or () if isinstance(size, Symbolic))
+        measured = frozenset(proved.origins[symbol][0] for size in sizes for symbol in size.symbols)
+        is_strict = node in self._strict or (node.domain == fused.DOMAIN and fused.precision_of(node) == "fp32")
+        return Member(kind, operation, operands, measured, is_strict and kind >= Kind.CONTRACTION)
+
+    def _is_embedded(self, value: ir.Value) -> bool:
+        tensor = constant_of(value)
+        return self.proved.values(value) is not None or (tensor is not None and tensor.size == 1)
+
+    def _kind(self, node: ir.Node) -> Kind | None:
+        """None if the node must be left to another provider."""
+        try:
+            proved = kind_of(self.proved.lower(node))
+        except (Unsupported, ShapeError):
+            return None
+        try:
+            return max(kind_of(self.likely.lower(node)), proved if proved >= Kind.REDUCTION else Kind.VIEW)
+        except (Unsupported, ShapeError):
+            return proved
