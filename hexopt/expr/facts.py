@@ -7,10 +7,9 @@ affect only speed.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hexopt.base.errors import ModelError
@@ -118,13 +117,19 @@ class Facts:
 
 
 class Guesses(Facts):
-    """Takes every dynamic dimension to be the same unremarkable number."""
+    """Takes every dynamic dimension to be the same unremarkable number, but for some exceptions."""
 
-    def __init__(self, typical: int = 64) -> None:
+    def __init__(self, typical: int = 64, exceptions: Mapping[Symbol, int] | None = None) -> None:
         super().__init__()
-        self.number: Callable[[Size], int] = functools.lru_cache(maxsize=4096)(
-            lambda size: size if isinstance(size, int) else evaluate(size, dict.fromkeys(size.symbols, typical))
-        )
+        self._typical, self._exceptions = typical, exceptions or {}
+        self._numbers: dict[Size, int] = {}
+
+    def number(self, size: Size) -> int:
+        if isinstance(size, int):
+            return size
+        if size not in self._numbers:
+            self._numbers[size] = evaluate(size, {s: self._exceptions.get(s, self._typical) for s in size.symbols})
+        return self._numbers[size]
 
     def decide(self, condition: Condition) -> bool | None:
         try:

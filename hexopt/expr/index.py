@@ -1,7 +1,8 @@
 """Row-major addressing: between a position in a shape and a flat offset."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import TypeAlias
 
 from hexopt.expr.size import Size, Variable, is_call, polynomial, terms
@@ -44,8 +45,19 @@ def unflatten(offset: Size, shape: Sequence[Size]) -> Index:
     return tuple(index)
 
 
+def reshaping(old: Sequence[Size], new: Sequence[Size]) -> Callable[[Index], Index]:
+    """From a position in the shape `new` to that of the same element in `old`. Axes that both have pass through."""
+    starts = {count(old[:axis]): axis for axis in range(len(old), -1, -1)}
+    cuts = {start: axis for axis in range(len(new), 0, -1) if (start := starts.get(count(new[:axis]), 0)) > 0}
+    inner = sorted(cut for cut in cuts.items() if cut[0] < len(old) and cut[1] < len(new))
+    blocks = [(old[a:c], slice(b, d)) for (a, b), (c, d) in pairwise([(0, 0), *inner, (len(old), len(new))])]
+    return lambda index: tuple(i for part, axes in blocks for i in unflatten(flatten(index[axes], new[axes]), part))
+
+
 def _join_digits(offset: Size) -> Size:
     """Undo `unflatten` where its digits meet again: `x // n * n + x % n` is `x`."""
+    if isinstance(offset, int) or not offset.depth:
+        return offset
     parts = terms(offset)
     residues = [atom for monomial in parts for atom in monomial if is_call(atom, "mod")]
     for monomial, factor in parts.items():

@@ -59,7 +59,10 @@ class Symbolic:
         return self * -1
 
     def __sub__(self, other: Size) -> Size:
-        return self + -other
+        total = dict(self.terms)
+        for monomial, factor in terms(other).items():
+            total[monomial] = total.get(monomial, 0) - factor
+        return polynomial(total)
 
     def __rsub__(self, other: Size) -> Size:
         return -self + other
@@ -81,13 +84,24 @@ class Sum(Symbolic):
     """A polynomial that is neither a constant nor a lone atom."""
 
     def __init__(self, ordered: tuple[tuple[Monomial, int], ...]) -> None:
-        atoms = [atom for monomial, _ in ordered for atom in monomial]
         self.terms = dict(ordered)
-        self.order = (3, tuple((tuple(map(_order, monomial)), factor) for monomial, factor in ordered))
-        self.symbols = frozenset().union(*(atom.symbols for atom in atoms))
-        self.depth = max(atom.depth for atom in atoms)
-        lows, highs = zip(*(_term_bounds(*term) for term in ordered), strict=True)
-        self.bounds = (sum(lows), sum(highs))
+
+    def __getattr__(self, name: str) -> Any:
+        """Most sums are steps on the way to another, so each attribute is worked out when it is first asked for."""
+        match name:
+            case "order":
+                found: Any = (3, tuple((tuple(map(_order, monomial)), f) for monomial, f in self.terms.items()))
+            case "symbols":
+                found = frozenset().union(*[atom.symbols for monomial in self.terms for atom in monomial])
+            case "depth":
+                found = max([atom.depth for monomial in self.terms for atom in monomial])
+            case "bounds":
+                lows, highs = zip(*[_term_bounds(*term) for term in self.terms.items()], strict=True)
+                found = (sum(lows), sum(highs))
+            case _:
+                raise AttributeError(name)
+        setattr(self, name, found)
+        return found
 
     def __repr__(self) -> str:
         products = (

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from onnx_ir import DataType
 
 from hexopt.expr.anchors import Anchor
-from hexopt.expr.scalar import DATA, HALVES, Apply, Buffer, Load, Scalar, walk
+from hexopt.expr.scalar import DATA, HALVES, Apply, Buffer, Checked, Load, Scalar, walk
 from hexopt.expr.size import Size, Variable, is_nonnegative, upper_bound, variables
 from hexopt.kernels.access import strides
 from hexopt.kernels.gpu import Gpu
@@ -49,6 +49,7 @@ _SIMPLE = frozenset(
     ]
 )
 _LIBRARY_INSTRUCTIONS = 16
+_INNER_LOOP = 8
 _DOUBLE_SLOWDOWN = 8  # between that of a server's GPU and that of a desktop's
 _CACHE_SPEEDUP = 4  # of repeated reads over first ones
 _THREADS_FOR_ARITHMETIC = 256  # that a multiprocessor needs to hide each unit's latency
@@ -82,7 +83,7 @@ class _Tally:
         self._longest = 0.0  # instructions in a thread of the slowest part
         for part in parts_of(launch):
             before, threads = self._instructions, number(part.blocks) * part.threads
-            self._add(part, work := part.work(), threads)
+            self._add(part, work := part.known_work, threads)
             self._longest = max(self._longest, (self._instructions - before) / max(threads, 1))
             self._loaded += 2 * 4 * threads * max(work.registers - _REGISTERS, 0) * _CACHE_SPEEDUP
 
@@ -123,8 +124,9 @@ class _Tally:
             root, times = pending.pop()
             repeats = times / max(self._combinations(root.variables), 1)
             for scalar in walk(root, loops=False):
-                # What does not depend on a thread's inner loops is hoisted out of them.
-                count = min(times, max(self._combinations(scalar.variables) * repeats, threads))
+                # What does not depend on a thread's inner loops is hoisted out of them, but those are short.
+                least = max(threads, times / _INNER_LOOP if scalar.variables else 0)
+                count = min(times, max(self._combinations(scalar.variables) * repeats, least))
                 if count > counts.get(scalar, 0):
                     counts[scalar] = count
                     if isinstance(scalar, Anchor) and scalar.family not in work.given:
@@ -133,11 +135,14 @@ class _Tally:
             self._count(scalar, count, work)
 
     def _count(self, scalar: Scalar, count: float, work: Work) -> None:
-        slowdown = _DOUBLE_SLOWDOWN if scalar.dtype == DataType.DOUBLE else 1
+        slowdown = {DataType.DOUBLE: _DOUBLE_SLOWDOWN, DataType.INT64: 2}.get(scalar.dtype, 1)
         match scalar:
             case Load():
                 self._footprints[scalar.buffer][scalar.offset] = self._distinct(scalar.offset)
                 self._loaded += count * scalar.buffer.dtype.itemsize
+                self._instructions += count * len(strides(scalar.offset)) / 2  # its address, which lanes share
+            case Checked():
+                self._instructions += count * 4
             case Apply():
                 self._flops += count
                 self._instructions += count * slowdown * (1 if scalar.name in _SIMPLE else _LIBRARY_INSTRUCTIONS)

@@ -71,6 +71,10 @@ class Schedule(ABC):
     @abstractmethod
     def work(self) -> Work: ...
 
+    @functools.cached_property
+    def known_work(self) -> Work:
+        return self.work()
+
     @abstractmethod
     def write(self, writer: Writer) -> None:
         """The kernel's body. It takes its block's number from the variable `block`, since it may share its grid."""

@@ -68,7 +68,7 @@ def _needs(jobs: Iterable[Store | Template], pending: dict[Result, Store | Templ
 
 
 def _inputs(launch: Schedule) -> list[Result]:
-    work = launch.work()
+    work = launch.known_work
     elements = [element for element, _ in work.evaluations]
     loops = [anchor for anchor in anchors(*elements) if anchor.family not in work.given]
     return [*results_in(*elements, loops=False), *results_in(*loops)]

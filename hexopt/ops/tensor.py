@@ -14,7 +14,7 @@ from hexopt.base.errors import HexoptError
 from hexopt.expr import scalar
 from hexopt.expr.facts import Facts, ShapeError, equal
 from hexopt.expr.folding import as_size
-from hexopt.expr.index import Index, Shape, count, flatten, unflatten
+from hexopt.expr.index import Index, Shape, count, flatten, reshaping, unflatten
 from hexopt.expr.scalar import Buffer, Scalar
 from hexopt.expr.size import Size, broadcast, if_zero
 
@@ -161,7 +161,9 @@ class Tensor:
     def reshape(self, shape: Sequence[Size]) -> Tensor:
         if tuple(shape) == self.shape:
             return self
-        return self.like(shape, lambda index: self.flat(flatten(index, shape)))
+        source = functools.cache(lambda: reshaping(self.shape, result.shape))
+        result = self.like(shape, lambda index: self.at(source()(index)))
+        return result
 
     def broadcast_to(self, shape: Shape) -> Tensor:
         if shape == self.shape:

@@ -1,8 +1,9 @@
 """What a move saves: the cost model's verdict on the very schedules that the provider would choose."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -15,12 +16,11 @@ from hexopt.graph.shapes import Analysis
 from hexopt.kernels import Target, launches_for
 from hexopt.kernels.cost import Cost, cost_of
 from hexopt.kernels.gpu import gpu_named
-from hexopt.ops import Tensor, Unsupported
+from hexopt.ops import Tensor, TensorInfo, Unsupported
 from hexopt.ops.results import Result, result_of, storage_of
 from hexopt.passes.fusion.groups import Group, GroupGraph, Move
 
-# A model with dynamic dimensions is also judged with all of them this small, as when a decoder makes one token.
-_SMALL = 2
+_SMALL, _BATCH, _LENGTH = 2, 4, 256
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,7 @@ class Verdict:
 class Profit:
     def __init__(self, graph: GroupGraph, options: Options) -> None:
         self._survey, self._precision, self._gpu = graph.survey, options.precision, gpu_named(options.gpu)
-        proved = graph.survey.proved
-        self._scenarios = [graph.survey.likely, *([proved.under(Guesses(_SMALL))] if proved.origins else [])]
+        self._scenarios = _scenarios(graph.survey.proved)
         self._by_structure: dict[Hashable, list[Cost | None]] = {}  # layers repeat
         self._costs = functools.cache(self._look_up)
         costs = [self._costs(group) for group in graph.ranks if group.kind is not None]
@@ -72,7 +71,7 @@ class Profit:
 
     def _look_up(self, group: Group) -> list[Cost | None]:
         if (key := self._structure(group)) not in self._by_structure:
-            self._by_structure[key] = [self._estimate(group, analysis) for analysis in self._scenarios]
+            self._by_structure[key] = [self._estimate(group, facts) for facts in self._scenarios]
         return self._by_structure[key]
 
     def _structure(self, group: Group) -> Hashable:
@@ -91,25 +90,40 @@ class Profit:
         is_round = number is not None and (math.isinf(number) or (number * 2).is_integer())
         return self._survey.proved.get(value), number if is_round else number is None
 
-    def _estimate(self, group: Group, analysis: Analysis) -> Cost | None:
-        facts = analysis.facts
-        assert isinstance(facts, Guesses)
+    def _estimate(self, group: Group, facts: Guesses) -> Cost | None:
+        """With numbers for sizes, which is quick. Where the guesses do not fit together, with the symbols left in."""
+
+        def numbered(info: TensorInfo) -> TensorInfo:
+            values = info.values and tuple(map(facts.number, info.values))
+            return TensorInfo(info.dtype, tuple(max(facts.number(size), 0) for size in info.shape), values)
+
+        for describe in (numbered, lambda info: info):
+            with contextlib.suppress(Unsupported, ShapeError, ZeroDivisionError):
+                stored = [tensor for tensor in self._lower(group, describe, facts) if facts.number(tensor.length) > 0]
+                buffers = [storage_of(tensor) or result_of(tensor) for tensor in stored]
+                results = [buffer for buffer in buffers if isinstance(buffer, Result)]
+                launches = launches_for(results, Target(facts, self._gpu, self.precision(group)))
+                return cost_of(launches, self._gpu, facts.number)
+        return None
+
+    def _lower(self, group: Group, describe: Callable[[TensorInfo], TensorInfo], facts: Guesses) -> list[Tensor]:
+        proved = self._survey.proved
         made = {value for node in group.nodes for value in node.outputs}
-        try:
-            tensors = {
-                value: analysis.tensor(value) if (scalar := _scalar(value)) is None else Tensor.written(facts, scalar)
-                for node in group.nodes
-                for value in filter(None, node.inputs)
-                if value not in made
-            }
-            lower_into(tensors, group.nodes, analysis.opset, facts)
-            stored = [tensors[value] for value in group.outputs if facts.number(tensors[value].length) > 0]
-            buffers = [storage_of(tensor) or result_of(tensor) for tensor in stored]
-            results = [buffer for buffer in buffers if isinstance(buffer, Result)]
-            launches = launches_for(results, Target(facts, self._gpu, self.precision(group)))
-            return cost_of(launches, self._gpu, facts.number)
-        except (Unsupported, ShapeError, ZeroDivisionError):  # the guessed sizes may be ones that the model refuses
-            return None
+        tensors = {}
+        for value in (value for node in group.nodes for value in node.inputs if value and value not in made):
+            scalar = _scalar(value)
+            tensors[value] = (
+                Tensor.written(facts, scalar) if scalar else Tensor.described(facts, describe(proved[value]))
+            )
+        lower_into(tensors, group.nodes, proved.opset, facts)
+        return [tensors[value] for value in group.outputs]
+
+
+def _scenarios(analysis: Analysis) -> list[Guesses]:
+    """The sizes that a model is judged at: ample ones and, if they are dynamic, tiny ones as when decoding a token."""
+    leading = {symbol: _BATCH for symbol, (_, axis) in analysis.origins.items() if axis == 0}
+    ample = Guesses(_LENGTH, leading) if len(leading) < len(analysis.origins) else Guesses()
+    return [ample, Guesses(_SMALL)] if analysis.origins else [ample]
 
 
 def _scalar(value: ir.Value) -> ir.TensorProtocol | None:
