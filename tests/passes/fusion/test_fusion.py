@@ -53,7 +53,7 @@ def test_groups(nodes, expected):
 @pytest.mark.device
 def test_a_value_that_is_an_output_is_stored():
     model = parse("g (float[N] x) => (float[N] a, float[N] y) { a = Tanh(x)  y = Neg(a) }")
-    assert bodies(assert_device_agrees(model)) == ["Tanh", "Neg"]
+    assert bodies(assert_device_agrees(model)) == ["Tanh Neg"]
 
 
 @pytest.mark.device
