@@ -51,6 +51,10 @@ CASES = {
     "layer_norm": Case(kernels.LayerNorm(32768, 1024), kernels.LayerNorm(33, 64), precision="fp32"),
     "matmul_tf32": Case(kernels.MatMul(4096, 4096), kernels.MatMul(33, 64)),
     "matmul_f16": Case(kernels.MatMul(4096, 4096, ir.DataType.FLOAT16), kernels.MatMul(33, 64, ir.DataType.FLOAT16)),
+    "attention_tf32": Case(kernels.Attention(2048, 1024), kernels.Attention(33, 128)),
+    "attention_f16": Case(
+        kernels.Attention(2048, 1024, ir.DataType.FLOAT16), kernels.Attention(33, 128, ir.DataType.FLOAT16)
+    ),
     "bert_batch": Case(FULL["bert"], TINY["bert"], batch=64),
     **{name: Case(FULL[name], TINY[name]) for name in FULL},
 }

@@ -27,6 +27,7 @@ RESULT_PREFIX = "result: "
 # What tools/gpu_cases.py can measure, the most telling first, as time may run out.
 CASES = (
     *("map", "softmax", "layer_norm", "matmul_tf32", "matmul_f16"),
+    *("attention_tf32", "attention_f16"),
     *("minilm", "bert", "bert_batch", "vit", "whisper_encoder", "llama", "resnet50"),
 )
 

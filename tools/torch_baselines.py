@@ -73,11 +73,17 @@ def whisper_encoder(sizes: WhisperEncoder, nn: Layers, x: Tensor) -> Tensor:
     return nn.pre_norm_layers(sizes, x.transpose(1, 2) + nn.weights["positions"])
 
 
+def self_attention(sizes: kernels.Attention, nn: Layers, x: Tensor) -> Tensor:
+    heads = x.unflatten(-1, (-1, 64)).transpose(0, 1)[None]
+    return functional.scaled_dot_product_attention(heads, heads, heads, scale=1 / 64)[0].transpose(0, 1).flatten(1)
+
+
 FORWARD: dict[type, Callable[..., Tensor]] = {
     kernels.BiasGelu: lambda sizes, nn, x: functional.gelu(x + nn.weights["bias"]),
     kernels.Softmax: lambda sizes, nn, x: x.softmax(-1),
     kernels.LayerNorm: lambda sizes, nn, x: nn.norm("norm", x),
     kernels.MatMul: lambda sizes, nn, x: x @ nn.weights["weight"],
+    kernels.Attention: self_attention,
     Bert: bert,
     Vit: vit,
     WhisperEncoder: whisper_encoder,

@@ -44,3 +44,12 @@ class LayerNorm(Kernel):
 class MatMul(Kernel):
     def _body(self, g: Builder, x: ir.Value) -> ir.Value:
         return g.MatMul(x, g.weight("weight", self.width, self.width, deviation=self.width**-0.5, dtype=self.dtype))
+
+
+class Attention(Kernel):
+    """The rows are one sequence, which attends to itself in heads of 64."""
+
+    def _body(self, g: Builder, x: ir.Value) -> ir.Value:
+        heads = g.Transpose(g.Reshape(x, [0, self.width // 64, 64]), perm=[1, 0, 2])
+        scores = g.Mul(g.MatMul(heads, g.Transpose(heads, perm=[0, 2, 1])), g.Cast(1 / 64, to=self.dtype))
+        return g.Reshape(g.Transpose(g.MatMul(g.Softmax(scores, axis=-1), heads), perm=[1, 0, 2]), [0, self.width])

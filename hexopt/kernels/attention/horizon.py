@@ -72,12 +72,10 @@ def _as_index(value: Scalar) -> Size | None:
 
 def _hides_a_check(attention: Attention, first_hidden: Size, facts: Facts) -> bool:
     """Whether skipping keys could leave an index that is out of range unreported."""
-    row = attention.row
-    parts = (attention.weight.score, attention.keys.sample)
-    checks = [
-        part for part in walk(*parts, loops=False) if isinstance(part, Checked) and attention.key in part.variables
-    ]
-    if not checks:
+    row, key = attention.row, attention.key
+    checks = [part for part in walk(attention.weight.score, loops=False) if isinstance(part, Checked)]
+    checks = [check for check in checks if key in check.variables]
+    if not checks and not any(isinstance(part, Checked) for part in walk(attention.keys.sample)):
         return False
     last = substitute(first_hidden, {row: attention.rows - 1}) if isinstance(row, Symbol) else first_hidden
     if variables(last) or any(row in check.variables for check in checks):
@@ -95,7 +93,7 @@ def _interval(root: Scalar, known: dict[Scalar, Interval]) -> Interval | None:
     def derive(part: Scalar) -> Interval | None:
         if isinstance(part, Constant):
             return None if math.isnan(part.value) else (part.value, part.value)
-        if not isinstance(part, Apply):
+        if not isinstance(part, Apply) or (part.dtype.is_integer() and part.name not in ("select", "cast")):
             return None
         match part.name, *map(visit, part.operands):
             case "select", (low, high), then, otherwise if low == high:
@@ -112,6 +110,8 @@ def _interval(root: Scalar, known: dict[Scalar, Interval]) -> Interval | None:
                 return a == c, a == c
             case "cast", (low, high) if {low, high} <= {0, 1} and (low == high or part.dtype == DataType.FLOAT):
                 return low, high
+            case "round_to_bfloat16", (low, high):
+                return tuple(np.array([low, high], np.float32).astype(DataType.BFLOAT16.numpy()).astype(float))
             case "tanh", (_, _):
                 return -1, 1
             case name, (a, b), (c, d) if part.dtype == DataType.FLOAT:
