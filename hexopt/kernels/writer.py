@@ -9,6 +9,8 @@ import functools
 import importlib.resources
 from collections.abc import Callable, Iterator, Sequence
 
+from onnx_ir import DataType
+
 from hexopt.expr.anchors import Anchor, Reduce
 from hexopt.expr.facts import Facts, at_least
 from hexopt.expr.scalar import (
@@ -20,6 +22,7 @@ from hexopt.expr.scalar import (
     Load,
     Scalar,
     SizeValue,
+    load,
     neutral,
 )
 from hexopt.expr.size import Atom, Call, Size, Variable, ceil_div, is_nonnegative, maximum, variables
@@ -51,6 +54,11 @@ class Writer:
         if isinstance(variable, Variable):
             self.source.remember(variable, name)
             self._reach.append(variable.extent)
+
+    def named(self, name: str, dtype: DataType) -> Scalar:
+        """A scalar for a value that the schedule's own code holds in the current block."""
+        self.source.remember(stand_in := load(Buffer(name, dtype, 1), 0), name)
+        return stand_in
 
     def lane(self, width: int) -> Size:
         """An index over the `width` neighbouring elements that one thread handles."""

@@ -12,12 +12,14 @@ from hexopt.ops import (  # noqa: F401
     gather,
     movement,
     normalization,
+    ordering,
     padding,
     pooling,
     quantization,
     reduction,
     resizing,
     sampling,
+    scatter,
 )
 from hexopt.ops.registry import lower
 from hexopt.ops.tensor import Ambiguous, Tensor, TensorInfo, Unsupported

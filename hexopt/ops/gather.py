@@ -42,13 +42,17 @@ def gather(data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     return data.view(replaced(data.shape, axis, *indices.shape), source)
 
 
-@operator("GatherElements")
-def gather_elements(data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
-    axis = data.axis(axis)
+def require_within(data: Tensor, indices: Tensor, axis: int) -> None:
+    """Along every other axis, each index has a place in the data."""
     if indices.rank != data.rank:
         raise ShapeError("the data and the indices differ in rank")
     for have, need in zip(replaced(data.shape, axis), replaced(indices.shape, axis), strict=True):
         data.facts.require(at_least(have, need), "indices {} reach beyond data {}", indices.shape, data.shape)
+
+
+@operator("GatherElements")
+def gather_elements(data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    require_within(data, indices, axis := data.axis(axis))
     return data.view(indices.shape, lambda index: replaced(index, axis, position_on(data, axis, indices.at(index))))
 
 

@@ -1,17 +1,19 @@
 """Operators that fold axes away."""
 
+import math
 from collections.abc import Callable, Collection
 
 from onnx_ir import DataType
 
 from hexopt.expr import scalar
 from hexopt.expr.anchors import Reduction
+from hexopt.expr.facts import at_least
 from hexopt.expr.index import Index, count, unflatten
-from hexopt.expr.scalar import Scalar
-from hexopt.expr.size import Size, maximum
+from hexopt.expr.scalar import Scalar, apply, select, test
+from hexopt.expr.size import Size, if_zero, maximum
 from hexopt.ops.elementwise import cast, real
 from hexopt.ops.registry import operator
-from hexopt.ops.tensor import Tensor, pointwise
+from hexopt.ops.tensor import Tensor, Unsupported, pointwise, replaced
 
 OverAxes = Callable[[Tensor, Collection[int]], Tensor]
 
@@ -44,6 +46,19 @@ def squared(x: Tensor) -> Tensor:
     return pointwise(lambda value: value * value, x)
 
 
+def _logarithm(x: Tensor) -> Tensor:
+    return pointwise(lambda value: real("log", value), x)
+
+
+def _log_sum_exp(x: Tensor, axes: Collection[int]) -> Tensor:
+    """Less the maximum, nothing overflows. An infinite maximum is the answer anyway."""
+    if not x.dtype.is_floating_point():
+        raise Unsupported("ReduceLogSumExp of integers")
+    shift = pointwise(lambda peak: select(apply("absolute", peak) < math.inf, peak, 0), reduce("maximum", x, axes))
+    weights = pointwise(lambda value, peak: real("exp", value - peak), x, shift)
+    return pointwise(Scalar.__add__, _logarithm(total(weights, axes)), shift)
+
+
 def _register(op_type: str, reduction: OverAxes) -> None:
     @operator(op_type)
     def lowering(x: Tensor, axes: Tensor | None, *, keepdims: int, noop_with_empty_axes: int | None) -> Tensor:
@@ -61,3 +76,59 @@ _register("ReduceMin", lambda x, axes: reduce("minimum", x, axes))
 _register("ReduceProd", lambda x, axes: reduce("multiply", x, axes))
 _register("ReduceSumSquare", lambda x, axes: total(squared(x), axes))
 _register("ReduceL2", lambda x, axes: pointwise(lambda value: real("sqrt", value), total(squared(x), axes)))
+_register("ReduceL1", lambda x, axes: total(pointwise(lambda value: apply("absolute", value), x), axes))
+_register("ReduceLogSum", lambda x, axes: _logarithm(total(x, axes)))
+_register("ReduceLogSumExp", _log_sum_exp)
+
+
+def as_stored(x: Tensor) -> Tensor:
+    """Half-precision values are rounded even if they never reach memory, so that fusing breaks no ties."""
+    return cast(x, to=x.dtype)
+
+
+def _positions(x: Tensor, axis: int) -> Tensor:
+    return Tensor(x.facts, DataType.INT64, x.shape, lambda index: scalar.from_size(index[axis]))
+
+
+def _place_of(extreme: str, x: Tensor, axis: int, *, last: bool = False) -> Tensor:
+    """Where the maximum or minimum is. The CPU provider passes over any NaN but a leading one, which gives -1 here."""
+    x = as_stored(x)
+    worst = scalar.neutral(extreme, x.dtype)
+    best = reduce(extreme, pointwise(lambda value: select(test("equal", value, value), value, worst), x), [axis])
+    tie = "maximum" if last else "minimum"
+    nowhere = scalar.from_size(0 if last else x.shape[axis])
+    places = pointwise(lambda a, b, place: select(test("equal", a, b), place, nowhere), x, best, _positions(x, axis))
+    found = reduce(tie, places, [axis])
+    if not x.dtype.is_floating_point() or x.shape[axis] == 0:
+        return found
+    leading = x.view(found.shape, lambda index: index)
+    return pointwise(lambda place, value: select(test("equal", value, value), place, -1), found, leading)
+
+
+def _register_place(op_type: str, extreme: str) -> None:
+    @operator(op_type)
+    def lowering(x: Tensor, *, axis: int, keepdims: int, select_last_index: int | None) -> Tensor:
+        if x.rank == 0:
+            raise Unsupported(f"{op_type} of a scalar")
+        others = replaced(x.shape, axis := x.axis(axis))
+        x.facts.require(at_least(if_zero(count(others), 1, x.shape[axis]), 1), "the axis to search is empty")
+        found = _place_of(extreme, x, axis, last=bool(select_last_index))
+        found = pointwise(lambda place: apply("maximum", place, 0), found)
+        return found if keepdims else found.reshape(others)
+
+
+_register_place("ArgMax", "maximum")
+_register_place("ArgMin", "minimum")
+
+
+@operator("Hardmax", since=13)
+def hardmax(x: Tensor, *, axis: int) -> Tensor:
+    axis = x.axis(axis)
+    marks = pointwise(lambda a, b: test("equal", a, b), _positions(x, axis), _place_of("maximum", x, axis))
+    return cast(marks, to=x.dtype)
+
+
+@operator("Hardmax")
+def flattening_hardmax(x: Tensor, *, axis: int) -> Tensor:
+    axis = x.axis(axis)
+    return hardmax(x.reshape((*x.shape[:axis], count(x.shape[axis:]))), axis=axis).reshape(x.shape)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from hexopt.expr.anchors import anchors
 from hexopt.expr.index import loop_index
 from hexopt.expr.scalar import Buffer, Load, Scalar, walk
 from hexopt.ops.tensor import Tensor
@@ -29,6 +30,11 @@ def result_of(tensor: Tensor) -> Result:
 def kept(tensor: Tensor) -> Tensor:
     """The same elements, computed once by a kernel of their own."""
     return tensor if tensor.length == 0 else Tensor.stored(tensor.facts, result_of(tensor), tensor.shape)
+
+
+def loop_free(tensor: Tensor) -> Tensor:
+    """For an operand of a template: kept if it holds reductions or products, which need schedules of their own."""
+    return kept(tensor) if tensor.length != 0 and anchors(sample(tensor)) else tensor
 
 
 def sample(tensor: Tensor) -> Scalar:
