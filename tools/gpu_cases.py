@@ -55,6 +55,10 @@ CASES = {
     "attention_f16": Case(
         kernels.Attention(2048, 1024, ir.DataType.FLOAT16), kernels.Attention(33, 128, ir.DataType.FLOAT16)
     ),
+    "columns": Case(kernels.ColumnSoftmax(256, 131072), kernels.ColumnSoftmax(33, 64), precision="fp32"),
+    "long_rows": Case(kernels.Softmax(16, 262144), kernels.Softmax(1, 32768), precision="fp32"),
+    "scan": Case(kernels.CumSum(32768, 1024), kernels.CumSum(33, 64), precision="fp32"),
+    "top_k": Case(kernels.TopK(8, 50257), kernels.TopK(1, 2049), precision="fp32"),
     "bert_batch": Case(FULL["bert"], TINY["bert"], batch=64),
     **{name: Case(FULL[name], TINY[name]) for name in FULL},
 }

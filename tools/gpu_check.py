@@ -29,6 +29,7 @@ CASES = (
     *("map", "softmax", "layer_norm", "matmul_tf32", "matmul_f16"),
     *("attention_tf32", "attention_f16"),
     *("minilm", "bert", "bert_batch", "vit", "whisper_encoder", "llama", "resnet50"),
+    *("columns", "long_rows", "scan", "top_k"),
 )
 
 # The table's headings, with the key and the format of each one's results.

@@ -81,6 +81,9 @@ def self_attention(sizes: kernels.Attention, nn: Layers, x: Tensor) -> Tensor:
 FORWARD: dict[type, Callable[..., Tensor]] = {
     kernels.BiasGelu: lambda sizes, nn, x: functional.gelu(x + nn.weights["bias"]),
     kernels.Softmax: lambda sizes, nn, x: x.softmax(-1),
+    kernels.ColumnSoftmax: lambda sizes, nn, x: x.softmax(0),
+    kernels.CumSum: lambda sizes, nn, x: x.cumsum(1),
+    kernels.TopK: lambda sizes, nn, x: torch.zeros_like(x).scatter_(1, *x.topk(50)[::-1]),
     kernels.LayerNorm: lambda sizes, nn, x: nn.norm("norm", x),
     kernels.MatMul: lambda sizes, nn, x: x @ nn.weights["weight"],
     kernels.Attention: self_attention,

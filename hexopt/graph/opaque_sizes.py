@@ -19,9 +19,9 @@ Sizes = Sequence[Size | None]
 # ONNX's answer stands for these: each size is a copy of an operand's, an attribute, or an exact sum or product of them.
 _PLAIN = frozenset(
     """
-    ArgMax ArgMin Attention BatchNormalization Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Celu
+    Attention BatchNormalization Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Celu
     Clip Compress ConstantOfShape CumSum DequantizeLinear Det Dropout DynamicQuantizeLinear Expand EyeLike
-    GRU GroupNormalization Hardmax InstanceNormalization IsInf
+    GRU GroupNormalization InstanceNormalization IsInf
     LRN LSTM LayerNormalization LpNormalization MatMulInteger Mean MeanVarianceNormalization Mish Mod NonMaxSuppression
     NonZero OneHot PRelu Pow QLinearMatMul QuantizeLinear RMSNormalization RNN RandomNormal RandomNormalLike
     RandomUniform RandomUniformLike ReduceL1 ReduceLogSum ReduceLogSumExp ReverseSequence RoiAlign RotaryEmbedding

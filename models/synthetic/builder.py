@@ -63,10 +63,13 @@ class Builder:
         return ir.Model(self._graph, ir_version=ir_version)
 
     def _node(self, op_type: str, *operands: Any, **attributes: Any) -> ir.Value:
+        return self.several(1, op_type, *operands, **attributes)[0]
+
+    def several(self, outputs: int, op_type: str, *operands: Any, **attributes: Any) -> Sequence[ir.Value]:
         inputs = [each if isinstance(each, ir.Value | None) else self._constant(each) for each in operands]
-        node = ir.node(op_type, inputs, attributes)
+        node = ir.node(op_type, inputs, attributes, num_outputs=outputs)
         self._graph.append(node)
-        return node.outputs[0]
+        return node.outputs
 
     def _constant(self, numbers: Any) -> ir.Value:
         array = np.asarray(numbers)

@@ -1,4 +1,4 @@
-"""Models that should each become a single kernel, over a dynamic number of rows."""
+"""Models that each exercise one kind of kernel, over a dynamic number of rows."""
 
 from dataclasses import dataclass
 
@@ -34,6 +34,24 @@ class BiasGelu(Kernel):
 class Softmax(Kernel):
     def _body(self, g: Builder, x: ir.Value) -> ir.Value:
         return g.Softmax(x, axis=-1)
+
+
+class ColumnSoftmax(Kernel):
+    def _body(self, g: Builder, x: ir.Value) -> ir.Value:
+        return g.Softmax(x, axis=0)
+
+
+class CumSum(Kernel):
+    def _body(self, g: Builder, x: ir.Value) -> ir.Value:
+        return g.CumSum(x, 1)
+
+
+class TopK(Kernel):
+    """Keeps the 50 largest of each row where they are, as a sampler does, and zeroes the rest."""
+
+    def _body(self, g: Builder, x: ir.Value) -> ir.Value:
+        values, indices = g.several(2, "TopK", x, [50])
+        return g.ScatterElements(g.Sub(x, x), indices, values, axis=1)
 
 
 class LayerNorm(Kernel):

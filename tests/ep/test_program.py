@@ -91,8 +91,8 @@ def test_a_size_can_be_an_output():
 
 def test_partitions_never_enclose_a_node_that_they_leave_out():
     model = optimized(
-        parse("""g (float[4,4] x) => (float[4,4] y) {
-        a = Softmax(x)  h = Hardmax(a)  b = Softmax<axis=0>(a)  y = MatMul(h, b) }""")
+        parse("""g (float[4,4,4] x) => (float[4,4] y) {
+        a = Softmax(x)  h = Det(a)  b = Softmax<axis=0>(a)  y = MatMul(h, b) }""")
     )
     groups = [[node.outputs[0].name for node in group] for group in partitions(load(model))]
     assert groups == [["a", "b"], ["y"]]

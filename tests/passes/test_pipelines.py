@@ -61,8 +61,8 @@ def test_functions_are_simplified_with_their_own_attributes(target):
 
 
 def test_a_stale_declaration_is_neither_believed_nor_kept(target):
-    model = parse("""g (float[N,4] x) => (float[?,4] y, int64[2] s) <float[1,4] t> {
-        t = Hardmax(x)  s = Shape(t)  y = Concat<axis=0>(t, t) }""")
+    model = parse("""g (float[N,4,2,2] x) => (float[?,4] y, int64[2] s) <float[1,4] t> {
+        t = Det(x)  s = Shape(t)  y = Concat<axis=0>(t, t) }""")
     result = optimized(model, target=target)
     assert [each.type.tensor_type.shape.dim[0].dim_param for each in result.graph.value_info if each.name == "t"] == [
         "N"

@@ -58,9 +58,9 @@ def test_a_value_that_is_an_output_is_stored():
 
 @pytest.mark.device
 def test_no_cycle_forms_around_a_node_that_stays_behind():
-    model = parse(SQUARE.format("a = Tanh(x)  h = Hardmax(a)  y = Add(a, h)"))
-    assert bodies(assert_device_agrees(model, on_cpu=["Hardmax"])) == ["Tanh", "(Hardmax)", "Add"]
-    assert hexopt.optimize(model).unfused == {"Hardmax": 1}
+    model = parse("g (float[N,N] x) => (float[N,N] y) { a = Tanh(x)  h = Det(a)  y = Add(a, h) }")
+    assert bodies(assert_device_agrees(model, on_cpu=["Det"])) == ["Tanh", "(Det)", "Add"]
+    assert hexopt.optimize(model).unfused == {"Det": 1}
 
 
 @pytest.mark.device
