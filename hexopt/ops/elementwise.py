@@ -158,6 +158,13 @@ def celu(x: Scalar, *, alpha: float) -> Scalar:
     return select(x < 0, real("expm1", x / alpha) * alpha, x)
 
 
+@elementwise("Shrink")
+def shrink(x: Scalar, *, bias: float, lambd: float) -> Scalar:
+    """ONNX's function for it would round the attributes to the type of an integer."""
+    wide = x if x.dtype.is_floating_point() else scalar.cast(x, DataType.DOUBLE)
+    return scalar.cast(select(wide < -lambd, wide + bias, select(wide > lambd, wide - bias, 0)), x.dtype)
+
+
 @elementwise("Sigmoid")
 def sigmoid(x: Scalar) -> Scalar:
     return 1 / (1 + real("exp", -x))

@@ -74,6 +74,12 @@ def test_batch_norm_keeps_parameters_that_the_input_type_cannot_hold():
     np.testing.assert_array_equal(found, x, strict=True)
 
 
+@pytest.mark.parametrize("mode", ["reflect", "wrap"])
+def test_margins_longer_than_the_axis_go_round_again(mode):
+    x, node = np.float32([1, 2, 3]), f'p = Constant<value_ints=[7, 8]>()  y = Pad<mode="{mode}">(x, p)'
+    np.testing.assert_array_equal(computed(node, x=x), np.pad(x, (7, 8), mode))
+
+
 def float_range(*bounds):
     constants = {name: np.array(bound, np.float32) for name, bound in zip("abc", bounds, strict=True)}
     return parse("g (float[1] x) => (float[N] y) { r = Range(a, b, c)  y = Add(r, x) }", **constants)

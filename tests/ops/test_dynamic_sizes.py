@@ -26,9 +26,9 @@ ODD, ONES, EMPTY = {"N": 2, "H": 5, "W": 7}, {"N": 1, "H": 1, "W": 1}, {"N": 0}
         ("y = Pad(x, `[1, 0, -1, 2, 0, 1, 2, -1]`, `1.5`)", [ODD, ONES, EMPTY]),
         ('y = Pad<mode="edge">(x, `[2, -1, 3, 1]`, "", `[-2, 1]`)', [ODD, ONES]),
         ('y = Pad<mode="reflect">(x, `[2, -1, 1, 1]`, "", `[2, 3]`)', [ODD, EMPTY]),
-        ('y = Pad<mode="wrap">(x, `[9, 8]`, "", `[3]`)', [ODD, ONES]),
+        ('y = Pad<mode="wrap">(x, `[1, 1]`, "", `[3]`)', [ODD, ONES]),
         ("d = Shape<start=2>(x)  p = Sub(d, `[4, 3]`)  y = Pad(x, p, `2.0`, `[1]`)", [ODD, {"H": 2, "W": 3}]),
-        ("y = Shrink<bias=0.25>(x)", [ODD, EMPTY]),
+        ("y = ThresholdedRelu<alpha=0.25>(x)", [ODD, EMPTY]),
     ],
 )
 def test_images(body, sizes):
@@ -57,6 +57,7 @@ def test_einsum(inputs, equation):
     [
         "j = Sub(i, `3`)  y = OneHot<axis=0>(j, `2.5`, `[-1.0, 2.0]`)",
         "s = Shape<start=1>(x)  y = OneHot(i, s, `[0, 1]`)",
+        "j = Cast<to=2>(i)  y = Shrink<bias=1.5, lambd=1.5>(j)",
         "y = EyeLike<k=-1, dtype=7>(x)",
         "y = ReverseSequence<batch_axis=0, time_axis=1>(x, `[0, 2, 3]`)",
         "j = Min(i, `2`)  y, y1 = SoftmaxCrossEntropyLoss<ignore_index=1>(x, j)",

@@ -13,9 +13,9 @@ from tests.harness import cpu_session, op_types
 from tools.conformance import AS_GIVEN, Verdict, is_supported, judge, report
 from tools.onnx_cases import all_cases
 
-# What ONNX has no case for that the newest runtime loads, or what is always evaluated ahead of time.
-UNSAMPLED = {"Constant", "Expm1", "Log1p", "Shape", "Size"}
-BY_FUNCTION = {"Shrink", "SoftmaxCrossEntropyLoss", "Softsign", "Swish", "ThresholdedRelu"}
+# What is always evaluated ahead of time, or has no case in some supported release of ONNX and its runtime.
+UNSAMPLED = {"Constant", "Expm1", "GlobalLpPool", "Log1p", "Shape", "Size"}
+BY_FUNCTION = {"SoftmaxCrossEntropyLoss", "Softsign", "Swish", "ThresholdedRelu"}
 
 
 @pytest.fixture(scope="module")
