@@ -29,7 +29,10 @@ def is_worth_merging(verdict: Verdict) -> bool:
 
 
 def _make_sure_moves(graph: GroupGraph, profit: Profit) -> None:
-    """These need no estimate: a reshape joins its consumers, and so does a step in a chain of elementwise operators."""
+    """These repeat no work, so they need no estimate.
+
+    A reshape joins any consumers, another view those without loops, and an elementwise operator the next in its chain.
+    """
     survey = graph.survey
 
     def is_one_to_one(producer: Group, consumer: Group) -> bool:
@@ -43,7 +46,8 @@ def _make_sure_moves(graph: GroupGraph, profit: Profit) -> None:
             continue
         move = graph.cloned(group, consumers)
         is_chain = len(move.new) == 1 and is_one_to_one(group, consumers[0])
-        if (is_chain or profit.is_free(group)) and objection(move, survey) is None:
+        is_sure = is_chain or (group.kind == Kind.VIEW and all(map(may_be_cloned, consumers))) or profit.is_free(group)
+        if is_sure and objection(move, survey) is None:
             graph.apply(move)
 
 
