@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hexopt.base.errors import UsageError
-from hexopt.base.options import GPUS, PRECISIONS
+from hexopt.base.options import GPUS, PRECISIONS, check_choice
 from hexopt.cli.arguments import add_repeatable, sizes_in
 from hexopt.cli.output import Status, first_few, in_bytes, print_summary, printable
 
@@ -25,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_repeatable(parser, "--input-shape", "the shape of an input in the run")
     parser.add_argument("--gpu", metavar="NAME", help=f"the GPU to plan for: sm_NN, {', '.join(GPUS)} (default: a100)")
     parser.add_argument("--source", type=int, metavar="N", help="print only the CUDA source of kernel N")
+    parser.add_argument(
+        "--why", nargs="?", const="", metavar="NODE", help="say why neighbours were not fused: all, or those of a node"
+    )
     plain = parser.add_argument_group("for a plain model, as for `hexopt optimize`")
     plain.add_argument("--precision", choices=PRECISIONS, help="how the GPU multiplies float32 matrices")
     plain.add_argument("--opset", type=int, metavar="N", help="raise the model to this opset")
@@ -36,7 +39,13 @@ def run(arguments: argparse.Namespace) -> Status:
     from hexopt.planner import plan
 
     keywords = {name: getattr(arguments, name) for name in ("inputs", "gpu", "precision", "opset", "rules", "skip")}
-    report = plan(arguments.model, **sizes_in(arguments), **keywords)
+    report = plan(arguments.model, **sizes_in(arguments), **keywords, why=arguments.why is not None)
+    if arguments.why:
+        check_choice(
+            "node", arguments.why, dict.fromkeys([*(each.node for each in report.kernels), *report.host_nodes])
+        )
+        near = tuple(each for each in report.refusals or () if arguments.why in (each.producer, each.consumer))
+        report = dataclasses.replace(report, refusals=near)
     chosen = arguments.source
     if chosen is not None and not 0 <= chosen < report.launches:
         raise UsageError(f"there is no kernel {chosen}; the plan has {report.launches}, numbered from 0")
@@ -82,6 +91,7 @@ def _summary(report: Report) -> list[tuple[str, str]]:
         ("pool", f"{in_bytes(report.pool_bytes)}, at most {in_bytes(report.peak_live_bytes)} of it live"),
         ("partitions", f"{report.partitions}, with {report.transfers} transfers to or from nodes on the host"),
         ("host nodes", ", ".join(first_few(report.host_nodes)) or "none"),
+        *(("not fused", f"{each.producer} -> {each.consumer}: {each.reason}") for each in report.refusals or ()),
         *(("note", note) for note in report.notes),
     ]
 

@@ -35,6 +35,11 @@ class OrtGraph:
             self._use(value)
         for node in ort_api.get_list("Graph", "Nodes", graph):
             self._add_node(node)
+        # ONNX Runtime lists the nodes in an order of its own. They are numbered in the file's, which `plan` reports.
+        self._graph.extend(
+            sorted(self._graph, key=lambda node: ort_api.get(c_size_t, "Node_GetId", self.handles[node]))
+        )
+        self._graph.sort()
         self._graph.outputs.extend(self._use(value) for value in ort_api.get_list(owner_type, "Outputs", owner))
 
     def __enter__(self) -> Self:

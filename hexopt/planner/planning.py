@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import onnx_ir as ir
 
 from hexopt.base.errors import ModelError, UsageError
-from hexopt.base.options import Options
+from hexopt.base.options import PRECISIONS, Options
 from hexopt.ep.pool import Lifetime, pack
 from hexopt.ep.program import Call, Constant, Program
 from hexopt.ep.trace import Trace
@@ -21,6 +21,7 @@ from hexopt.kernels.cost import Cost, Number, cost_of
 from hexopt.kernels.gpu import gpu_named, model_named
 from hexopt.ops import TensorInfo
 from hexopt.optimizer import optimize, rare_garbage_collection
+from hexopt.passes.fusion import refusals
 from hexopt.passes.simplify.constants import lift_constants
 from hexopt.planner.regions import Region, host_nodes_of, regions_of, transfers_between
 from hexopt.planner.report import Launch, Report, Totals
@@ -41,6 +42,7 @@ def plan(
     opset: int | None = None,
     rules: object = (),
     skip: str | Iterable[str] = (),
+    why: bool = False,
 ) -> Report:
     """The launches of one run, whose sizes come from `inputs`, or else from `dim` and `input_shape`.
 
@@ -83,6 +85,7 @@ def plan(
         peak_live_bytes=tally.peak_live_bytes,
         transfers=transfers_between(regions, host_nodes),
         host_nodes=tuple(label(node) for node in host_nodes),
+        refusals=tuple(refusals(model, Options(precision=_precision_of(model), gpu=gpu))) if why else None,
         gpu=model_named(gpu),
         input_shapes=shapes,
         notes=tuple(notes),
@@ -124,6 +127,12 @@ class _Tally:
         geometry = number(kernel.blocks), kernel.threads, kernel.shared_bytes
         self.launches.append(Launch(*what, *geometry, cost.dram_bytes, cost.flops, cost.seconds, kernel.source))
         self.cost += cost
+
+
+def _precision_of(model: ir.Model) -> str:
+    """The one that the model was optimized for. Nodes without products are marked as strict under any."""
+    used = {node.attributes.get_string("precision") for node in model.graph if node.domain == fused.DOMAIN}
+    return next((precision for precision in PRECISIONS if precision in used), Options.precision)
 
 
 def _peak(lifetimes: Sequence[Lifetime]) -> int:

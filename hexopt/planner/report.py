@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from hexopt.passes.fusion import Refusal
+
 
 @dataclass(frozen=True)
 class Totals:
@@ -37,6 +39,7 @@ class Report(Totals):
     peak_live_bytes: int  # the most of it that is in use at once
     transfers: int  # tensors that pass between a partition and a node on the host
     host_nodes: tuple[str, ...]
+    refusals: tuple[Refusal, ...] | None  # why neighbours are apart, if that was asked
     gpu: str
     input_shapes: dict[str, tuple[int, ...]]
     notes: tuple[str, ...]

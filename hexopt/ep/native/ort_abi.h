@@ -270,6 +270,7 @@ struct OrtCustomOp {
   F(344, OrtStatus*, Graph_GetNumNodes, (const OrtGraph*, size_t*)) \
   F(345, OrtStatus*, Graph_GetNodes, (const OrtGraph*, const OrtNode**, size_t)) \
   F(346, OrtStatus*, Graph_GetParentNode, (const OrtGraph*, const OrtNode**)) \
+  F(348, OrtStatus*, Node_GetId, (const OrtNode*, size_t*)) \
   F(349, OrtStatus*, Node_GetName, (const OrtNode*, const char**)) \
   F(350, OrtStatus*, Node_GetOperatorType, (const OrtNode*, const char**)) \
   F(351, OrtStatus*, Node_GetDomain, (const OrtNode*, const char**)) \
