@@ -51,6 +51,11 @@ CASES = {
     "layer_norm": Case(kernels.LayerNorm(32768, 1024), kernels.LayerNorm(33, 64), precision="fp32"),
     "matmul_tf32": Case(kernels.MatMul(4096, 4096), kernels.MatMul(33, 64)),
     "matmul_f16": Case(kernels.MatMul(4096, 4096, ir.DataType.FLOAT16), kernels.MatMul(33, 64, ir.DataType.FLOAT16)),
+    "matmul_fp32": Case(kernels.MatMul(4096, 4096), kernels.MatMul(33, 64), precision="fp32"),
+    "matmul_few_tiles": Case(kernels.MatMul(32, 1536), kernels.MatMul(9, 256)),
+    "gemv": Case(kernels.MatMul(1, 8192), kernels.MatMul(1, 64), precision="fp32"),
+    "gemv_f16": Case(kernels.MatMul(8, 8192, ir.DataType.FLOAT16), kernels.MatMul(4, 64, ir.DataType.FLOAT16)),
+    "gemv_gated": Case(kernels.GatedUnit(1, 1024), kernels.GatedUnit(1, 64), precision="fp32"),
     "attention_tf32": Case(kernels.Attention(2048, 1024), kernels.Attention(33, 128)),
     "attention_f16": Case(
         kernels.Attention(2048, 1024, ir.DataType.FLOAT16), kernels.Attention(33, 128, ir.DataType.FLOAT16)
@@ -95,7 +100,7 @@ def measure(case: Case, device: str, folder: Path) -> None:
     wanted = ort.InferenceSession(original, providers=["CPUExecutionProvider"]).run(None, feed)
     measure_hexopt(optimized, feed, device, wanted, Agreement(found.bound))
     if util.find_spec("torch"):
-        measure_torch(architecture, model, feed, device, wanted, Agreement(found.bound))
+        measure_torch(architecture, model, feed, device, case.precision, wanted, Agreement(found.bound))
 
 
 def measure_hexopt(path: Path, feed: Arrays, device: str, wanted: list[Any], agreement: Agreement) -> None:
@@ -119,11 +124,17 @@ def measure_hexopt(path: Path, feed: Arrays, device: str, wanted: list[Any], agr
 
 
 def measure_torch(
-    architecture: Architecture, model: ir.Model, feed: Arrays, device: str, wanted: list[Any], agreement: Agreement
+    architecture: Architecture,
+    model: ir.Model,
+    feed: Arrays,
+    device: str,
+    precision: str,
+    wanted: list[Any],
+    agreement: Agreement,
 ) -> None:
     from tools.torch_baselines import baseline
 
-    if run := baseline(architecture, model, feed, "cuda" if device == "cuda" else "cpu"):
+    if run := baseline(architecture, model, feed, "cuda" if device == "cuda" else "cpu", precision):
         agreement.compare("PyTorch's output", wanted, [run().cpu().numpy()])
         report(torch_relative_error=agreement.relative_error)
         fail_on(agreement.differences)

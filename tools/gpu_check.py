@@ -27,6 +27,7 @@ RESULT_PREFIX = "result: "
 # What tools/gpu_cases.py can measure, the most telling first, as time may run out.
 CASES = (
     *("map", "softmax", "layer_norm", "matmul_tf32", "matmul_f16"),
+    *("gemv", "gemv_f16", "gemv_gated", "matmul_fp32", "matmul_few_tiles"),
     *("attention_tf32", "attention_f16"),
     *("minilm", "bert", "bert_batch", "vit", "whisper_encoder", "llama", "resnet50"),
     *("columns", "long_rows", "scan", "top_k"),

@@ -73,6 +73,11 @@ def whisper_encoder(sizes: WhisperEncoder, nn: Layers, x: Tensor) -> Tensor:
     return nn.pre_norm_layers(sizes, x.transpose(1, 2) + nn.weights["positions"])
 
 
+def gated_unit(sizes: kernels.GatedUnit, nn: Layers, x: Tensor) -> Tensor:
+    x = functional.rms_norm(x, x.shape[-1:], nn.weights["norm.weight"], EPSILON)
+    return functional.silu(x @ nn.weights["gate.weight"]) * (x @ nn.weights["up.weight"])
+
+
 def self_attention(sizes: kernels.Attention, nn: Layers, x: Tensor) -> Tensor:
     heads = x.unflatten(-1, (-1, 64)).transpose(0, 1)[None]
     return functional.scaled_dot_product_attention(heads, heads, heads, scale=1 / 64)[0].transpose(0, 1).flatten(1)
@@ -86,6 +91,7 @@ FORWARD: dict[type, Callable[..., Tensor]] = {
     kernels.TopK: lambda sizes, nn, x: torch.zeros_like(x).scatter_(1, *x.topk(50)[::-1]),
     kernels.LayerNorm: lambda sizes, nn, x: nn.norm("norm", x),
     kernels.MatMul: lambda sizes, nn, x: x @ nn.weights["weight"],
+    kernels.GatedUnit: gated_unit,
     kernels.Attention: self_attention,
     Bert: bert,
     Vit: vit,
@@ -93,10 +99,12 @@ FORWARD: dict[type, Callable[..., Tensor]] = {
 }
 
 
-def baseline(architecture: Architecture, model: ir.Model, feed: Arrays, device: str) -> Callable[[], Tensor] | None:
+def baseline(
+    architecture: Architecture, model: ir.Model, feed: Arrays, device: str, precision: str = "tf32"
+) -> Callable[[], Tensor] | None:
     """One inference on inputs that are already on `device`, if the architecture has an equivalent here."""
     if type(architecture) not in FORWARD:
         return None
-    torch.backends.cuda.matmul.allow_tf32 = True  # as hexopt does by default
+    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     inputs = [torch.from_numpy(array).to(device) for array in feed.values()]
     return partial(FORWARD[type(architecture)], architecture, Layers(model, device), *inputs)

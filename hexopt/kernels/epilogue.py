@@ -21,6 +21,7 @@ from hexopt.kernels.access import runs_along, vector_start
 from hexopt.kernels.placing import Placement, inverse
 from hexopt.kernels.schedule import Store
 from hexopt.kernels.spelling import TYPES
+from hexopt.kernels.teams import power_of_two_from
 from hexopt.kernels.writer import Writer
 
 _MOST_STRANDS = 4
@@ -59,14 +60,12 @@ class _Window:
 
 class Epilogue:
     def __init__(self, strands: Sequence[_Strand], columns: Size, windows: Sequence[_Window]) -> None:
-        self._strands, self._windows, self._first = strands, windows, strands[0].product
-        self.dtype, self.batch, self.rows, self.columns = (
-            self._first.dtype,
-            self._first.batch,
-            self._first.rows,
-            columns,
-        )
-        self.strands = 1 << (len(strands) - 1).bit_length()  # the last is repeated up to a power of two
+        """`columns` counts those of one strand."""
+        self._strands, self._windows = strands, windows
+        self._first = first = strands[0].product
+        self.dtype, self.batch, self.rows, self.depth = first.dtype, first.batch, first.rows, first.depth
+        self.columns = columns
+        self.strands = power_of_two_from(len(strands))  # the last is repeated to make up the number
         self.stores = [use.store for window in windows for use in window.uses]
         self.families = [strand.product for strand in strands]
 
@@ -136,9 +135,9 @@ class Epilogue:
         position = (row * width + lane, column) if down else (row, column * width + lane)
         elements = list(window.elements(matrix, *position))
         for dot in anchors(*(value for _, _, value in elements)):
-            number = 0 if self.strands == 1 else self._strands.index(_strand_of(dot))
-            sums = f"sums[{number}][{'lane' if width > 1 else 0}]"
-            writer.source.remember(dot, f"{TYPES[dot.dtype]}({sums})")
+            strand = 0 if self.strands == 1 else self._strands.index(_strand_of(dot))
+            total = f"sums[{strand}][{'lane' if width > 1 else 0}]"
+            writer.source.remember(dot, f"{TYPES[dot.dtype]}({total})" if dot.dtype.is_integer() else total)
         writer.store(lane, *elements)
 
     def _can_store(self, width: int, down: bool, facts: Facts) -> bool:

@@ -14,7 +14,8 @@ from hexopt.kernels.epilogue import Epilogue
 from hexopt.kernels.gpu import WARP, WIDEST_ACCESS
 from hexopt.kernels.operands import Operand, keeping_left, keeping_right, right_of, sum_type, transposed
 from hexopt.kernels.schedule import Schedule, Target, Work
-from hexopt.kernels.spelling import TYPES, operation
+from hexopt.kernels.spelling import TYPES, combiner, operation
+from hexopt.kernels.teams import power_of_two_from
 from hexopt.kernels.writer import Writer
 
 MOST_ROWS = 8
@@ -64,7 +65,7 @@ def _choose_strip(right: Operand, batch: Size, strands: int, target: Target) -> 
 
 def _rows_held(rows: Size, facts: Facts) -> int:
     if isinstance(rows, int):
-        return 1 << (rows - 1).bit_length()
+        return power_of_two_from(rows)
     return next(most for most in _DYNAMIC_ROWS if most == MOST_ROWS or facts.decide(at_least(most, rows)))
 
 
@@ -85,6 +86,7 @@ class Gemv(Schedule):
         self.warps, self.turns = self._split(product.depth)
         self.blocks = product.batch * ceil_div(self.right.outers, strip.columns)
         self.threads = self.warps * WARP
+        self.lines = self.rows_held + strip.columns  # of the operands, that a block reads
         partial_bytes = strip.columns * bytes_of(sum_type(product.dtype))
         left_bytes = self.turns * strip.depth * bytes_of(product.dtype)
         self.shared_bytes = self.rows_held * self.warps * (partial_bytes + left_bytes)
@@ -129,9 +131,9 @@ class Gemv(Schedule):
         depth, rows, columns = self.left.depth, self.blocks * self.rows_held, self.strip.columns
         reductions = anchors(self.left.sample, nested=True)
         evaluations = [
-            (self.left.sample, rows * depth),
+            *self.left.evaluations(rows * depth),
             *((each.body, rows * each.loop.extent) for each in reductions),
-            (self.right.sample, self.blocks * columns * depth),
+            *self.right.evaluations(self.blocks * columns * depth),
             *self.epilogue.evaluations,
         ]
         given = [*self.epilogue.families, *(each.family for each in reductions)]
@@ -153,7 +155,8 @@ class Gemv(Schedule):
         source.line(f"gemv.run<{epilogue.strands}>({left}, {weights}, epilogue);")
 
     def _fold(self, writer: Writer, reduction: Reduce) -> str:
-        source, dtype, extent = writer.source, reduction.dtype, reduction.family.extent
+        source, dtype = writer.source, reduction.dtype
+        combine, extent = reduction.family.combine, reduction.family.extent
         width = WIDEST_ACCESS // bytes_of(reduction.family.dtype)
         width = width if writer.facts.decide(divisible(extent, width)) else 1
         partial, chunk, lane = writer.accumulator(reduction), loop_index("chunk", extent // width), writer.lane(width)
@@ -163,6 +166,5 @@ class Gemv(Schedule):
             writer.bind(chunk, "chunk")
             with writer.each(lane):
                 term = writer.value(reduction.element(chunk * width + lane))
-                source.line(f"{partial} = {operation(reduction.family.combine, dtype, [partial, term])};")
-        combine = f"[](auto a, auto b) {{ return {operation(reduction.family.combine, dtype, ['a', 'b'])}; }}"
-        return source.define(TYPES[dtype], "folded", f"gemv.fold_row({partial}, {combine})")
+                source.line(f"{partial} = {operation(combine, dtype, [partial, term])};")
+        return source.define(TYPES[dtype], "folded", f"gemv.fold_row({partial}, {combiner(combine, dtype)})")

@@ -97,6 +97,7 @@ class Matmul(Schedule):
         self.outputs = [store.buffer for store in epilogue.stores]
         self.blocks, self.threads = tiling.blocks(product), tiling.threads
         self.shared_bytes = tiling.shared_bytes(product.dtype)
+        self.lines = tiling.rows + tiling.columns  # of the operands, that a block reads
         self.matrix = loop_index("matrix", product.batch)
         self.left, self.right = left_of(product, self.matrix, facts), right_of(product, self.matrix, facts)
         if self._is_better_kept(self.left, ceil_div(product.columns, tiling.columns)):
@@ -118,7 +119,7 @@ class Matmul(Schedule):
 
     def work(self) -> Work:
         tiling, dtype, steps = self.tiling, self.epilogue.dtype, self.blocks * self.left.depth
-        operands = [(self.left.sample, steps * tiling.rows), (self.right.sample, steps * tiling.columns)]
+        operands = self.left.evaluations(steps * tiling.rows) + self.right.evaluations(steps * tiling.columns)
         evaluations, flops = [*operands, *self.epilogue.evaluations], 2 * steps * tiling.rows * tiling.columns
         if self.on_tensor_cores:
             return Work(evaluations, given=self.epilogue.families, tensor_flops=flops, tensor_type=dtype)

@@ -69,6 +69,15 @@ class Operand:
         """Whether it is read 128 bits at a time."""
         return self.is_copied or self._fetch == "chunks"
 
+    def evaluations(self, elements: Size) -> list[tuple[Scalar, Size]]:
+        """The work of fetching so many elements. A copy tests once for a whole chunk, and reads from one place."""
+        origin = _origin(self.sample, self.dtype)
+        if origin is None or not self.is_copied:
+            return [(self.sample, elements)]
+        loads = list(origin.loads)
+        tests = [(test, elements // self.width) for test in origin.tests]
+        return [*((load, elements // len(loads)) for load in loads), *tests]
+
     def write(self, writer: Writer, name: str) -> str:
         """Write the hook, under this name. Returns the C++ `Operand` that holds it."""
         source, element_type = writer.source, TYPES[self.dtype]

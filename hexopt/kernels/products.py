@@ -2,12 +2,19 @@
 
 from collections.abc import Sequence
 
+from hexopt.expr.anchors import anchors
 from hexopt.expr.facts import at_least
 from hexopt.expr.scalar import HALVES
-from hexopt.kernels.epilogue import epilogue_of
+from hexopt.kernels.access import bytes_of
+from hexopt.kernels.epilogue import Epilogue, epilogue_of
 from hexopt.kernels.gemv import MOST_ROWS, Gemv
+from hexopt.kernels.map import Map
 from hexopt.kernels.matmul import Matmul
 from hexopt.kernels.schedule import Schedule, Store, Target
+from hexopt.kernels.splitting import in_pieces
+
+_TINY_PRODUCT = 512  # multiply-adds, which cannot keep even the smallest block busy
+_BYTES_WORTH_A_LAUNCH = 1 << 20  # that one block reads, which takes it several times as long
 
 
 def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | None:
@@ -16,8 +23,31 @@ def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | Non
         return None
     if epilogue.dtype not in HALVES and epilogue.dtype.bitwidth < 32:
         return None
-    if target.facts.decide(at_least(MOST_ROWS, epilogue.rows)):
-        return Gemv(epilogue, target, swapped=False)
-    if epilogue.strands == 1 and target.facts.decide(at_least(MOST_ROWS, epilogue.columns)):
-        return Gemv(epilogue, target, swapped=True)
-    return Matmul(epilogue, target)
+    if _are_many_and_tiny(epilogue, target) and not anchors(*(dot.body for dot in lead.anchors)):
+        return Map([lead])
+    decide = target.facts.decide
+    schedule: Gemv | Matmul
+    if decide(at_least(MOST_ROWS, epilogue.rows)):
+        schedule = Gemv(epilogue, target, swapped=False)
+    elif epilogue.strands == 1 and decide(at_least(MOST_ROWS, epilogue.columns)):
+        schedule = Gemv(epilogue, target, swapped=True)
+    else:
+        schedule = Matmul(epilogue, target)
+    is_long = at_least(schedule.lines * epilogue.depth * bytes_of(epilogue.dtype), _BYTES_WORTH_A_LAUNCH)
+    is_few = at_least(target.gpu.multiprocessors // 4, schedule.blocks)
+    if (
+        all(store.tensor.length == lead.tensor.length for store in epilogue.stores)
+        and decide(is_long)
+        and decide(is_few)
+    ):
+        return in_pieces(epilogue.families, epilogue.stores, target.facts)
+    return schedule
+
+
+def _are_many_and_tiny(epilogue: Epilogue, target: Target) -> bool:
+    """Such as a batch of rotations, which plain loops serve best."""
+    conditions = (
+        at_least(epilogue.batch, target.gpu.multiprocessors),
+        at_least(_TINY_PRODUCT, epilogue.rows * epilogue.columns * epilogue.depth),
+    )
+    return all(map(target.facts.decide, conditions))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from models.synthetic.blocks import gelu, layer_norm
+from models.synthetic.blocks import gelu, layer_norm, linear, rms_norm
 from models.synthetic.builder import Arrays, Builder, noise
 
 
@@ -62,6 +62,15 @@ class LayerNorm(Kernel):
 class MatMul(Kernel):
     def _body(self, g: Builder, x: ir.Value) -> ir.Value:
         return g.MatMul(x, g.weight("weight", self.width, self.width, deviation=self.width**-0.5, dtype=self.dtype))
+
+
+class GatedUnit(Kernel):
+    """A decoder's feed-forward layer up to its last product."""
+
+    def _body(self, g: Builder, x: ir.Value) -> ir.Value:
+        normed = rms_norm(g, "norm", x, self.width)
+        gate, up = (linear(g, name, normed, self.width, self.width, bias=False) for name in ("gate", "up"))
+        return g.Mul(g.Mul(gate, g.Sigmoid(gate)), up)
 
 
 class Attention(Kernel):

@@ -163,3 +163,23 @@ def test_tiles_follow_the_shape_of_the_product(size, tile):
 def test_tiles_fit_the_card():
     (kernel,) = kernels_for(Case(PLAIN).fused, (4096, 4096), (4096, 4096), gpu=Gpu(108, 64 * 1024))
     assert kernel.name == "matmul_64x64"
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(("rows", "depth"), [(1, 60001), (9, 5480)])
+def test_a_very_deep_product_with_few_sums_is_split(rows, depth):
+    case = Case("g (T[M,K] a, T[K,N] b) => (c) { p = MatMul(a, b)  c = Relu(p) }", M=rows, N=12)
+    assert case.check(K=depth).launches == 2
+    assert ("Fetch::copies>(left)" in case.kernels(K=depth)[0].source) == (depth % 8 == 0)
+    assert len(case.names(K=depth // 4)) == 1
+
+
+def test_a_very_deep_product_with_many_sums_is_not():
+    assert Case(PLAIN).names(M=64, N=1024, K=60000) == ["matmul_16x32"]
+
+
+@pytest.mark.device
+def test_many_tiny_products_are_plain_loops():
+    case = Case("g (T[B,3,3] a, T[B,3,3] b) => (c) { c = MatMul(a, b) }")
+    case.check(B=200)
+    assert (case.names(B=200), case.names(B=2)) == (["map"], ["gemv"])
