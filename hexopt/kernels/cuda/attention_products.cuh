@@ -18,7 +18,7 @@ INLINE unsigned packed(float low, float high) {
 template <int WIDTH>
 INLINE Vector<float, WIDTH> load_shared(const void* place) {
   Vector<float, WIDTH> v;
-  const unsigned address = shared_address(static_cast<const char*>(place));
+  const unsigned address = shared_address(place);
   if constexpr (WIDTH == 4) {
     asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
                  : "=f"(v[0]), "=f"(v[1]), "=f"(v[2]), "=f"(v[3])
@@ -49,10 +49,10 @@ struct TensorProducts {
     for (int slice = 0; slice < DEPTH / SLICE; ++slice) {
       Fragment lefts[DOWN];
 #pragma unroll
-      for (int i = 0; i < DOWN; ++i) lefts[i] = queries.fragment(row + i * 16, slice);
+      for (int i = 0; i < DOWN; ++i) lefts[i] = queries.template fragment<Side::left>(row + i * 16, slice);
 #pragma unroll
       for (int j = 0; j < GROUPS / 2; ++j) {
-        accumulate(scores, j, lefts, keys.template fragment<INTERLEAVED>(key + j * 16, slice));
+        accumulate(scores, j, lefts, keys.template fragment<Side::right, INTERLEAVED>(key + j * 16, slice));
       }
     }
   }
@@ -73,7 +73,7 @@ struct TensorProducts {
       }
 #pragma unroll
       for (int j = 0; j < COLUMN_GROUPS / 2; ++j)
-        accumulate(sums, j, lefts, values.fragment(j * 16, key / SLICE + slice));
+        accumulate(sums, j, lefts, values.template fragment<Side::right>(j * 16, key / SLICE + slice));
     }
   }
 
@@ -81,8 +81,7 @@ struct TensorProducts {
   template <int DOWN, class Sums>
   INLINE static void accumulate(Sums& sums, int j, const Fragment (&lefts)[DOWN], const Fragment& right) {
 #pragma unroll
-    for (int i = 0; i < DOWN * 2; ++i)
-      mma<T>(sums[i / 2][j * 2 + i % 2], lefts[i / 2], right.part[i % 2], right.part[i % 2 + 2]);
+    for (int i = 0; i < DOWN * 2; ++i) mma<T>(sums[i / 2][j * 2 + i % 2], lefts[i / 2], right, i % 2);
   }
 };
 

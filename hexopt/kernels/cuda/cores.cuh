@@ -20,14 +20,12 @@ struct TensorCore {
     for (int slice = 0; slice < SLICES; ++slice) {
       Fragment rights[ACROSS];
 #pragma unroll
-      for (int j = 0; j < ACROSS; ++j) rights[j] = right.fragment(column + j * 16, first_slice + slice);
+      for (int j = 0; j < ACROSS; ++j) rights[j] = right.template fragment<Side::right>(column + j * 16, first_slice + slice);
 #pragma unroll
       for (int i = 0; i < DOWN; ++i) {
-        const Fragment lefts = left.fragment(row + i * 16, first_slice + slice);
+        const Fragment lefts = left.template fragment<Side::left>(row + i * 16, first_slice + slice);
 #pragma unroll
-        for (int j = 0; j < ACROSS * 2; ++j) {
-          mma<T>(sums[i][j], lefts, rights[j / 2].part[j % 2], rights[j / 2].part[j % 2 + 2]);
-        }
+        for (int j = 0; j < ACROSS * 2; ++j) mma<T>(sums[i][j], lefts, rights[j / 2], j % 2);
       }
     }
   }

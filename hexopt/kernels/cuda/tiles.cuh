@@ -104,8 +104,10 @@ INLINE void copy_async(char* shared, const void* global, int real) {
 INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int PENDING> INLINE void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
 
-// A warp's share of 16 outer positions by MMA_BYTES of depth. Bit 0 of a register's number picks the second 8 outer
-// positions and bit 1 the second half of the depth. That is one left operand of an mma, or two right ones.
+// A warp's share of 16 outer positions by MMA_BYTES of depth: one left operand of an mma, or two right ones.
+// On the left, bit 0 of a register's number picks the second 8 outer positions and bit 1 the second half of the depth.
+// On the right it is the other way round, because the registers of each operand have to be neighbours.
+enum class Side { left, right };
 struct Fragment {
   unsigned part[4];
 };
@@ -121,7 +123,8 @@ template <class T> constexpr bool IS_BFLOAT = false;
 template <> constexpr bool IS_BFLOAT<BFloat> = true;
 
 template <class T>
-INLINE void mma(float (&sums)[4], const Fragment& left, unsigned right_low, unsigned right_high) {
+INLINE void mma(float (&sums)[4], const Fragment& left, const Fragment& right, int half) {
+  const unsigned right_low = right.part[half * 2], right_high = right.part[half * 2 + 1];
 #define MMA(SHAPE, TYPE)                                                                                       \
   asm("mma.sync.aligned." SHAPE ".row.col.f32." TYPE "." TYPE                                                  \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                   \
@@ -179,13 +182,21 @@ struct Tile {
     }
   }
 
+  // As `at` for the sums, if `first_line` does not change the twist and `chunk` does not carry into the next eight.
+  // Written this way, fragments share a few addresses and differ by offsets that the instructions hold.
+  INLINE char* at(unsigned first_line, unsigned first_chunk, unsigned line, unsigned chunk) const {
+    return at(line, first_chunk % 8 + chunk) + (first_line * CHUNKS + first_chunk / 8 * 8) * CHUNK_BYTES;
+  }
+
   // The 16 positions from `outer` on, in the given slice of MMA_BYTES of the depth. If INTERLEAVED, each eight
   // of them come in the order 0, 4, 1, 5, 2, 6, 3, 7.
-  template <bool INTERLEAVED = false>
-  INLINE Fragment fragment(int outer, int slice) const {
-    static_assert(!INTERLEAVED || sizeof(T) == 4);
-    const int lane = threadIdx.x % 32;
-    const auto ordered = [](int n) { return INTERLEAVED ? n / 8 * 8 + n % 8 / 2 + n % 2 * 4 : n; };
+  template <Side SIDE, bool INTERLEAVED = false>
+  INLINE Fragment fragment(unsigned outer, unsigned slice) const {
+    static_assert(SPACING == 1 && (!INTERLEAVED || sizeof(T) == 4));
+    const unsigned lane = threadIdx.x % 32;
+    const auto ordered = [](unsigned n) { return INTERLEAVED ? n / 2 + n % 2 * 4 : n; };
+    const auto farther = [](unsigned part) { return SIDE == Side::left ? part % 2 : part / 2; };
+    const auto deeper = [](unsigned part) { return SIDE == Side::left ? part / 2 : part % 2; };
     Fragment result;
 #define LDMATRIX(MODIFIER, POINTER)                                                                    \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" MODIFIER ".shared.b16 {%0, %1, %2, %3}, [%4];"          \
@@ -193,14 +204,14 @@ struct Tile {
                : "r"(shared_address(POINTER))                                                          \
                : "memory")
     if constexpr (BY_DEPTH) {
-      LDMATRIX("", at(outer + ordered(lane % 16), slice * 2 + lane / 16));
+      LDMATRIX("", at(outer, slice * 2, farther(lane / 8) * 8 + ordered(lane % 8), deeper(lane / 8)));
     } else if constexpr (sizeof(T) == 2) {
-      LDMATRIX(".trans", at(slice * 16 + lane / 16 * 8 + lane % 8, outer / WIDTH + lane / 8 % 2));
+      LDMATRIX(".trans", at(slice * 16, outer / WIDTH, deeper(lane / 8) * 8 + lane % 8, farther(lane / 8)));
     } else {  // ldmatrix cannot transpose 32-bit elements
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const int position = outer + i % 2 * 8 + ordered(lane / 4);
-        const char* chunk = at(slice * 8 + i / 2 * 4 + lane % 4, position / WIDTH);
+        const unsigned position = farther(i) * 8 + ordered(lane / 4);
+        const char* chunk = at(slice * 8 + deeper(i) * 4, outer / WIDTH, lane % 4, position / WIDTH);
         result.part[i] = reinterpret_cast<const unsigned*>(chunk)[position % WIDTH];
       }
     }
