@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -22,6 +23,11 @@ def loop_index(name: str, extent: Size) -> Size:
 
 
 def flatten(index: Sequence[Size], shape: Sequence[Size]) -> Size:
+    return _flatten(tuple(index), tuple(shape))
+
+
+@lru_cache(maxsize=4096)
+def _flatten(index: Index, shape: Shape) -> Size:
     offset: Size = 0
     for position, extent in zip(index, shape, strict=True):
         offset = _join_digits(offset * extent + position)
@@ -30,6 +36,11 @@ def flatten(index: Sequence[Size], shape: Sequence[Size]) -> Size:
 
 def unflatten(offset: Size, shape: Sequence[Size]) -> Index:
     """The position of the element at `offset`, which must lie inside the shape."""
+    return _unflatten(offset, tuple(shape))
+
+
+@lru_cache(maxsize=4096)
+def _unflatten(offset: Size, shape: Shape) -> Index:
     # Bounds are lost in a product of sums such as `n - 2`, so digits that are plain to see come off one at a time.
     if len(shape) > 2 and 0 not in shape and any(len(terms(extent)) > 1 for extent in shape[1:]):
         upper, digit = offset // shape[-1], offset % shape[-1]

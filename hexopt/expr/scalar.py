@@ -155,6 +155,10 @@ class Apply(Scalar):
         return self.operands
 
 
+class Branch(Apply):
+    """A select whose sides have nothing in common, so that a kernel does well to evaluate only one."""
+
+
 @dataclass(eq=False)
 class Checked(Scalar):
     """`value` if `valid`. Otherwise the run fails with `complaint`, and until then the value is a harmless `spare`."""
@@ -219,7 +223,7 @@ def _unify(operands: tuple[Operand, ...]) -> tuple[Scalar, ...]:
 def rebuilt(scalar: Apply | Checked, parts: tuple[Scalar, ...]) -> Scalar:
     """The same operation on other operands."""
     if isinstance(scalar, Apply):
-        return _make(Apply, scalar.dtype, scalar.name, parts)
+        return _make(type(scalar), scalar.dtype, scalar.name, parts)
     return _make(Checked, scalar.dtype, *parts, scalar.complaint)
 
 
@@ -242,10 +246,21 @@ def select(condition: Scalar, then: Operand, otherwise: Operand) -> Scalar:
     return sides[0] if sides[0] is sides[1] else _make(Apply, sides[0].dtype, "select", (condition, *sides))
 
 
+def branch(condition: Scalar, then: Scalar, otherwise: Scalar) -> Scalar:
+    """As `select`, for a condition that is the same for long runs of elements."""
+    if isinstance(condition, Constant) or then is otherwise:
+        return select(condition, then, otherwise)
+    return _make(Branch, then.dtype, "select", (condition, then, otherwise))
+
+
 def is_below(index: Size, limit: Size) -> Scalar:
     """`index < limit`, as a constant where that is proved."""
     if sizes.is_nonnegative(limit - 1 - index) or sizes.is_nonnegative(index - limit):
         return constant(not sizes.is_nonnegative(index - limit), DataType.BOOL)
+    # `4 * i + lane < 8` is `i < 2`, which is one test for all the lanes of a vector.
+    step = math.gcd(*(f for f in sizes.terms(index).values() if abs(f) > 1), *sizes.terms(limit).values())
+    if step > 1 and len(sizes.variables(coarse := index // step)) < len(sizes.variables(index)):
+        index, limit = coarse, limit // step
     return from_size(index) < from_size(limit)
 
 
@@ -279,8 +294,8 @@ def neutral(combine: str, dtype: DataType) -> Scalar:
     return constant(lowest if combine == "maximum" else highest, dtype)
 
 
-def walk(*roots: Scalar, loops: bool = True) -> Iterator[Scalar]:
-    """Each scalar under the roots once, also those inside indices and, unless `loops` is off, inside anchors."""
+def walk(*roots: Scalar, loops: bool = True, branches: bool = True) -> Iterator[Scalar]:
+    """Each scalar under the roots once, also those inside indices and, unless told not to, anchors and branches."""
     seen: set[Scalar | Size] = set()
     pending: list[Scalar | Size] = [*reversed(roots)]
     while pending:
@@ -289,7 +304,8 @@ def walk(*roots: Scalar, loops: bool = True) -> Iterator[Scalar]:
         seen.add(part)
         if isinstance(part, Scalar):
             yield part
-            pending.extend(reversed((*part.parts, *part.inside) if loops else part.parts))
+            parts = part.parts if branches or not isinstance(part, Branch) else part.parts[:1]
+            pending.extend(reversed((*parts, *part.inside) if loops else parts))
         elif isinstance(part, DataIndex):
             pending.append(part.value)
         elif isinstance(part, Call):

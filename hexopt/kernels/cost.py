@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 from onnx_ir import DataType
 
-from hexopt.expr.anchors import Anchor
-from hexopt.expr.scalar import DATA, HALVES, Apply, Buffer, Checked, Load, Scalar, walk
+from hexopt.expr.anchors import Anchor, anchors
+from hexopt.expr.scalar import DATA, HALVES, Apply, Branch, Buffer, Checked, Load, Scalar, walk
 from hexopt.expr.size import Size, Variable, is_nonnegative, upper_bound, variables
 from hexopt.kernels.access import strides
 from hexopt.kernels.gpu import Gpu
@@ -123,13 +123,16 @@ class _Tally:
         while pending:
             root, times = pending.pop()
             repeats = times / max(self._combinations(root.variables), 1)
-            for scalar in walk(root, loops=False):
+            for scalar in walk(root, loops=False, branches=False):
                 # What does not depend on a thread's inner loops is hoisted out of them, but those are short.
                 least = max(threads, times / _INNER_LOOP if scalar.variables else 0)
                 count = min(times, max(self._combinations(scalar.variables) * repeats, least))
                 if count > counts.get(scalar, 0):
                     counts[scalar] = count
-                    if isinstance(scalar, Anchor) and scalar.family not in work.given:
+                    if isinstance(scalar, Branch):
+                        share = 1 if anchors(scalar) else 1 / 2
+                        pending += [(side, count * share) for side in scalar.operands[1:]]
+                    elif isinstance(scalar, Anchor) and scalar.family not in work.given:
                         pending.append((scalar.body, count * number(scalar.loop.extent)))
         for scalar, count in counts.items():
             self._count(scalar, count, work)

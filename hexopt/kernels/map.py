@@ -29,8 +29,7 @@ class Map(Schedule):
         self.blocks = ceil_div(self._vectors + self._leftover, threads)
 
     def work(self) -> Work:
-        offset = loop_index("i", self._length)
-        elements = [store.tensor.flat(offset) for store in self.stores]
+        elements = [store.sample for store in self.stores]
         loads = sum(isinstance(part, Load) for part in walk(*elements, loops=False))
         return Work([(element, self._length) for element in elements], registers=loads * self._width)
 

@@ -15,6 +15,7 @@ from hexopt.expr.anchors import Anchor, Reduce
 from hexopt.expr.facts import Facts, at_least
 from hexopt.expr.scalar import (
     Apply,
+    Branch,
     Buffer,
     Checked,
     Constant,
@@ -24,6 +25,7 @@ from hexopt.expr.scalar import (
     SizeValue,
     load,
     neutral,
+    walk,
 )
 from hexopt.expr.size import Atom, Call, Size, Variable, ceil_div, is_nonnegative, maximum, variables
 from hexopt.kernels.access import magnitude, strides, vector_start
@@ -33,6 +35,8 @@ from hexopt.kernels.spelling import TYPES, literal, operation
 
 # Indices are 32-bit while every offset stays below this. The slack is for tiles and blocks that overhang the end.
 NARROW_INDEX_LIMIT = 2**30
+# Branches share no values, so nested ones could make the code grow exponentially. Past this many they are selects.
+_MOST_BRANCHES = 512
 
 
 class Writer:
@@ -46,6 +50,7 @@ class Writer:
         self._inputs: dict[Buffer, str] = {}
         self._sizes: dict[Size, str] = {}
         self._reciprocals: dict[Size, str] = {}
+        self._branches = 0
         self._faults: list[str] = []
         self._reach = [output.length for output in outputs]  # bounds on the magnitude of every index
 
@@ -184,6 +189,8 @@ class Writer:
                 return define("number", self.index(scalar.size))
             case Load():
                 return define("element", self._read(scalar))
+            case Branch() if self._may_branch(scalar):
+                return self._branch(scalar)
             case Apply():
                 return define(scalar.name, operation(scalar.name, scalar.dtype, list(map(self.value, scalar.operands))))
             case Checked():
@@ -196,6 +203,31 @@ class Writer:
             case Anchor():
                 return (isinstance(scalar, Reduce) and self.fold(scalar)) or self._fold_serially(scalar)
         raise AssertionError(f"no code for {type(scalar).__name__}")
+
+    def _may_branch(self, choice: Branch) -> bool:
+        """Not around an anchor, which other threads may help with, nor where a load has been made already."""
+        parts = list(walk(*choice.operands[1:], loops=False))
+        loads = [part for part in parts if isinstance(part, Load)]
+        if len(loads) < 2 or self._branches >= _MOST_BRANCHES or any(isinstance(part, Anchor) for part in parts):
+            return False
+        return not any(map(self.source.recall, loads))
+
+    def _branch(self, choice: Branch) -> str:
+        """One branch serves all the lanes that are sure to take it, so that their loads stay wide."""
+        condition, *sides = choice.operands
+        lanes = (self._lanes & choice.variables) - condition.variables
+        lane: Size = next(iter(lanes)) if len(lanes) == 1 else 0
+        if (known := self.source.recall((choice, lane))) is not None:
+            return known
+        self._branches += 1
+        with self.source.hoisted(choice.variables - variables(lane)):
+            test, name, c_type = self.value(condition), self.source.fresh("chosen"), TYPES[choice.dtype]
+            self.source.line(f"{c_type} {name}{f'[{lane.extent}]' if isinstance(lane, Variable) else ''};")
+            result = name if lane == 0 else f"{name}[lane]"
+            for header, side in zip((f"if ({test})", "else"), sides, strict=True):
+                with self.source.block(header, sealed=True), self.each(lane):
+                    self.source.line(f"{result} = {self.value(side)};")
+            return self.source.remember((choice, lane), result)
 
     def _read(self, load: Load) -> str:
         for lane in self._lanes & variables(load.offset):

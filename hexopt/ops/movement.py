@@ -177,7 +177,7 @@ def concat(*parts: Tensor, axis: int) -> Tensor:
         below = scalar.is_below(position, starts[middle])
         if isinstance(below, scalar.Constant):
             return element(index, low, middle) if below.value else element(index, middle, high)
-        return scalar.select(below, element(index, low, middle), element(index, middle, high))
+        return scalar.branch(below, element(index, low, middle), element(index, middle, high))
 
     return first.like(replaced(first.shape, axis, starts[-1]), element)
 

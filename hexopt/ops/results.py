@@ -1,10 +1,11 @@
 """Tensors that go through memory: a node's outputs, and what a lowering or a schedule chooses to keep on the way."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hexopt.expr.anchors import anchors
-from hexopt.expr.index import loop_index
+from hexopt.expr.index import Index, Shape, loop_index
 from hexopt.expr.scalar import Buffer, Load, Scalar, walk
 from hexopt.ops.tensor import Tensor
 
@@ -38,13 +39,21 @@ def loop_free(tensor: Tensor) -> Tensor:
 
 
 def sample(tensor: Tensor) -> Scalar:
-    """The element at a new loop variable for each axis. The tensor must not be empty."""
-    return tensor.at(tuple(loop_index("i", extent) for extent in tensor.shape))
+    """The element at a loop variable for each axis, to look at and not to write. The tensor must not be empty."""
+    return tensor.at(_any_index(tensor.shape))
+
+
+@functools.lru_cache(maxsize=1024)  # the same variables lead to the same index arithmetic, which is remembered
+def _any_index(shape: Shape) -> Index:
+    return tuple(loop_index("i", extent) for extent in shape)
 
 
 def storage_of(tensor: Tensor) -> Buffer | None:
     """The buffer that already holds a tensor, if it only reshapes one."""
-    element = tensor.flat(offset := loop_index("i", tensor.length))
+    if not isinstance(sample(tensor), Load):
+        return None
+    (offset,) = _any_index((tensor.length,))
+    element = tensor.flat(offset)
     if not isinstance(element, Load) or element.offset != offset:
         return None
     return element.buffer if (element.buffer.dtype, element.buffer.length) == (tensor.dtype, tensor.length) else None

@@ -35,7 +35,7 @@ def fuse(context: Context) -> int:
 
 def _op_type(group: Group, survey: Survey) -> str:
     kinds = {survey.members[node].kind for node in group.nodes}
-    if is_attention(group, survey):
+    if is_attention(group):
         return "FusedAttention"
     if any(node.op_type in ("Conv", "ConvTranspose") for node in group.nodes):
         return "FusedConv"

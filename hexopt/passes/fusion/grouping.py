@@ -28,6 +28,10 @@ def is_worth_merging(verdict: Verdict) -> bool:
     return verdict.saves_a_launch and verdict.gain > _ROUNDING * verdict.before
 
 
+def _is_legal(move: Move) -> bool:
+    return objection(move) is None
+
+
 def _make_sure_moves(graph: GroupGraph, profit: Profit) -> None:
     """These repeat no work, so they need no estimate.
 
@@ -47,7 +51,7 @@ def _make_sure_moves(graph: GroupGraph, profit: Profit) -> None:
         move = graph.cloned(group, consumers)
         is_chain = len(move.new) == 1 and is_one_to_one(group, consumers[0])
         is_sure = is_chain or (group.kind == Kind.VIEW and all(map(may_be_cloned, consumers))) or profit.is_free(group)
-        if is_sure and objection(move, survey) is None:
+        if is_sure and _is_legal(move):
             graph.apply(move)
 
 
@@ -90,17 +94,14 @@ class _Round:
                 options.append((verdict.gain, move))
         return max(options, key=lambda option: option[0], default=None)
 
-    def _is_legal(self, move: Move) -> bool:
-        return objection(move, self._graph.survey) is None
-
     def _merges(self, group: Group) -> Iterator[Move]:
         graph = self._graph
         # The nearest post-dominator that will do. Attention is legal only as a whole, so that is not always the first.
         regions = map(graph.merged, graph.regions(group, _LARGEST_REGION))
-        yield from itertools.islice(filter(self._is_legal, regions), 1)
+        yield from itertools.islice(filter(_is_legal, regions), 1)
         if 1 < len(consumers := graph.consumers(group)) <= _MANY_CONSUMERS:
             direct = (each for each in consumers if each.kind is not None and not graph.may_detour(group, each))
-            yield from filter(self._is_legal, (graph.merged([group, consumer]) for consumer in direct))
+            yield from filter(_is_legal, (graph.merged([group, consumer]) for consumer in direct))
 
     def _clonings(self, group: Group) -> Iterator[Move]:
         """Into all consumers, which saves storing it; or into one, which saves that one loading it."""
@@ -108,7 +109,7 @@ class _Round:
             graph = self._graph
             consumers = [each for each in graph.consumers(group) if each.kind is not None]
             choices = [*([each] for each in consumers), *([consumers] if len(consumers) > 1 else [])]
-            yield from filter(self._is_legal, (graph.cloned(group, choice) for choice in choices))
+            yield from filter(_is_legal, (graph.cloned(group, choice) for choice in choices))
 
 
 def _place_side_by_side(graph: GroupGraph, profit: Profit) -> None:
@@ -121,7 +122,7 @@ def _place_side_by_side(graph: GroupGraph, profit: Profit) -> None:
             parts = 1
             for other in list(bins)[-_MOST_SIDE_BY_SIDE:]:
                 move = graph.merged([other, group])
-                verdict = profit.of(move) if objection(move, graph.survey) is None else None
+                verdict = profit.of(move) if _is_legal(move) else None
                 if verdict and verdict.saves_a_launch and verdict.gain > _LEAST_SIDE_BY_SIDE_GAIN * verdict.before:
                     graph.apply(move)
                     group, parts = move.new[0], bins.pop(other) + 1

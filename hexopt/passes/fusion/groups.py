@@ -12,6 +12,7 @@ from hexopt.passes.fusion.survey import Survey
 
 _RANK_SPACING = 1 << 10  # so that pushing one group back rarely pushes others
 _LONGEST_SEARCH = 256
+_LETTERS = {Kind.REDUCTION: "R", Kind.CONTRACTION: "C", Kind.OPAQUE: "O"}  # reductions in a row count as one
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,8 @@ class Group:
     outputs: tuple[ir.Value, ...]  # what it stores
     operands: tuple[ir.Value, ...]  # the data that it loads
     needs: frozenset[ir.Value]  # those, and the values that it needs the shape of
+    paths: frozenset[str]  # to the outputs, each spelled by the kinds on it that take a loop
+    depth: int  # the most nodes on one path
     kind: Kind | None  # the hardest among its nodes; None for a node that stays as it is
 
 
@@ -42,7 +45,10 @@ class GroupGraph:
         for place, node in enumerate(survey.nodes()):
             outputs = tuple(value for value in node.outputs if value in needed or value.is_graph_output())
             if node not in survey.members:
-                self._add(Group((node,), outputs, (), frozenset(survey.needs(node)), None), place * _RANK_SPACING)
+                self._add(
+                    Group((node,), outputs, (), frozenset(survey.needs(node)), frozenset(), 1, None),
+                    place * _RANK_SPACING,
+                )
             elif outputs:
                 self._add(self.group([node], outputs), place * _RANK_SPACING)
 
@@ -63,8 +69,10 @@ class GroupGraph:
 
     def merged(self, groups: Collection[Group]) -> Move:
         """One group in place of several. It stores what others still read."""
-        outputs = [value for group in groups for value in group.outputs if self._is_wanted(value, but=groups)]
-        return Move(tuple(groups), (self.group((node for group in groups for node in group.nodes), outputs),))
+        nodes = [node for group in groups for node in group.nodes]
+        measured = {value for node in nodes for value in self.survey.members[node].measured}
+        outputs = [v for group in groups for v in group.outputs if v in measured or self._is_wanted(v, but=groups)]
+        return Move(tuple(groups), (self.group(nodes, outputs),))
 
     def cloned(self, producer: Group, consumers: Collection[Group]) -> Move:
         """Each of the consumers computes for itself what it needs of the producer, which keeps what others need."""
@@ -150,7 +158,20 @@ class GroupGraph:
         operands = dict.fromkeys(value for node in nodes for value in members[node].operands if value not in made)
         needs = frozenset(operands).union(*(members[node].measured for node in nodes))
         kind = max(members[node].kind for node in nodes)
-        return Group(tuple(nodes), tuple(value for value in made if value in outputs), tuple(operands), needs, kind)
+        stored = tuple(value for value in made if value in outputs)
+        return Group(tuple(nodes), stored, tuple(operands), needs, *self._trace(nodes, stored), kind)
+
+    def _trace(self, nodes: Iterable[ir.Node], outputs: Iterable[ir.Value]) -> tuple[frozenset[str], int]:
+        found: dict[ir.Value, tuple[set[str], int]] = {}
+        for node in nodes:
+            member = self.survey.members[node]
+            paths, depth = {""}, 0
+            for before, length in filter(None, map(found.get, member.operands)):
+                paths, depth = paths | before, max(depth, length)
+            if letter := _LETTERS.get(member.kind):
+                paths = {(path + letter).replace("RR", "R") for path in paths}
+            found |= dict.fromkeys(node.outputs, (paths, depth + 1))
+        return frozenset(path for value in outputs for path in found[value][0]), max(n for _, n in found.values())
 
     def _add(self, group: Group, rank: int) -> None:
         self.ranks[group] = rank

@@ -39,7 +39,7 @@ def _reason(graph: GroupGraph, profit: Profit, producer: Group, consumer: Group)
         if group.kind is None:
             return f"{group.nodes[0].op_type} gets no kernel here"
     move = graph.merged([producer, consumer])
-    if reason := objection(move, graph.survey):
+    if reason := objection(move):
         return reason
     if graph.may_detour(producer, consumer):
         return "another path leads from one to the other, so one kernel would have to wait for itself"

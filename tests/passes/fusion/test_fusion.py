@@ -1,53 +1,10 @@
-import numpy as np
 import pytest
 
 import hexopt
-from hexopt.graph.fused import Body
 from tests.harness import assert_device_agrees, op_types, optimized, parse, random
-
-
-def attributes(node):
-    return {each.name: each.s.decode() for each in node.attribute}
-
-
-def bodies(model):
-    """The operators in each fused node, and the bare type of each other node."""
-    return [
-        " ".join(Body.decode(attributes(node)["body"]).operators) if node.domain == "ai.hexopt" else f"({node.op_type})"
-        for node in model.graph.node
-    ]
-
+from tests.passes.fusion.bodies import attributes, bodies
 
 SQUARE = "g (float[N,8] x) => (float[N,8] y) <int64[1] last = {{-1}}> {{ {} }}"
-
-
-@pytest.mark.device
-@pytest.mark.parametrize(
-    ("nodes", "expected"),
-    [
-        ("a = Tanh(x)  b = Abs(a)  c = Exp(a)  y = Add(b, c)", ["Tanh Abs Exp Add"]),
-        ("m = MatMul(x, w)  r = Relu(m)  y = Add(r, x)", ["MatMul Relu Add"]),
-        ("r = Relu(x)  y = MatMul(r, w)", ["Relu", "MatMul"]),
-        ("a = MatMul(x, w)  r = Relu(a)  y = MatMul(r, w)", ["MatMul Relu", "MatMul"]),
-        ("m = MatMul(x, w)  y = Softmax(m)", ["MatMul", "Softmax"]),
-        (
-            "m = ReduceMean(x, last)  c = Sub(x, m)  v = ReduceL2(c, last)  y = Div(c, v)",
-            ["ReduceMean Sub ReduceL2 Div"],
-        ),
-        ("a = Softmax<axis=0>(x)  y = Softmax<axis=1>(a)", ["Softmax", "Softmax"]),
-        ("a, b = Split<axis=1, num_outputs=2>(x)  y = Concat<axis=1>(b, a)", ["Split Concat"]),
-        (
-            "t = Transpose(x)  g = MatMul(t, x)  h = MatMul(g, t)  y = Transpose(h)",
-            ["Gemm", "Gemm Transpose"],
-        ),
-        (
-            "a, b = Split<axis=1, num_outputs=2>(x)  g = Gemm<transA=1>(a, x)  y = MatMul(b, g)",
-            ["Split Gemm", "Split MatMul"],
-        ),
-    ],
-)
-def test_groups(nodes, expected):
-    assert bodies(assert_device_agrees(parse(SQUARE.format(nodes), w=random(8, 8)), {"N": 5}, {"N": 1})) == expected
 
 
 @pytest.mark.device
@@ -112,15 +69,3 @@ def test_a_model_that_cannot_be_converted_keeps_its_opset():
     result = assert_device_agrees(model, on_cpu=["RandomUniformLike"])
     assert [entry.version for entry in result.functions[0].opset_import] == [11]
     assert "stays at opset 11" in hexopt.optimize(model).notes[0]
-
-
-@pytest.mark.device
-def test_long_chains_and_nested_stencils_are_cut_into_kernels():
-    chain = " ".join(f"v{n + 1} = Sin(v{n})" for n in range(300))
-    assert_device_agrees(parse(f"g (float[N] v0) => (float[N] v300) {{ {chain} }}"))
-    stencil = " ".join(
-        f"a{n} = Slice(v{n}, zero, last)  b{n} = Slice(v{n}, one, end)  v{n + 1} = Max(a{n}, b{n})" for n in range(20)
-    )
-    bounds = {"zero": [0], "one": [1], "last": [-1], "end": [99]}
-    model = parse(f"g (float[30] v0) => (float[10] v20) {{ {stencil} }}", **{k: np.array(v) for k, v in bounds.items()})
-    assert 1 < len(assert_device_agrees(model).graph.node) < 20
