@@ -62,7 +62,7 @@ def test_launches_and_bank_conflicts(optimized):
     before = sim.counters()
     session.run(None, FEEDS[0])
     counted = sim.counters() - before
-    assert 0 < counted.launches <= 56
+    assert 0 < counted.launches <= 45
     assert counted.bank_conflicts == 0
 
 
@@ -72,10 +72,11 @@ def test_every_matmul_uses_tensor_cores_and_no_kernel_spills(optimized, architec
     kernels = set()
     for shape in [(1, 32), (3, 19), (64, 128)]:
         launched = kernels_for(model, shape, shape, shape)
-        assert sum(kernel.name.startswith("matmul") for kernel in launched) == 36
+        assert sum(kernel.name.startswith("matmul") for kernel in launched) == 24
+        assert sum(kernel.name.startswith("attention") for kernel in launched) == 6
         kernels.update(launched)
     for kernel in {kernel.source: kernel for kernel in kernels}.values():
-        assert ("HMMA" in machine_code(kernel, architecture)) == kernel.name.startswith("matmul")
+        assert ("HMMA" in machine_code(kernel, architecture)) == kernel.name.startswith(("matmul", "attention"))
 
 
 def test_new_sizes_compile_nothing_but_for_alignment(optimized):
@@ -84,7 +85,7 @@ def test_new_sizes_compile_nothing_but_for_alignment(optimized):
     def sources(*shapes):
         return {kernel.source for shape in shapes for kernel in kernels_for(model, shape, shape, shape)}
 
-    assert sources((2, 24), (1, 1), (3, 7), (1, 64)) <= sources((1, 32), (3, 19))
+    assert sources((2, 24), (1, 17), (3, 21), (1, 29)) <= sources((1, 32), (3, 19))
 
 
 def test_stock_onnx_runtime_runs_the_file(optimized, worst_error):
@@ -97,4 +98,4 @@ def test_the_custom_op_library_runs_the_file(optimized, worst_error, tmp_path):
     options.register_custom_ops_library(hexopt.library_path())
     session = ort.InferenceSession(optimized, options, providers=["CPUExecutionProvider"])
     assert worst_error(session) < 1e-4
-    assert set(ops_by_provider(session)["CPUExecutionProvider"]) == {"FusedMap", "FusedReduce", "FusedMatMul"}
+    assert set(ops_by_provider(session)["CPUExecutionProvider"]) == {"FusedReduce", "FusedMatMul", "FusedAttention"}

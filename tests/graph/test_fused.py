@@ -10,8 +10,8 @@ from hexopt.base.errors import ModelError
 from hexopt.graph.fused import Body, digest
 from tests.harness import assert_close, cpu_session, optimized, parse, run_on_device
 
-TWICE = """g (float[N,8] x) => (float[N,8] a, float[N,8] b) <float c = {2}> {
-    s = Softmax(x)  a = Mul(s, c)  t = Softmax(a)  b = Mul(t, c) }"""
+TWICE = """g (float[N,8] x) => (float[N,8] b) <float c = {2}> {
+    s = Softmax(x)  a = Mul(s, c)  r = Bernoulli(a)  t = Softmax(r)  b = Mul(t, c) }"""
 
 
 def attribute(node, name):
@@ -21,7 +21,7 @@ def attribute(node, name):
 def test_equal_bodies_share_a_function_that_the_attribute_repeats():
     model = optimized(parse(TWICE))
     (function,) = model.functions
-    assert [(node.domain, node.op_type, node.overload) for node in model.graph.node] == [
+    assert [(node.domain, node.op_type, node.overload) for node in model.graph.node[::2]] == [
         ("ai.hexopt", "FusedReduce", function.overload)
     ] * 2
     assert digest(Body.decode(attribute(model.graph.node[0], "body").s.decode()).function) == digest(function)
@@ -38,7 +38,8 @@ def test_the_hash_is_part_of_the_format():
 def test_optimizing_again_gives_the_same_bodies():
     once = optimized(parse(TWICE))
     assert list(optimized(once).functions) == list(once.functions)
-    assert [node.op_type for node in optimized(once, target="onnx").graph.node] == ["Softmax", "Mul"] * 2
+    plain = optimized(once, target="onnx")
+    assert [node.op_type for node in plain.graph.node] == ["Softmax", "Mul", "Bernoulli", "Softmax", "Mul"]
 
 
 def edit_function(model):

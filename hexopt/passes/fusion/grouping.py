@@ -13,6 +13,7 @@ _LARGEST_REGION = 12
 _MANY_CONSUMERS = 8  # a group with more is looked at once a round, and not whenever one of them changes
 _MOST_SIDE_BY_SIDE = 8
 _ROUNDING = 1e-9
+_CLONING_BONUS = 1.05  # breaks near ties: what is never stored also takes no memory, and makes no kernel wait
 # The parts of a shared launch all get the registers of the greediest. That is worth it only where launching counts.
 _LEAST_SIDE_BY_SIDE_GAIN = 0.02
 
@@ -91,7 +92,7 @@ class _Round:
                 options.append((verdict.gain, move))
         for move in self._clonings(group):
             if (verdict := self._profit.of(move)) and verdict.gain > _ROUNDING * verdict.before:
-                options.append((verdict.gain, move))
+                options.append((verdict.gain * _CLONING_BONUS, move))
         return max(options, key=lambda option: option[0], default=None)
 
     def _merges(self, group: Group) -> Iterator[Move]:
