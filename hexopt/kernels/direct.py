@@ -12,16 +12,16 @@ import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from hexopt.expr.anchors import anchors
+from hexopt.expr.anchors import Family, anchors
 from hexopt.expr.facts import at_least, divisible
 from hexopt.expr.index import Index, count, flatten, loop_index, unflatten
-from hexopt.expr.scalar import Constant, Scalar, computed_as
-from hexopt.expr.size import Size, Variable, ceil_div, substitute
+from hexopt.expr.scalar import Buffer, Constant, Scalar, computed_as
+from hexopt.expr.size import Size, Symbol, ceil_div, substitute
 from hexopt.kernels import bundling
 from hexopt.kernels.access import is_contiguous, walks_memory
 from hexopt.kernels.gpu import WIDEST_ACCESS
 from hexopt.kernels.map import THREADS
-from hexopt.kernels.placing import Placement, placement
+from hexopt.kernels.placing import Placement, placements
 from hexopt.kernels.schedule import Schedule, Store, Target, Work
 from hexopt.kernels.spelling import TYPES
 from hexopt.kernels.writer import Writer
@@ -35,13 +35,15 @@ _BUSY_THREADS = 128  # for each multiprocessor; a tile does not grow at their ex
 _MOST_UNROLLED = 640  # multiply-adds
 
 
-def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | None:
+def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | Family | None:
+    """For stores that each use every sum of one convolution once. A family is one to keep in memory first."""
     product = lead.anchors[0].family
-    if not isinstance(product, Convolution) or not _suits(product.form) or anchors(lead.anchors[0].body):
+    if not isinstance(product, Convolution) or not _suits(product.form):
         return None
-    alone = (store for store in (lead, *others) if all(anchor.family is product for anchor in store.anchors))
-    placed = {store: place for store in alone if (place := placement(store.tensor, product))}
-    return Direct(product, placed, target) if lead in placed else None
+    if lead not in (placed := placements((lead, *others), product)):
+        return None
+    inner = anchors(lead.anchors[0].body)
+    return inner[0].family if inner else Direct(product, placed, target)
 
 
 def _suits(form: Form) -> bool:
@@ -185,9 +187,9 @@ class Direct(Schedule):
         self._write_epilogue(writer, sums)
 
     def _write_epilogue(self, writer: Writer, sums: Mapping[Index, str]) -> None:
-        values = {}
+        values: dict[tuple[Buffer, Size], Scalar] = {}
         for (store, place), (point, name) in itertools.product(self._places.items(), sums.items()):
-            known = {each: at for each, at in zip(self._point, point, strict=True) if isinstance(each, Variable)}
+            known = {each: at for each, at in zip(self._point, point, strict=True) if isinstance(each, Symbol)}
             index = tuple(substitute(position, known) for position in place)
             values[store.buffer, flatten(index, store.tensor.shape)] = store.tensor.at(index)
             for dot in anchors(store.tensor.at(index)):

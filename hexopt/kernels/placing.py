@@ -3,7 +3,7 @@
 That is how the transposes and reshapes after a product become index arithmetic in its stores.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -11,6 +11,7 @@ from hexopt.expr.anchors import Family, anchors
 from hexopt.expr.index import Index, Shape, count, flatten, loop_index, unflatten
 from hexopt.expr.size import Call, Monomial, Size
 from hexopt.kernels.access import strides
+from hexopt.kernels.schedule import Store
 from hexopt.ops import Tensor
 
 Placement: TypeAlias = Callable[[Index], Index]
@@ -24,6 +25,12 @@ class _Digit:
     base: Size
     extent: Size
     stride: Size
+
+
+def placements(stores: Iterable[Store], family: Family) -> dict[Store, Placement]:
+    """Of those stores that have one, and no anchor of another family."""
+    alone = (store for store in stores if all(anchor.family is family for anchor in store.anchors))
+    return {store: place for store in alone if (place := placement(store.tensor, family))}
 
 
 def placement(tensor: Tensor, family: Family) -> Placement | None:

@@ -11,7 +11,7 @@ from hexopt.expr.anchors import Reduction
 from hexopt.expr.facts import ShapeError, at_least
 from hexopt.expr.index import Index, count, flatten, unflatten
 from hexopt.expr.scalar import Scalar
-from hexopt.expr.size import Size, ceil_div, maximum, minimum
+from hexopt.expr.size import Size, ceil_div, is_nonnegative, maximum, minimum
 from hexopt.ops import reduction
 from hexopt.ops.elementwise import real
 from hexopt.ops.registry import operator
@@ -61,7 +61,7 @@ class _Pool:
             places, overhangs = maximum(room, 0) // stride - maximum(-room, 0) // stride + 1, True
         complaint = "a window of {} does not fit on an axis of {} with its padding"
         facts.require(at_least(places, 0), complaint, window.reach, window.extent)
-        return places, overhangs and not (isinstance(room, int) and room >= (places - 1) * stride)
+        return places, overhangs and not is_nonnegative(room - (places - 1) * stride)
 
     def fold(self, combine: str, dtype: DataType, term: Term) -> Tensor:
         """For each place of the window, `term` of each tap, folded."""
@@ -86,7 +86,8 @@ class _Pool:
         """How many taps of a window fall on elements, or on elements and padding."""
         found: Size = 1
         for window, (_, overhangs), place in zip(self.windows, self._axes, index[2:], strict=True):
-            start, first, last = window.position(place, 0), 0, window.taps
+            first: Size = 0
+            start, last = window.position(place, 0), window.taps
             if window.before != 0 and not with_padding:
                 first = maximum(ceil_div(-start, window.dilation), 0)
             if overhangs or (window.after != 0 and not with_padding):

@@ -173,11 +173,11 @@ def _by_size(x: Tensor, extent: Size, length: Size) -> _Axis:
 
 
 def _in_proportion(axes: Sequence[_Axis], policy: str) -> list[_Axis]:
-    scales = [axis.scale for axis in axes if axis.scale is not None and isinstance(axis.extent, int)]
-    if len(scales) < len(axes) or policy not in ("not_larger", "not_smaller"):
+    known = [(axis.extent, axis.scale) for axis in axes if axis.scale is not None and isinstance(axis.extent, int)]
+    if len(known) < len(axes) or policy not in ("not_larger", "not_smaller"):
         raise Unsupported("keeping the aspect ratio of dynamic sizes")
-    scale = min(scales) if policy == "not_larger" else max(scales)
-    return [_Axis(axis.extent, int(float(np.float32(scale) * np.float32(axis.extent)) + 0.5), scale) for axis in axes]
+    scale = (min if policy == "not_larger" else max)(scale for _, scale in known)
+    return [_Axis(extent, int(float(np.float32(scale) * np.float32(extent)) + 0.5), scale) for extent, _ in known]
 
 
 @operator("Resize", since=11, settings=(1, 2))

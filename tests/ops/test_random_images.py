@@ -1,4 +1,7 @@
-"""Convolutions, pools and resampling with random attributes, on the device against ONNX Runtime."""
+"""Convolutions, pools and resampling with random attributes, on the device against ONNX Runtime.
+
+HEXOPT_SEEDS=100:300 runs other seeds.
+"""
 
 import os
 

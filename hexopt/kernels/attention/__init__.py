@@ -7,7 +7,7 @@ from hexopt.kernels.attention.flash import Whole
 from hexopt.kernels.attention.pattern import Attention, recognize
 from hexopt.kernels.attention.splitting import count_splits, merged
 from hexopt.kernels.attention.tiling import choose_tiling
-from hexopt.kernels.placing import placement
+from hexopt.kernels.placing import placements
 from hexopt.kernels.schedule import Schedule, Store, Target
 
 
@@ -18,8 +18,7 @@ def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | Fam
     attention = recognize(mix, target)
     if not isinstance(attention, Attention):
         return attention
-    alone = (store for store in (lead, *others) if all(anchor.family is mix for anchor in store.anchors))
-    placed = {store: place for store in alone if (place := placement(store.tensor, mix))}
+    placed = placements((lead, *others), mix)
     if lead not in placed or not (tiling := choose_tiling(attention, target)):
         return None
     if (splits := count_splits(attention, tiling, target)) != 1:
