@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -47,6 +46,8 @@ class Frame:
     @classmethod
     def around(cls, lead: Store, others: Sequence[Store]) -> Frame | None:
         """With those of the others that fit and that read some of the same elements."""
+        if not _are_alike(anchors(lead.sample, nested=True)):
+            return None
         for view, digits in _views(lead):
             outermost = anchors(digits.element)
             frame = cls(combinations([d for d in digits.all if _moves(d, outermost)]), outermost[0].loop.extent)
@@ -94,11 +95,12 @@ class Frame:
         return framed if all(map(self._runs_along, anchors(framed.at(self.column), nested=True))) else None
 
     def _runs_along(self, anchor: Anchor) -> bool:
-        is_of_row = anchor.variables <= {*variables(self.row), DATA}
-        return isinstance(anchor, Reduce) and anchor.loop.extent == self.columns and is_of_row
+        return anchor.variables <= {*variables(self.row), DATA}
 
     def _take_along(self, store: Store) -> None:
         if store.tensor.length not in (self.rows, self.rows * self.columns):
+            return
+        if not _are_alike([*self.reductions, *anchors(store.sample, nested=True)]):
             return
         if store.anchors:
             found = filter(None, (self._reducing(store, view, digits) for view, digits in _views(store)))
@@ -122,12 +124,15 @@ class Frame:
         tensor = store.tensor
         if tensor.length != self.rows * self.columns:
             return
-        offsets: list[Callable[[Size], Size]] = [lambda column: self.row * self.columns + column]
-        offsets += [each.offset for each in self.outputs if each.spread and each.view.length == tensor.length]
-        inputs = (functools.partial(self._offset, load, self.row) for load in self.loads() if self._is_dense(load))
         flat = tensor.reshape([tensor.length])
-        for offset in itertools.chain(offsets, inputs):
-            yield Framed(store, flat, functools.partial(_as_index, offset), spread=True)
+
+        def lying(offset: Callable[[Size], Size]) -> Framed:
+            return Framed(store, flat, lambda column: (offset(column),), spread=True)
+
+        yield lying(lambda column: self.row * self.columns + column)
+        yield from (lying(each.offset) for each in self.outputs if each.spread and each.view.length == tensor.length)
+        for load in filter(self._is_dense, self.loads()):
+            yield lying(functools.partial(self._offset, load, self.row))
 
     def _offset(self, load: Load, row: Size, column: Size) -> Size:
         values = zip((self.row, self.column), (row, column), strict=True)
@@ -141,8 +146,9 @@ class Frame:
         return isinstance(digits.element, Load) and is_permutation(digits.element.offset, digits.all)
 
 
-def _as_index(offset: Callable[[Size], Size], column: Size) -> Index:
-    return (offset(column),)
+def _are_alike(found: Sequence[Anchor]) -> bool:
+    """Whether they are reductions of one length."""
+    return all(isinstance(each, Reduce) and each.loop.extent == found[0].loop.extent for each in found)
 
 
 def _views(store: Store) -> Iterator[tuple[Tensor, Digits]]:

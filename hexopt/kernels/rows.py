@@ -115,7 +115,9 @@ class Rows(Schedule):
     def _partial(self, reduction: Anchor, segment: Size) -> Scalar:
         return scalar.load(self._partials[reduction], self._slot(segment))
 
-    def _fold(self, reduction: Reduce) -> str:
+    def _fold(self, reduction: Reduce) -> str | None:
+        if reduction not in self._frame.reductions:  # an index that simplified for a column need not for a chunk
+            return None
         writer, combine, dtype = self._writer, reduction.family.combine, reduction.dtype
         running = writer.accumulator(reduction)
 

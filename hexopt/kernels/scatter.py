@@ -2,7 +2,7 @@
 
 from hexopt.expr import scalar
 from hexopt.expr.index import loop_index, unflatten
-from hexopt.expr.size import ceil_div
+from hexopt.expr.size import ceil_div, minimum
 from hexopt.kernels.map import THREADS, Map
 from hexopt.kernels.schedule import Schedule, Store, Target, Work, schedule_template
 from hexopt.kernels.writer import Writer
@@ -26,8 +26,10 @@ class Scatter(Schedule):
 
     def work(self) -> Work:
         evaluations = [(self._target, self._length), (self._value, self._length)]
-        # An atomic instruction both reads and writes.
-        return Work(evaluations, flops=self._length, written=2 * self._length * int(self.outputs[0].dtype.itemsize))
+        (table,) = self.outputs
+        return Work(
+            evaluations, flops=self._length, written=minimum(self._length, table.length) * int(table.dtype.itemsize)
+        )
 
     def write(self, writer: Writer) -> None:
         writer.source.line(f"const Index thread = block * {THREADS} + threadIdx.x;")

@@ -20,6 +20,7 @@ _ELEMENTS_IN_REGISTERS = 16  # where a chunk is one element
 _DYNAMIC_TEAMS = (WARP, 128, _LARGEST_BLOCK)
 _DYNAMIC_LENGTHS = (_ELEMENTS_IN_REGISTERS, 256)
 _ELEMENTS_WORTH_A_LAUNCH = 64  # for each thread
+_ELEMENTS_WORTH_A_BLOCK = 8
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Team:
         is_long = self.chunks is None and facts.decide(at_least(columns, self.threads * _ELEMENTS_WORTH_A_LAUNCH))
         if not is_long or not facts.decide(at_least(multiprocessors // 2, blocks)):
             return 1
-        return minimum(ceil_div(2 * multiprocessors, blocks), ceil_div(columns, self.threads * _ELEMENTS_IN_REGISTERS))
+        return minimum(ceil_div(2 * multiprocessors, blocks), ceil_div(columns, self.threads * _ELEMENTS_WORTH_A_BLOCK))
 
     def assemble(self, writer: Writer, row: Size, rows: Size, segments: Size) -> str:
         """Defines `member` and `segment`, binds `row`, and returns the condition that the row is the team's own."""

@@ -46,6 +46,12 @@ def squared(x: Tensor) -> Tensor:
     return pointwise(lambda value: value * value, x)
 
 
+def _euclidean_norm(x: Tensor, axes: Collection[int]) -> Tensor:
+    if x.dtype.is_integer():
+        return cast(_euclidean_norm(cast(x, to=DataType.DOUBLE), axes), to=x.dtype)
+    return pointwise(lambda value: real("sqrt", value), total(squared(x), axes))
+
+
 def _logarithm(x: Tensor) -> Tensor:
     return pointwise(lambda value: real("log", value), x)
 
@@ -75,7 +81,7 @@ _register("ReduceMax", lambda x, axes: reduce("maximum", x, axes))
 _register("ReduceMin", lambda x, axes: reduce("minimum", x, axes))
 _register("ReduceProd", lambda x, axes: reduce("multiply", x, axes))
 _register("ReduceSumSquare", lambda x, axes: total(squared(x), axes))
-_register("ReduceL2", lambda x, axes: pointwise(lambda value: real("sqrt", value), total(squared(x), axes)))
+_register("ReduceL2", _euclidean_norm)
 _register("ReduceL1", lambda x, axes: total(pointwise(lambda value: apply("absolute", value), x), axes))
 _register("ReduceLogSum", lambda x, axes: _logarithm(total(x, axes)))
 _register("ReduceLogSumExp", _log_sum_exp)

@@ -61,5 +61,10 @@ def test_empty_sets_and_no_axes(name, use):
     assert_device_agrees(model, {"C": 0}, {"C": 7})
 
 
+def test_the_norm_of_integers_whose_squares_do_not_fit():
+    model = typed("g (int32[R,C] x) => (y) <int64[1] last = {1}> { y = ReduceL2(x, last) }")
+    assert_kernels_give(model, [{"x": np.array([[2**30] * 3, [2**31 - 1] * 3, [-(2**24) - 1, 0, 0]], np.int32)}])
+
+
 def test_hardmax_flattened_its_input_before_opset_13():
     assert_kernels_give(typed("g (float[2,3,4] x) => (y) { y = Hardmax(x) }", 11), [{"x": random(2, 3, 4)}])
