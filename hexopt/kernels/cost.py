@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from onnx_ir import DataType
 
 from hexopt.expr.anchors import Anchor, anchors
-from hexopt.expr.scalar import DATA, HALVES, Apply, Branch, Buffer, Checked, Load, Scalar, walk
-from hexopt.expr.size import Size, Variable, is_nonnegative, upper_bound, variables
+from hexopt.expr.scalar import DATA, HALVES, Apply, Branch, Buffer, Checked, DataIndex, Load, Scalar, SizeValue, walk
+from hexopt.expr.size import Atom, Size, Variable, is_nonnegative, upper_bound, variables
 from hexopt.kernels.access import strides
-from hexopt.kernels.gpu import Gpu
+from hexopt.kernels.gpu import SECTOR, Gpu
 from hexopt.kernels.schedule import Schedule, Work
 from hexopt.kernels.side_by_side import parts_of
 
@@ -60,7 +60,7 @@ _REGISTERS = 224  # that a thread can hold data in before it spills
 @dataclass(frozen=True)
 class Cost:
     launches: int = 0
-    dram_bytes: int = 0  # each element that is touched, once for each launch
+    dram_bytes: int = 0  # each element that is touched, once for each launch, and whole sectors of each buffer
     flops: int = 0  # operations of any type, with what is recomputed
     seconds: float = 0
 
@@ -72,6 +72,10 @@ class Cost:
 def cost_of(launches: Iterable[Schedule], gpu: Gpu, number: Number) -> Cost:
     """`number` gives each size its value."""
     return sum((_Tally(launch, number).cost(gpu) for launch in launches), Cost())
+
+
+def _in_sectors(n_bytes: float) -> int:
+    return math.ceil(n_bytes / SECTOR) * SECTOR
 
 
 class _Tally:
@@ -89,7 +93,7 @@ class _Tally:
 
     def cost(self, gpu: Gpu) -> Cost:
         read = sum(
-            min(sum(counts.values()), self._number(buffer.length)) * buffer.dtype.itemsize
+            _in_sectors(min(sum(counts.values()), self._number(buffer.length)) * buffer.dtype.itemsize)
             for buffer, counts in self._footprints.items()
         )
         dram_bytes = read + self._written
@@ -113,7 +117,7 @@ class _Tally:
 
     def _add(self, part: Schedule, work: Work, threads: int) -> None:
         number = self._number
-        everything = sum(number(output.length) * output.dtype.itemsize for output in part.outputs)
+        everything = sum(_in_sectors(number(output.length) * output.dtype.itemsize) for output in part.outputs)
         self._written += everything if work.written is None else number(work.written)
         self._flops += number(work.flops) + number(work.tensor_flops)
         self._instructions += number(work.flops) / 2  # they come as fused multiply-adds
@@ -161,8 +165,17 @@ class _Tally:
         """A bound on how many values an offset takes."""
         by_digits = 1
         for part, stride in strides(offset).items():
-            for atom in part if self._number(stride) else ():
-                reach = self._combinations(atom.variables - {DATA})
-                highest = upper_bound(atom) if is_nonnegative(atom) else None
-                by_digits *= reach if highest is None else min(reach, self._number(highest) + 1)
+            by_digits *= math.prod(map(self._reach, part)) if self._number(stride) else 1
         return min(by_digits, self._combinations(variables(offset)))
+
+    def _reach(self, atom: Atom) -> int:
+        """The same for one digit. One that comes from data is taken to differ wherever that data lies apart."""
+        bounds = [self._combinations(atom.variables - {DATA})]
+        if is_nonnegative(atom) and (highest := upper_bound(atom)) is not None:
+            bounds.append(self._number(highest) + 1)
+        if isinstance(atom, DataIndex):
+            parts = list(walk(atom.value))
+            sources = {each.offset for each in parts if isinstance(each, Load)}
+            sources |= {each.size for each in parts if isinstance(each, SizeValue)}
+            bounds.append(math.prod(map(self._distinct, sources)))
+        return min(bounds)
