@@ -50,6 +50,7 @@ def test_json(hexopt, folder):
 
 
 def test_plan(hexopt):
+    hexopt("optimize in.onnx in.onnx")
     report = hexopt("plan in.onnx --dim batch=2 --json")
     assert {"dram_bytes", "pool_bytes", "peak_live_bytes", "transfers", "host_nodes"} < set(report)
     assert report["launches"] == len(report["kernels"]) < report["unfused"]["launches"]
@@ -58,6 +59,10 @@ def test_plan(hexopt):
     assert len(table.splitlines()) == 1 + report["launches"]
     assert "modelled time" in summary
     assert "assumed sequence=32" in summary
+    node = report["kernels"][1]["node"]
+    refusals = hexopt(f"plan in.onnx --why {node} --json")["refusals"]
+    assert refusals
+    assert all(node in (each["producer"], each["consumer"]) for each in refusals)
     assert f" {report['kernels'][1]['schedule']}(" in hexopt("plan in.onnx --dim batch=2 --source 1")
 
 

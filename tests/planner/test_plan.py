@@ -13,6 +13,7 @@ from hexopt.graph.save import to_proto
 from models.synthetic import TINY
 from tests.ep.fused_models import with_fused_nodes
 from tests.harness import feeds_for, optimized, parse, random
+from tests.kernels.whole import as_one_node
 
 CHAIN = parse("g (float[n, 1024] x) => (float[n, 1024] y) { a = Exp(x) b = Tanh(a) y = Add(b, x) }")
 # The host finds how many elements pass, so the second partition's sizes depend on data.
@@ -37,7 +38,7 @@ def assert_matches_a_run(original, model, feed):
     with sim.recording() as launches:
         found = hexopt.verify(original, model, device="sim", inputs=feed)
     assert found.ok
-    assert sorted(kernel.schedule for kernel in report.kernels) == sorted(launch.kernel for launch in launches)
+    assert [kernel.schedule for kernel in report.kernels] == [launch.kernel for launch in launches]
     assert report.launches == found.launches
     assert set(report.host_nodes) == {name for name in found.host_nodes if not name.startswith("Memcpy")}
     return report
@@ -67,6 +68,14 @@ def test_a_faster_gpu_is_modelled_as_faster():
 def test_launches_are_the_simulators():
     model = to_proto(TINY["llama"].build())
     assert assert_matches_a_run(model, optimized(model), TINY["llama"].inputs()).partitions == 1
+
+
+def test_modelled_bytes_count_whole_sectors_and_a_row_that_is_gathered_for_each_batch_once():
+    text = "g (float[b, s, 64] x, int64[s] at) => (float[b, s, 64] y) { rows = Gather(table, at) y = Add(x, rows) }"
+    model, feed = as_one_node(parse(text, table=random(99, 64))), {"x": random(3, 5, 64), "at": np.arange(5)}
+    with sim.recording() as launches:
+        assert hexopt.verify(model, model, device="sim", inputs=feed)
+    assert hexopt.plan(model, inputs=feed).dram_bytes == launches[0].traffic.dram_bytes == 7 * 5 * 256 + 64
 
 
 def test_the_pool_reuses_what_is_dead_and_a_copied_operator_counts_once():
@@ -130,6 +139,14 @@ def test_open_dimensions_are_assumed_and_noted():
     assert report.notes[0].startswith("assumed b=1, s=32, s + past=37, axis 0 of w=1;")
     report = hexopt.plan(model, dim={"past": 5}, input_shape={"x": (2, 3), "w": (7,)})
     assert (report.input_shapes["z"], report.notes) == ((2, 8), ())
+
+
+def test_why_neighbours_are_apart():
+    model = parse("g (float[n, 4, 4] x) => (float[n] y) { [first] a = Tanh(x) [det] b = Det(a) [last] y = Tanh(b) }")
+    assert hexopt.plan(model).refusals is None
+    refusals = hexopt.plan(model, why=True).refusals
+    assert [(each.producer, each.consumer) for each in refusals] == [("first", "det"), ("det", "last")]
+    assert all("Det" in each.reason for each in refusals)
 
 
 def test_options_reach_the_optimizer():
