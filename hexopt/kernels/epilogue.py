@@ -121,7 +121,7 @@ class Epilogue:
                 if window.columns == self.columns:
                     self._write_window(writer, window, matrix, position, width, down)
                     continue
-                first, last = window.start // unit, (window.start + window.columns) // unit
+                first, last = window.start // unit, writer.index((window.start + window.columns) // unit)
                 with source.block(f"if ({position} >= {first} && {position} < {last})", sealed=True):
                     self._write_window(writer, window, matrix, f"({position} - {first})", width, down)
         return width

@@ -102,17 +102,17 @@ class Gemv(Schedule):
             return left
         return row_of(keeping_left(product, facts))
 
-    def _right(self, product: Contraction, facts: Facts) -> Operand:
-        right = right_of(product, self.matrix, facts)
-        if self.epilogue.strands > 1:
-            # Strands are interleaved load by load, and the loads are wide only if they are for every strand.
-            for granule in (_columns_in_load(right), 1):
-                product = self.epilogue.product(granule)
-                right = right_of(product, self.matrix, facts, by_depth=right.by_depth)
-                if _columns_in_load(right) == granule:
-                    break
+    def _right(self, strand: Contraction, facts: Facts) -> Operand:
+        """Strands are interleaved load by load, and the loads are wide only if they are for every strand."""
+        right = right_of(strand, self.matrix, facts)
+        is_alone = self.epilogue.strands == 1
+        for granule in () if is_alone else (_columns_in_load(right), 1):
+            right = right_of(self.epilogue.product(granule), self.matrix, facts, by_depth=right.by_depth)
+            if _columns_in_load(right) == granule:
+                break
         if anchors(right.sample):
-            return right_of(keeping_right(product, facts), self.matrix, facts)
+            whole = strand if is_alone else self.epilogue.product(1)
+            return right_of(keeping_right(whole, facts), self.matrix, facts, by_depth=True)
         return right
 
     def _split(self, depth: Size) -> tuple[int, int]:
@@ -123,7 +123,8 @@ class Gemv(Schedule):
         most = min(loads // strip.groups, _MOST_LEFT_BYTES // turn_bytes)
         if not isinstance(depth, int):
             return _WARPS[-1], min(most, _LOADS_IN_FLIGHT // 2)
-        warps = next((warps for warps in _WARPS if 2 * warps * strip.depth >= depth), _WARPS[-1])
+        wanted = max(self.rows_held, depth / strip.depth / 2)  # a row's team is at least a warp
+        warps = next((warps for warps in _WARPS if warps >= wanted), _WARPS[-1])
         turns = math.ceil(depth / (warps * strip.depth))
         return warps, math.ceil(turns / math.ceil(turns / most))
 

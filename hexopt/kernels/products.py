@@ -14,6 +14,7 @@ from hexopt.kernels.schedule import Schedule, Store, Target
 from hexopt.kernels.splitting import in_pieces
 
 _TINY_PRODUCT = 512  # multiply-adds, which cannot keep even the smallest block busy
+_SHALLOW = 32  # a depth that leaves a block's threads nothing to split
 _BYTES_WORTH_A_LAUNCH = 1 << 20  # that one block reads, which takes it several times as long
 
 
@@ -29,7 +30,7 @@ def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | Non
     schedule: Gemv | Matmul
     if decide(at_least(MOST_ROWS, epilogue.rows)):
         schedule = Gemv(epilogue, target, swapped=False)
-    elif epilogue.strands == 1 and decide(at_least(MOST_ROWS, epilogue.columns)):
+    elif _has_few_long_columns(epilogue, target):
         schedule = Gemv(epilogue, target, swapped=True)
     else:
         schedule = Matmul(epilogue, target)
@@ -42,6 +43,11 @@ def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | Non
     ):
         return in_pieces(epilogue.families, epilogue.stores, target.facts)
     return schedule
+
+
+def _has_few_long_columns(epilogue: Epilogue, target: Target) -> bool:
+    conditions = at_least(MOST_ROWS, epilogue.columns), at_least(epilogue.depth, _SHALLOW + 1)
+    return epilogue.strands == 1 and all(map(target.facts.decide, conditions))
 
 
 def _are_many_and_tiny(epilogue: Epilogue, target: Target) -> bool:

@@ -40,6 +40,17 @@ def test_strands_are_interleaved_in_the_widest_and_the_lowest_tile(tiling, monke
     assert (counted.launches, counted.bank_conflicts) == (1, 0)
 
 
+def test_strands_of_weights_that_are_kept():
+    text = GATED.replace("T[K,N] w", "T[K,N] v").replace("p = MatMul", "w = Softmax(v)  p = MatMul")
+    assert Case(text, M=3, N=32, K=12).check(1e-6).launches > 1
+
+
+def test_a_range_is_stored_beside_the_whole_of_dynamic_columns():
+    text = """g (T[M,K] x, T[K,N] w) => (y, p) <int64[1] from = {0}, int64[1] to = {16}, int64[1] axis = {1}> {
+        p = MatMul(x, w)  y = Slice(p, from, to, axis) }"""
+    assert Case(text, M=3, K=8).check(N=24).launches == 1
+
+
 def test_strands_of_channels_that_come_first():
     text = """g (T[B,8,S] x, T[48,8,3] w) => (y) {
         p = Conv<pads=[1,1]>(x, w)  a, b = Split<axis=1, num_outputs=2>(p)  c = Tanh(a)  y = Mul(c, b) }"""

@@ -27,6 +27,7 @@ struct Gemv {
   static constexpr int THREADS = WARPS * 32, TEAM = THREADS / ROWS;
   static constexpr int COLUMNS = GROUPS * ACROSS * WIDE, TURN = WARPS * ALONG * DEEP, STEP = TURNS * TURN;
   static constexpr int SUMS = ROWS * GROUPS * WIDE;  // in a thread
+  static_assert(TEAM >= 32);
 
   Index rows, columns, depth;
   Index matrix, first_column;  // this block's strip
@@ -63,7 +64,7 @@ struct Gemv {
   // Folds one value from each member of a team, for all of them. Every thread of the block must make the call.
   template <class Value, class Combine>
   INLINE Value fold_row(Value value, Combine combine) const {
-    value = fold_team<(TEAM < 32 ? TEAM : 32), 1>(value, combine);
+    value = fold_team<32, 1>(value, combine);
     if constexpr (TEAM > 32) {
       __shared__ Value of_warp[WARPS];  // each call has its own, since it brings a `Combine` type of its own
       if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
