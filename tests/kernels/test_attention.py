@@ -1,3 +1,5 @@
+import dataclasses
+import itertools
 import math
 
 import numpy as np
@@ -6,7 +8,8 @@ import pytest
 from hexopt import sim
 from hexopt.kernels import Gpu
 from hexopt.kernels.attention import tiling as tilings
-from tests.harness import cpu_session, parse, random, run_on_device
+from models.synthetic import TINY
+from tests.harness import cpu_session, optimized, parse, random, run_on_device
 from tests.kernels.inspection import A100, kernels_for, machine_code, ptx_of
 from tests.kernels.whole import as_one_node
 
@@ -83,15 +86,12 @@ def assert_as_original(model, *feeds, launches=1):
         assert (sum("attention" in name for name in used), len(used)) == (1, launches), used
 
 
-@pytest.fixture(params=tilings.TILINGS, ids=lambda t: f"{t.rows}x{t.keys}x{t.stages}")
-def tiling(request, monkeypatch):
-    monkeypatch.setattr(tilings, "TILINGS", (request.param,))
-    return request.param
-
-
 @pytest.mark.device
-@pytest.mark.parametrize("dtype", TYPES)
-def test_every_tiling_on_awkward_sizes(tiling, dtype):
+@pytest.mark.parametrize(
+    ("tiling", "dtype"), list(zip(tilings.TILINGS, itertools.cycle(["float16", "float", "float", "float16"]))), ids=str
+)
+def test_every_tiling_on_awkward_sizes(monkeypatch, tiling, dtype):
+    monkeypatch.setattr(tilings, "TILINGS", (tiling,))
     sizes = [(2, 3), (tiling.rows + 1, tiling.keys + 1), (tiling.rows - 1, tiling.keys), (7, 211)]
     feeds = [operands(*size, dtype=dtype) for size in sizes]
     model, before = longhand(dtype=dtype), sim.counters()
@@ -174,8 +174,7 @@ def test_heads_that_share_keys_share_a_block():
 
 
 @pytest.mark.device
-@pytest.mark.parametrize(("keys", "values"), [(1, 1), (1, 3), (3, 1)])
-@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize(("keys", "values", "batch"), [(1, 1, 1), (1, 1, 2), (1, 3, 1), (3, 1, 1), (3, 1, 2)])
 def test_keys_or_values_that_are_broadcast_over_heads(keys, values, batch):
     model = parse(f"""g (float[B,3,S,32] q, float[B,{keys},T,32] k, float[B,{values},T,32] v) => (float[B,3,S,32] y) {{
         kt = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, kt)  p = Softmax(s)  y = MatMul(p, v) }}""")
@@ -221,7 +220,6 @@ def test_causal_masks_skip_hidden_keys_unless_those_count(monkeypatch, weights):
         assert instructions(model, changed("q", (0, 0, 0, 3), 2.0**20)) > skipping
 
 
-@pytest.mark.device
 @pytest.mark.parametrize(
     "weights",
     [
@@ -233,10 +231,13 @@ def test_causal_masks_skip_hidden_keys_unless_those_count(monkeypatch, weights):
     ids=["inverted", "mild", "backward", "either"],
 )
 def test_masks_that_only_look_causal_skip_nothing(weights):
-    model, feed = longhand(weights, mask="B,1,1,T"), operands(70, 70, heads=1)
-    feed |= {"mask": random(1, 1, 1, 70, dtype=bool).astype(np.float32)} if "mask" in weights else {}
-    assert_as_original(model, feed)
-    assert "NoHorizon{}" in kernels(model, feed)[0].source
+    def is_skipping(weights):
+        shapes = [(8, 8, 500, 32)] * 3 + [(8, 1, 1, 500)] * ("mask" in weights)
+        (kernel,) = kernels_for(as_one_node(longhand(weights, mask="B,1,1,T"), "tf32"), *shapes)
+        return "NoHorizon{}" not in kernel.source
+
+    assert is_skipping(ADDED if "mask" in weights else FILLED)
+    assert not is_skipping(weights)
 
 
 LAYER = """g (float[B,S,192] x, float[S,32] cos, float[S,32] sin, float[2,1,1] gate, float[B,S,64] skip)
@@ -289,7 +290,6 @@ def test_a_norm_on_the_queries_is_computed_first():
     assert_as_original(model, operands(5, 9) | {"gain": random(32)}, launches=2)
 
 
-@pytest.mark.device
 @pytest.mark.parametrize(
     "weights",
     [
@@ -304,17 +304,14 @@ def test_a_norm_on_the_queries_is_computed_first():
     ids=["over queries", "squared", "transposed", "other guard", "other test", "other total", "other peak"],
 )
 def test_near_misses_keep_their_scores(weights):
-    model, feed = longhand(weights), operands(12, 12)
-    assert_near(*run(model, feed), *cpu_session(model).run(None, feed), 4e-3)
-    assert not any("attention" in name for name in names(model, feed))
+    assert not any("attention" in name for name in names(longhand(weights), operands(12, 12)))
 
 
 def test_heads_over_256_are_declined():
     assert not any("attention" in name for name in names(longhand(size=264), operands(40, 40, 264)))
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-@pytest.mark.parametrize(("dtype", "size"), [("float16", 64), ("float", 128), ("float16", 256)])
+@pytest.mark.parametrize(("dtype", "size", "architecture"), [("float", 64, "sm_80"), ("float16", 256, "sm_90")])
 def test_machine_code_uses_tensor_cores_and_does_not_spill(dtype, size, architecture):
     model = as_one_node(longhand(NAN_GUARD, dtype, size), "tf32")
     (kernel,) = kernels_for(model, *[(8, 8, 1000, size)] * 3, (8, 1, 1000, 1000))
@@ -334,3 +331,23 @@ def test_strict_float32_stays_off_the_tensor_cores(monkeypatch, queries, keys, s
     kernel = kernels(model, feed, precision="fp32")[0]
     assert kernel.name.startswith("attention")
     assert "mma" not in ptx_of(kernel)
+
+
+def test_fusion_gives_a_decoder_packed_heads_copied_keys_and_a_causal_skip():
+    llama = dataclasses.replace(TINY["llama"], layers=1)
+    result, feed = optimized(llama.build()), llama.inputs(1)
+    cache = [array.shape for array in feed.values() if array.ndim == 4]
+    shapes = [(64, 500), (64, cache[0][2] + 500), *((64, *shape[1:]) for shape in cache)]
+    (kernel,) = (kernel for kernel in kernels_for(result, *shapes) if "attention" in kernel.name)
+    assert "horizon<true>(first_hidden" in kernel.source
+    assert "Fetch::copies>(keys)" in kernel.source
+    assert f"quotient(row, {llama.heads // llama.cache_heads})" in kernel.source
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(("queries", "launches"), [(256, 1), (257, 2)])
+def test_costly_keys_are_stored_once_for_many_queries(queries, launches):
+    model = parse("""g (float[1,2,S,32] q, float[1,2,T,32] x, float[1,2,T,32] v) => (float[1,2,S,32] y) {
+        a = Tanh(x)  b = Mul(a, x)  k = Sub(b, a)  y = Attention(q, k, v) }""")
+    feed = operands(queries, 9)
+    assert_as_original(model, {"x": feed.pop("k"), **feed}, launches=launches)

@@ -8,8 +8,9 @@ from onnx_ir import DataType
 from hexopt.expr.anchors import anchors
 from hexopt.expr.facts import Facts, divisible
 from hexopt.expr.index import Index, flatten, loop_index, unflatten
-from hexopt.expr.scalar import Buffer, Scalar, constant, load
+from hexopt.expr.scalar import Buffer, Scalar, constant, load, walk
 from hexopt.expr.size import Size, Symbol, ceil_div, clamp, substitute, variables
+from hexopt.kernels.attention.fetching import scaling
 from hexopt.kernels.attention.horizon import TAME, horizon_of
 from hexopt.kernels.attention.pattern import Attention, Guard
 from hexopt.kernels.attention.tiling import THREADS, Tiling
@@ -120,14 +121,22 @@ class Flash(Schedule):
 
     def _write_weights(self, writer: Writer) -> Iterator[str]:
         attention, source, horizon = self.attention, writer.source, self._horizon
-        weight, scale = attention.weight, constant(attention.scale, DataType.FLOAT)
+        weight = attention.weight
+
+        def number(value: float) -> str:
+            return writer.value(constant(value, DataType.FLOAT))
+
         factor = constant(1, DataType.FLOAT) if weight.factor is None else weight.factor
         for name, value, more in (("score", weight.score, ", float product"), ("factor", factor, "")):
             with source.block(f"const auto {name} = [&](Index row, Index key{more})", sealed=True, end="};"):
                 writer.bind(attention.row, "row")
                 writer.bind(attention.key, "key")
-                is_scaled = attention.scale != 1
-                source.remember(attention.dot, f"multiply(product, {writer.value(scale)})" if is_scaled else "product")
+                # One multiplication does for all of the scales, and none of them takes a division.
+                for part in walk(value, loops=False):
+                    scale, rest = scaling(part)
+                    if rest is attention.dot:
+                        scale *= attention.scale
+                        source.remember(part, "product" if scale == 1 else f"multiply(product, {number(scale)})")
                 source.line(f"return {writer.value(value)};")
         yield f"weights<{str(weight.guard is Guard.ANY).lower()}>(score, factor)"
         if horizon is None:
@@ -136,8 +145,7 @@ class Flash(Schedule):
         with source.block("const auto first_hidden = [&](Index row)", end="};"):
             writer.bind(attention.row, "row")
             source.line(f"return Index({writer.index(horizon.first_hidden)});")
-        ceiling, tame = (writer.value(constant(number, DataType.FLOAT)) for number in (horizon.ceiling, TAME))
-        yield f"horizon<{str(horizon.needs_tame).lower()}>(first_hidden, {ceiling}, {tame})"
+        yield f"horizon<{str(horizon.needs_tame).lower()}>(first_hidden, {number(horizon.ceiling)}, {number(TAME)})"
 
 
 def given(writer: Writer, name: str) -> Scalar:

@@ -13,17 +13,16 @@ from onnx_ir import DataType
 
 from hexopt.expr.anchors import Contraction, Dot, Family, Reduce, anchors
 from hexopt.expr.facts import Facts, divisible, equal
-from hexopt.expr.index import loop_index
+from hexopt.expr.index import Index, loop_index
 from hexopt.expr.scalar import DATA, Apply, Constant, Load, Scalar, select, test, walk
 from hexopt.expr.size import Call, Size, Symbol, bounds, substitute, terms
+from hexopt.kernels.attention.fetching import fetched
 from hexopt.kernels.operands import Operand
 from hexopt.kernels.schedule import Target
+from hexopt.ops import Tensor
 
 # From a group of queries and a row in it to the matrix and the row of the second product.
 Locate: TypeAlias = Callable[[Size, Size], tuple[Size, Size]]
-_Matrix: TypeAlias = Callable[[Size, Size], Scalar]
-
-_MILD_SCALE = 256  # a factor up to this, or down to its inverse, may be moved from an operand to the product
 
 
 class Guard(enum.Enum):
@@ -157,7 +156,7 @@ def _grouped(
     mix: Contraction, product: Contraction, groups: Size, rows: Size, locate: Locate, target: Target
 ) -> Attention | None:
     """None unless it is proved that keys and values do not depend on the row, nor queries on the key."""
-    facts, is_strict = target.facts, mix.dtype == DataType.FLOAT and target.precision != "tf32"
+    facts = target.facts
     # The two lengths may be different symbols. Only with the product's own does its index simplify.
     length = product.columns if facts.decide(equal(product.columns, mix.depth)) else mix.depth
     group, row, key = loop_index("group", groups), loop_index("row", rows), loop_index("key", length)
@@ -167,58 +166,33 @@ def _grouped(
     if dot is None or DATA in dot.variables:
         return None
 
-    def member(at_row: Size, at_key: Size) -> list[Size]:
-        values = {symbol: at for symbol, at in ((row, at_row), (key, at_key)) if isinstance(symbol, Symbol)}
+    def member(at_group: Size, at_row: Size, at_key: Size) -> list[Size]:
+        pairs = zip((group, row, key), (at_group, at_row, at_key), strict=True)
+        values = {symbol: position for symbol, position in pairs if isinstance(symbol, Symbol)}
         return [substitute(position, values) for position in dot.index]
 
-    def left(at_row: Size, at_key: Size, k: Size) -> Scalar:
-        matrix, outer, _ = member(at_row, at_key)
+    def left(at: Index, k: Size) -> Scalar:
+        matrix, outer, _ = member(*at)
         return product.left(matrix, outer, k)
 
-    def right(at_row: Size, at_key: Size, k: Size) -> Scalar:
-        matrix, _, outer = member(at_row, at_key)
+    def right(at: Index, k: Size) -> Scalar:
+        matrix, _, outer = member(*at)
         return product.right(matrix, k, outer)
 
-    def value(at_row: Size, at_key: Size, column: Size) -> Scalar:
-        return mix.right(locate(group, at_row)[0], at_key, column)
-
-    k = loop_index("k", product.depth)
-    query, keyed = (right, left) if key in left(row, key, k).variables else (left, right)
-    shared = (keyed(row, key, k), value(row, loop_index("key", mix.depth), loop_index("column", mix.columns)))
-    if key in query(row, key, k).variables or any(row in element.variables for element in shared):
+    place, k = (group, row, key), loop_index("k", product.depth)
+    query, keyed = (right, left) if key in left(place, k).variables else (left, right)
+    value = mix.right(locate(group, row)[0], loop_index("key", mix.depth), loop_index("column", mix.columns))
+    if key in query(place, k).variables or row in keyed(place, k).variables | value.variables:
         return None
-    query_scale, queries = _unscaled(lambda outer, k: query(outer, 0, k), row, k)
-    key_scale, keys = _unscaled(lambda outer, k: keyed(0, outer, k), key, k)
-    operands = (
-        Operand(mix.dtype, rows, product.depth, queries, facts),
-        Operand(mix.dtype, length, product.depth, keys, facts),
-        Operand(mix.dtype, mix.columns, mix.depth, lambda column, k: value(0, k, column), facts),
-    )
+
+    def heads(outers: Size, size: Size, at: Callable[[Size, Size, Size], Scalar]) -> Tensor:
+        return Tensor(facts, mix.dtype, (groups, outers, size), lambda index: at(*index))
+
+    queries = heads(rows, product.depth, lambda group, row, k: query((group, row, 0), k))
+    keys = heads(length, product.depth, lambda group, key, k: keyed((group, 0, key), k))
+    values = heads(mix.depth, mix.columns, lambda group, key, column: mix.right(locate(group, 0)[0], key, column))
+    scale, operands = fetched(queries, keys, values, group)
+    is_strict = mix.dtype == DataType.FLOAT and target.precision != "tf32"
     if is_strict and [operand.by_depth for operand in operands] != [True, True, False]:
         return None
-    scale = query_scale * key_scale
     return Attention(mix, groups, rows, locate, group, row, key, weight, dot, scale, *operands, is_strict)
-
-
-def _unscaled(at: _Matrix, *sample: Size) -> tuple[float, _Matrix]:
-    """An operand apart from its constant factor, if that is all that keeps it from being a load."""
-
-    def split(outer: Size, k: Size) -> tuple[float, Scalar]:
-        match element := at(outer, k):
-            case Apply(name="multiply", operands=(Load() as load, Constant(value=scale))):
-                return scale, load
-            case Apply(name="multiply", operands=(Constant(value=scale), Load() as load)):
-                return scale, load
-            case Apply(name="divide", operands=(Load() as load, Constant(value=divisor))) if divisor:
-                return 1 / divisor, load
-        return 1, element
-
-    scale, _ = split(*sample)
-    if scale == 1 or not 1 / _MILD_SCALE <= abs(scale) <= _MILD_SCALE:
-        return 1, at
-
-    def bare(outer: Size, k: Size) -> Scalar:
-        found, rest = split(outer, k)
-        return rest if found == scale else at(outer, k) / scale
-
-    return scale, bare

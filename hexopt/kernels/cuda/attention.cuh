@@ -52,26 +52,30 @@ INLINE float across_row(float value, Combine combine) {
   return combine(value, __shfl_xor_sync(~0u, value, 2));
 }
 
-// Whether this thread's share of a part of an operand is all of a magnitude below `limit`, and so free of NaN.
+// Whether every magnitude in a chunk is below `limit`, and so is not NaN.
+template <class T>
+INLINE bool is_below(uint4 chunk, float limit) {
+  // Magnitudes order as their bits do, so this addend carries into the sign bit of each that reaches the limit.
+  constexpr unsigned SIGNS = sizeof(T) == 4 ? 0x80000000 : 0x80008000;
+  const unsigned addend = SIGNS - (sizeof(T) == 4 ? __float_as_uint(limit) : packed<T>(limit, limit));
+  const auto carried = [&](unsigned word) { return (word & ~SIGNS) + addend; };
+  return !((carried(chunk.x) | carried(chunk.y) | carried(chunk.z) | carried(chunk.w)) & SIGNS);
+}
+
+// The same for this thread's share of a tile of an operand, which goes no further than its registers.
 template <class T, int THREADS, int OUTER, int DEPTH, class Source>
 INLINE bool stays_below(float limit, const Source& source, Index first_outer, Index outers, Index first_k,
                         Index depth) {
   using Shape = Tile<T, OUTER, DEPTH, Source::MAJOR>;
-  // Magnitudes order as their bits do, so this addend carries into the sign bit of each that reaches the limit.
-  constexpr unsigned SIGNS = sizeof(T) == 4 ? 0x80000000 : 0x80008000;
-  const unsigned addend = SIGNS - (sizeof(T) == 4 ? __float_as_uint(limit) : packed<T>(limit, limit));
-  unsigned reached = 0;
-#pragma unroll 4
+  bool below = true;
+#pragma unroll(Source::IS_COMPUTED ? 1 : 4)
   for (unsigned number = threadIdx.x; number < Shape::LINES * Shape::CHUNKS; number += THREADS) {
     const int line = number / Shape::CHUNKS, position = number % Shape::CHUNKS * Shape::WIDTH;
     const Index outer = first_outer + (Shape::BY_DEPTH ? line : position);
-    const uint4 bits =
-        read_chunk<T>(source, outer, outers, first_k + (Shape::BY_DEPTH ? position : line), depth).pieces[0];
-    const unsigned words[] = {bits.x, bits.y, bits.z, bits.w};
-#pragma unroll
-    for (const unsigned word : words) reached |= (word & ~SIGNS) + addend;
+    const Index k = first_k + (Shape::BY_DEPTH ? position : line);
+    below &= is_below<T>(read_chunk<T>(source, outer, outers, k, depth).pieces[0], limit);
   }
-  return !(reached & SIGNS);
+  return below;
 }
 
 // DEPTH and COLUMNS are the padded sizes of a key and of a value.
@@ -118,7 +122,7 @@ struct Attention {
     for (;; from = to, to = end_key) {
       attend(running, queries, k, v, weights, from, to);
       if constexpr (H::EXISTS) {
-        if (to < end_key && !__syncthreads_and(adds_nothing(running, q, k, v, horizon, to))) continue;
+        if (to < end_key && !__syncthreads_and(adds_nothing(running, queries, k, v, horizon, to))) continue;
       }
       break;
     }
@@ -142,14 +146,18 @@ struct Attention {
 
   // Whether, as far as this thread can tell, the hidden keys all weigh exactly 0 and their values are finite. They do
   // count in a row that is masked throughout by a finite number, and 0 times an infinite value is NaN.
-  template <class Q, class K, class V, class H>
-  INLINE bool adds_nothing(const Running& running, const Q& q, const K& k, const V& v, const H& horizon,
+  template <class QueryTile, class K, class V, class H>
+  INLINE bool adds_nothing(const Running& running, const QueryTile& queries, const K& k, const V& v, const H& horizon,
                            Index from) const {
     bool nothing = true;
 #pragma unroll
     for (const float peak : running.peak) nothing &= exp_below(horizon.ceiling, peak) == 0.0f;
-    if constexpr (H::NEEDS_TAME)
-      nothing &= stays_below<T, THREADS, ROWS, DEPTH>(horizon.tame, q, first_row, rows, 0, depth);
+    if constexpr (H::NEEDS_TAME) {
+      const uint4* chunks = reinterpret_cast<const uint4*>(queries.base);
+#pragma unroll 1
+      for (int n = threadIdx.x; n < QueryTile::BYTES / CHUNK_BYTES; n += THREADS)
+        nothing &= is_below<T>(chunks[n], horizon.tame);
+    }
 #pragma unroll 1
     for (Index key = from; key < end_key; key += KEYS) {
       if constexpr (H::NEEDS_TAME)

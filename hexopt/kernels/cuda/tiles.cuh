@@ -164,7 +164,8 @@ struct Tile {
   INLINE void fill(const Source& source, Index first_outer, Index outers, Index first_k, Index depth) const {
     // Neighbouring threads take neighbouring pieces, of what the hook gives at once.
     constexpr int PIECE = Source::BY_ELEMENT ? 1 : WIDTH, PIECES = CHUNKS * WIDTH / PIECE;
-#pragma unroll
+    // A hook that computes may be long, and many copies of it would take minutes to compile.
+#pragma unroll(Source::IS_COMPUTED ? 4 * WIDTH / PIECE : LINES * PIECES)
     for (int first = 0; first < LINES * PIECES; first += THREADS) {
       const unsigned number = first + threadIdx.x;
       if (first + THREADS > LINES * PIECES && number >= LINES * PIECES) break;
