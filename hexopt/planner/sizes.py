@@ -73,8 +73,11 @@ def _declaration(value: ir.Value) -> str:
 class _Run(Analysis):
     """The analysis of a model at one set of input shapes, through its fused nodes too."""
 
-    def __init__(self, model: ir.Model, shapes: Shapes) -> None:
-        self._shapes = shapes
+    def __init__(self, model: ir.Model, shapes: Shapes, wanted: Collection[ir.Value]) -> None:
+        """It stops once it has reached all that is `wanted`."""
+        self._shapes, self._nodes = shapes, list(model.graph)
+        while self._nodes and not any(value in wanted for value in self._nodes[-1].outputs):
+            self._nodes.pop()
         super().__init__(model)
 
     def refresh(self) -> None:
@@ -82,7 +85,7 @@ class _Run(Analysis):
             default = None if value.const_value is None else value.const_value.shape.numpy()
             if value.dtype and (shape := self._shapes.get(value.name or "", default)) is not None:
                 self._record(value, Outline(value.dtype, shape))
-        self.visit(self._graph)
+        self.visit(self._nodes)
 
     def _infer(self, node: ir.Node) -> list[Outline | None]:
         if node.domain != fused.DOMAIN:
@@ -102,7 +105,7 @@ def region_inputs(
     """What the regions' inputs are on this run, in numbers. Only those that hold sizes have values."""
     wanted = {value: None for region in regions for value in region.inputs}
     sizes = {value for region in regions for value in region.sizes}
-    run = _Run(model, shapes)
+    run = _Run(model, shapes, wanted)
     infos = {}
     for value in wanted:
         if (info := run.get(value)) and _are_numbers(info.shape) and (value not in sizes or _are_numbers(info.values)):
