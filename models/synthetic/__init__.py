@@ -33,7 +33,7 @@ FULL: dict[str, Architecture] = {
     "llama": Llama(layers=30, heads=9, cache_heads=3, head_size=64, inner=1536, vocabulary=49152),
     "resnet50": ResNet(depths=(3, 4, 6, 3), width=64, image=224, classes=1000),
     "mobilenet": MobileNet(blocks=LARGE, stem=16, features=1280, image=224, classes=1000),
-    "unet": UNet(levels=4, width=32, classes=2, image=(256, 256)),
+    "unet": UNet(levels=4, depth=2, width=32, classes=2, image=(256, 256)),
 }
 
 TINY: dict[str, Architecture] = {
@@ -44,11 +44,11 @@ TINY: dict[str, Architecture] = {
     "llama": Llama(layers=2, heads=4, cache_heads=2, head_size=8, inner=48, vocabulary=100),
     "resnet50": ResNet(depths=(2, 1), width=4, image=32, classes=10),
     "mobilenet": MobileNet(
-        blocks=(Block(3, 8, 8, 1, False, False), Block(5, 24, 16, 2, True, True)),
+        blocks=(Block(5, 24, 8, 1, True, True),),
         stem=8,
         features=32,
         image=32,
         classes=10,
     ),
-    "unet": UNet(levels=2, width=12, classes=2, image=(16, 24)),
+    "unet": UNet(levels=2, depth=1, width=12, classes=2, image=(16, 24)),
 }

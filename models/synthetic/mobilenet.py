@@ -52,7 +52,7 @@ class MobileNet:
         for number, block in enumerate(self.blocks):
             x, channels = _inverted_residual(g, f"block{number}", x, channels, block), block.outputs
         widest = _HEAD_EXPANSION * channels
-        x = g.Flatten(g.GlobalAveragePool(g.HardSwish(_pointwise(g, "head", x, channels, widest))))
+        x = g.Flatten(g.GlobalAveragePool(g.HardSwish(_pointwise(g, "head", x, channels, widest, gain=2 * _GAIN))))
         x = g.HardSwish(linear(g, "features", x, widest, self.features))
         return g.finish({"logits": (linear(g, "classifier", x, self.features, self.classes), ["batch", self.classes])})
 

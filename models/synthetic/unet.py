@@ -11,18 +11,19 @@ from models.synthetic.builder import Arrays, Builder, noise
 @dataclass(frozen=True, kw_only=True)
 class UNet:
     levels: int
+    depth: int  # convolutions in a block
     width: int
     classes: int
     image: tuple[int, int]  # each a multiple of 2 ** levels
 
     def build(self) -> ir.Model:
         g = Builder("unet", opset=17)
-        x = _two_convolutions(g, "stem", g.input("image", ["batch", 3, "height", "width"]), 3, self.width)
+        x = self._block(g, "stem", g.input("image", ["batch", 3, "height", "width"]), 3, self.width)
         skipped = []
         for level in range(self.levels):
             skipped.append(x)
             x = g.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2])
-            x = _two_convolutions(g, f"down{level}", x, self.width << level, 2 * self.width << level)
+            x = self._block(g, f"down{level}", x, self.width << level, 2 * self.width << level)
         for level in reversed(range(self.levels)):
             name, channels = f"up{level}", self.width << level
             if level % 2:
@@ -31,14 +32,15 @@ class UNet:
             else:
                 x = convolution(g, name, x, 2 * channels, channels, [1, 1], stride=1, padding=0)
                 x = g.Resize(x, None, [1.0, 1.0, 2.0, 2.0], mode="linear")
-            x = _two_convolutions(g, name, g.Concat(skipped[level], x, axis=1), 2 * channels, channels)
+            x = self._block(g, name, g.Concat(skipped[level], x, axis=1), 2 * channels, channels)
         logits = convolution(g, "head", x, self.width, self.classes, [1, 1], stride=1, padding=0)
         return g.finish({"logits": (logits, ["batch", self.classes, "height", "width"])})
 
     def inputs(self, batch: int = 1) -> Arrays:
         return {"image": noise(batch, 3, *self.image)}
 
-
-def _two_convolutions(g: Builder, name: str, x: ir.Value, inputs: int, outputs: int) -> ir.Value:
-    x = g.Relu(convolution(g, f"{name}.first", x, inputs, outputs, [3, 3], stride=1, padding=1))
-    return g.Relu(convolution(g, f"{name}.second", x, outputs, outputs, [3, 3], stride=1, padding=1))
+    def _block(self, g: Builder, name: str, x: ir.Value, inputs: int, outputs: int) -> ir.Value:
+        for number in range(self.depth):
+            channels = outputs if number else inputs
+            x = g.Relu(convolution(g, f"{name}.{number}", x, channels, outputs, [3, 3], stride=1, padding=1))
+        return x

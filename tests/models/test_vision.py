@@ -10,7 +10,7 @@ from models.synthetic.builder import noise
 pytestmark = pytest.mark.device
 
 
-@pytest.mark.parametrize(("name", "other_size"), [("mobilenet", (2, 3, 21, 30)), ("unet", (2, 3, 12, 8))])
+@pytest.mark.parametrize(("name", "other_size"), [("mobilenet", (2, 3, 21, 48)), ("unet", (2, 3, 12, 40))])
 def test_the_model_runs_wholly_on_the_device(name, other_size):
     model, usual = TINY[name].build(), TINY[name].inputs()
     feeds = [usual, dict.fromkeys(usual, noise(*other_size))]
