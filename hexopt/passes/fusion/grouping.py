@@ -10,7 +10,8 @@ from hexopt.passes.fusion.legality import may_be_cloned, objection
 from hexopt.passes.fusion.profit import Profit, Verdict
 
 _LARGEST_REGION = 12
-_MANY_CONSUMERS = 8  # a group with more is looked at once a round, and not whenever one of them changes
+_MANY_CONSUMERS = 8  # beyond which a group is merged with none of them in particular
+_PROMISE_KEPT = 0.9
 _MOST_SIDE_BY_SIDE = 8
 _ROUNDING = 1e-9
 _CLONING_BONUS = 1.05  # breaks near ties: what is never stored also takes no memory, and makes no kernel wait
@@ -57,6 +58,8 @@ def _make_sure_moves(graph: GroupGraph, profit: Profit) -> None:
 
 
 class _Round:
+    """Estimates are dear, so a gain is brought up to date only when its turn comes, and a refusal in the next round."""
+
     def __init__(self, graph: GroupGraph, profit: Profit) -> None:
         self._graph, self._profit = graph, profit
         self._queue: list[tuple[float, int, Group]] = []
@@ -68,15 +71,13 @@ class _Round:
         self._consider(graph.in_order())
         while self._queue:
             promised, _, group = heapq.heappop(self._queue)
-            # Its neighbours may have changed since.
             if group not in graph.ranks or (best := self._best(group)) is None:
                 continue
-            if best[0] < -promised:
+            if best[0] < -promised * _PROMISE_KEPT:
                 self._consider([group])
-                continue
-            new, changed = graph.apply(best[1]), True
-            producers = {producer: None for each in new for producer in graph.producers(each)}
-            self._consider([*new, *(each for each in producers if len(graph.consumers(each)) <= _MANY_CONSUMERS)])
+            else:
+                self._consider(graph.apply(best[1]))
+                changed = True
         return changed
 
     def _consider(self, groups: Iterable[Group]) -> None:
