@@ -29,7 +29,7 @@ CASES = (
     *("map", "softmax", "layer_norm", "matmul_tf32", "matmul_f16"),
     *("gemv", "gemv_f16", "gemv_gated", "matmul_fp32", "matmul_few_tiles"),
     *("attention_tf32", "attention_f16"),
-    *("minilm", "bert", "bert_batch", "vit", "whisper_encoder", "llama", "resnet50"),
+    *("minilm", "bert", "bert_batch", "vit", "whisper_encoder", "llama", "resnet50", "mobilenet", "unet"),
     *("columns", "long_rows", "scan", "top_k"),
 )
 
