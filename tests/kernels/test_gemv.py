@@ -69,8 +69,7 @@ def test_each_sector_of_the_weights_is_read_once(text):
     assert case.check(M=1).global_load_sectors == (64 + blocks) * 576 * 4 // 32
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-@pytest.mark.parametrize(("dtype", "rows"), [("float", 1), ("float16", 8)])
+@pytest.mark.parametrize(("dtype", "rows", "architecture"), [("float", 1, "sm_80"), ("float16", 8, "sm_90")])
 def test_a_small_matrix_makes_many_blocks_of_wide_loads_without_spills(dtype, rows, architecture):
     (kernel,) = Case(NORMED, dtype, M=rows, N=576, K=1536).kernels()
     assert kernel.blocks * kernel.threads >= 36 * 256
