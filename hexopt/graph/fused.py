@@ -22,6 +22,7 @@ VERSION = 1
 IR_VERSION = 10  # the first with overloads
 OP_TYPES = ("FusedMap", "FusedReduce", "FusedMatMul", "FusedConv", "FusedAttention")
 ATTRIBUTES = ("body", "precision")
+STORAGE_PREFIX = "stored"  # names the values in a function that only tell how an operand or a result is stored
 
 _CURE = "optimize the original model again"
 
@@ -59,7 +60,11 @@ class Body:
 
     @property
     def operators(self) -> list[str]:
-        return [node.op_type for node in self._graph if node.op_type != "Constant"]
+        return [node.op_type for node in self._graph if node.op_type != "Constant" and not is_for_storage(node)]
+
+    def uses_of(self, position: int) -> Sequence[tuple[ir.Node, int]]:
+        """The nodes that read one of the inputs, and as which of their own."""
+        return self._graph.inputs[position].uses()
 
     def lower(self, operands: Sequence[Tensor], facts: Facts) -> list[Tensor]:
         """The outputs, as lazy tensors over the operands."""
@@ -68,6 +73,11 @@ class Body:
         tensors = dict(zip(self._graph.inputs, operands, strict=True))
         lower_into(tensors, self._graph, self.opset, facts)
         return [tensors[value] for value in self._graph.outputs]
+
+
+def is_for_storage(node: ir.Node) -> bool:
+    """Whether a node of a function unpacks a weight or changes a layout, and so is no operator of the model."""
+    return (node.outputs[0].name or "").startswith(STORAGE_PREFIX)
 
 
 def lower_any(node: ir.Node, operand: Callable[[ir.Value], Tensor], opset: int, facts: Facts) -> Sequence[Tensor]:

@@ -50,6 +50,7 @@ _SIMPLE = frozenset(
 )
 _LIBRARY_INSTRUCTIONS = 16
 _INNER_LOOP = 8
+_TERMS_OF_A_COPY = 2  # in its address, that are not hoisted out of the loop over the depth
 _DOUBLE_SLOWDOWN = 8  # between that of a server's GPU and that of a desktop's
 _CACHE_SPEEDUP = 4  # of repeated reads over first ones
 _THREADS_FOR_ARITHMETIC = 256  # that a multiprocessor needs to hide each unit's latency
@@ -121,6 +122,8 @@ class _Tally:
         self._written += everything if work.written is None else number(work.written)
         self._flops += number(work.flops) + number(work.tensor_flops)
         self._instructions += number(work.flops) / 2  # they come as fused multiply-adds
+        self._instructions += number(work.moves)
+        self._loaded += number(work.wasted)
         self._tensor_flops += number(work.tensor_flops) * (1 if work.tensor_type in HALVES else 2)
         counts: dict[Scalar, float] = {}
         pending = [(root, float(number(times))) for root, times in work.evaluations]
@@ -147,7 +150,8 @@ class _Tally:
             case Load():
                 self._footprints[scalar.buffer][scalar.offset] = self._distinct(scalar.offset)
                 self._loaded += count * scalar.buffer.dtype.itemsize
-                self._instructions += count * len(strides(scalar.offset)) / 2  # its address, which lanes share
+                terms = _TERMS_OF_A_COPY if scalar in work.copied else len(strides(scalar.offset))
+                self._instructions += count * terms / 2  # its address, which lanes share
             case Checked():
                 self._instructions += count * 4
             case Apply():

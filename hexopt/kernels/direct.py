@@ -19,6 +19,7 @@ from hexopt.expr.scalar import Buffer, Constant, Scalar, computed_as
 from hexopt.expr.size import Size, Symbol, ceil_div, substitute
 from hexopt.kernels import bundling
 from hexopt.kernels.access import is_contiguous, walks_memory
+from hexopt.kernels.coalescing import unused_bytes, unused_in_stores
 from hexopt.kernels.gpu import WIDEST_ACCESS
 from hexopt.kernels.map import THREADS
 from hexopt.kernels.placing import Placement, placements
@@ -51,9 +52,14 @@ def _suits(form: Form) -> bool:
     inputs, outputs, depth = form.inputs, form.outputs, count(form.terms)
     if not (isinstance(inputs, int) and isinstance(outputs, int) and isinstance(depth, int)):
         return False
-    is_narrow = outputs <= _FEW_OUTPUTS and outputs * form.phases <= _MOST_SUMS
-    is_stem = inputs <= _STEM_INPUTS and outputs <= _STEM_OUTPUTS and form.phases == 1
-    return (is_narrow or is_stem) and depth <= _SHALLOW and count(form.pixels[1:]) != 1
+    return is_narrow(inputs, outputs, depth, form.phases) and count(form.pixels[1:]) != 1
+
+
+def is_narrow(inputs: int, outputs: int, depth: int, phases: int) -> bool:
+    """Whether a convolution with so many channels in a group is one for this schedule."""
+    has_few_outputs = outputs <= _FEW_OUTPUTS and outputs * phases <= _MOST_SUMS
+    is_stem = inputs <= _STEM_INPUTS and outputs <= _STEM_OUTPUTS and phases == 1
+    return (has_few_outputs or is_stem) and depth <= _SHALLOW
 
 
 @dataclass(frozen=True)
@@ -156,7 +162,20 @@ class Direct(Schedule):
             *((store.sample, threads * self._sums(tile)) for store in self._places),
         ]
         flops = 2 * threads * self._sums(tile) * product.depth
-        return Work(evaluations, given=[product], flops=flops, registers=self._sums(tile))
+        # Neighbouring threads take neighbouring groups or pixels, and each reads neighbouring channels together.
+        along = [matrix] if self._channels_last and self._form.groups != 1 else [row]
+        wasted = passes * inputs * unused_bytes([evaluations[0][0]], along + [k] * (unrolled[-1] > 1))
+        wasted += threads * self._sums(tile) * unused_in_stores(self._elements(), self._leading_index())
+        return Work(evaluations, given=[product], flops=flops, registers=self._sums(tile), wasted=wasted)
+
+    def _leading_index(self) -> Size:
+        """The one along which the first store is contiguous."""
+        _, group, output, *pixel = self._point
+        return (group if output == 0 else output) if self._channels_last else pixel[-1]
+
+    def _elements(self) -> Iterator[tuple[Buffer, Size, Scalar]]:
+        for store, place in self._places.items():
+            yield store.buffer, flatten(place, store.tensor.shape), store.tensor.at(place)
 
     def _positions_read(self, axis: int) -> int:
         """Along one axis of the image, in one pass."""

@@ -18,6 +18,7 @@ from hexopt.expr.index import flatten, loop_index
 from hexopt.expr.scalar import DATA, Buffer, Scalar, is_below, select
 from hexopt.expr.size import Size, Variable, is_nonnegative, maximum, minimum, substitute, variables
 from hexopt.kernels.access import runs_along, vector_start
+from hexopt.kernels.coalescing import unused_in_stores
 from hexopt.kernels.placing import Placement, inverse
 from hexopt.kernels.schedule import Store
 from hexopt.kernels.spelling import TYPES
@@ -76,10 +77,20 @@ class Epilogue:
     @property
     def runs_down(self) -> bool:
         """Whether the first store is contiguous along the rows, as an image is whose channels come first."""
+        row, column, [(_, offset, _), *_] = self._sample
+        return runs_along(offset, row, column)
+
+    @property
+    def wasted(self) -> Size:
+        """Bytes, through the residuals and the further stores that lie another way than the first store."""
+        row, column, elements = self._sample
+        return self.batch * self.rows * self.columns * unused_in_stores(elements, row if self.runs_down else column)
+
+    @functools.cached_property
+    def _sample(self) -> tuple[Size, Size, list[tuple[Buffer, Size, Scalar]]]:
         window = self._windows[0]
         matrix, row, column = (loop_index("i", extent) for extent in (self.batch, self.rows, window.columns))
-        _, offset, _ = next(window.elements(matrix, row, column))
-        return runs_along(offset, row, column)
+        return row, column, list(window.elements(matrix, row, column))
 
     def strand(self) -> Contraction:
         """The first strand, as a product."""

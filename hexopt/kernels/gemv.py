@@ -12,7 +12,7 @@ from hexopt.expr.size import Size, ceil_div, variables
 from hexopt.kernels.access import bytes_of
 from hexopt.kernels.epilogue import Epilogue
 from hexopt.kernels.gpu import WARP, WIDEST_ACCESS
-from hexopt.kernels.operands import Operand, keeping_left, keeping_right, right_of, sum_type, transposed
+from hexopt.kernels.operands import Operand, fetching, keeping_left, keeping_right, right_of, sum_type, transposed
 from hexopt.kernels.schedule import Schedule, Target, Work
 from hexopt.kernels.spelling import TYPES, combiner, operation
 from hexopt.kernels.teams import power_of_two_from
@@ -132,13 +132,12 @@ class Gemv(Schedule):
         depth, rows, columns = self.left.depth, self.blocks * self.rows_held, self.strip.columns
         reductions = anchors(self.left.sample, nested=True)
         evaluations = [
-            *self.left.evaluations(rows * depth),
             *((each.body, rows * each.loop.extent) for each in reductions),
-            *self.right.evaluations(self.blocks * columns * depth),
             *self.epilogue.evaluations,
         ]
         given = [*self.epilogue.families, *(each.family for each in reductions)]
-        return Work(evaluations, given, flops=2 * rows * columns * depth)
+        work = Work(evaluations, given, flops=2 * rows * columns * depth)
+        return fetching(work, (self.left, rows * depth), (self.right, self.blocks * columns * depth))
 
     def write(self, writer: Writer) -> None:
         source, strip, epilogue = writer.source, self.strip, self.epilogue

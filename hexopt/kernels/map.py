@@ -10,6 +10,7 @@ from hexopt.expr.scalar import Load, walk
 from hexopt.expr.size import Size, ceil_div
 from hexopt.kernels import stencil
 from hexopt.kernels.access import widest_vector
+from hexopt.kernels.coalescing import unused_bytes
 from hexopt.kernels.schedule import Schedule, Store, Work
 from hexopt.kernels.writer import Writer
 
@@ -31,7 +32,8 @@ class Map(Schedule):
     def work(self) -> Work:
         elements = [store.sample for store in self.stores]
         loads = sum(isinstance(part, Load) for part in walk(*elements, loops=False))
-        return Work([(element, self._length) for element in elements], registers=loads * self._width)
+        wasted = self._length * unused_bytes(elements, [offset])
+        return Work([(element, self._length) for element in elements], registers=loads * self._width, wasted=wasted)
 
     def write(self, writer: Writer) -> None:
         source, vectors, width = writer.source, self._vectors, self._width

@@ -1,6 +1,6 @@
 """The tiled schedule of matrix products: picks a tiling, and fills the hooks of the template in `cuda/matmul.cuh`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnx_ir import DataType
 
@@ -12,7 +12,16 @@ from hexopt.expr.size import Size, ceil_div
 from hexopt.kernels.access import bytes_of
 from hexopt.kernels.epilogue import GRANULE, Epilogue
 from hexopt.kernels.gpu import WARP, WIDEST_ACCESS
-from hexopt.kernels.operands import Operand, keeping_left, keeping_right, left_of, right_of, sum_type, transposed
+from hexopt.kernels.operands import (
+    Operand,
+    fetching,
+    keeping_left,
+    keeping_right,
+    left_of,
+    right_of,
+    sum_type,
+    transposed,
+)
 from hexopt.kernels.schedule import Schedule, Target, Work
 from hexopt.kernels.spelling import TYPES
 from hexopt.kernels.writer import Writer
@@ -118,12 +127,16 @@ class Matmul(Schedule):
         return bool(self.target.facts.decide(at_least(repeated + waiting, storing)))
 
     def work(self) -> Work:
-        tiling, dtype, steps = self.tiling, self.epilogue.dtype, self.blocks * self.left.depth
-        operands = self.left.evaluations(steps * tiling.rows) + self.right.evaluations(steps * tiling.columns)
-        evaluations, flops = [*operands, *self.epilogue.evaluations], 2 * steps * tiling.rows * tiling.columns
-        if self.on_tensor_cores:
-            return Work(evaluations, given=self.epilogue.families, tensor_flops=flops, tensor_type=dtype)
-        return Work(evaluations, given=self.epilogue.families, flops=flops)
+        tiling, epilogue, steps = self.tiling, self.epilogue, self.blocks * self.left.depth
+        fetches = (self.left, steps * tiling.rows), (self.right, steps * tiling.columns)
+        flops, (down, across, _) = 2 * steps * tiling.rows * tiling.columns, tiling.warps
+        work = Work(epilogue.evaluations, epilogue.families, wasted=epilogue.wasted)
+        if not self.on_tensor_cores:
+            return fetching(replace(work, flops=flops), *fetches)
+        # ldmatrix cannot transpose 32-bit elements, so each warp that needs them reads them one by one.
+        readers = zip(fetches, (across, down), strict=True)
+        moves = sum(n * warps for (each, n), warps in readers if not each.by_depth and each.dtype not in HALVES)
+        return fetching(replace(work, tensor_flops=flops, tensor_type=epilogue.dtype, moves=moves), *fetches)
 
     def write(self, writer: Writer) -> None:
         tiling, epilogue, sums = self.tiling, self.epilogue, sum_type(self.epilogue.dtype)

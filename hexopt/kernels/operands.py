@@ -15,13 +15,16 @@ from hexopt.expr.index import Index, loop_index
 from hexopt.expr.scalar import Apply, Constant, Load, Scalar, computed_as, constant, select, walk
 from hexopt.expr.size import Size, Variable, ceil_div
 from hexopt.kernels.access import bytes_of, runs_along, vector_start
+from hexopt.kernels.coalescing import unused_bytes
 from hexopt.kernels.gpu import WIDEST_ACCESS
+from hexopt.kernels.schedule import Work
 from hexopt.kernels.spelling import TYPES
 from hexopt.kernels.writer import Writer
 from hexopt.ops import Tensor
 from hexopt.ops.results import kept
 
 _SMALLEST_COPY = 4  # bytes that cp.async can move
+_INSTRUCTIONS_PER_ELEMENT = 4  # of an operand that has no chunks: the bounds, the access and its place in the tile
 
 
 class Operand:
@@ -78,6 +81,10 @@ class Operand:
         tests = [(test, elements // self.width) for test in origin.tests]
         return [*((load, elements // len(loads)) for load in loads), *tests]
 
+    def unused_bytes(self) -> int:
+        """In the sectors that are touched, for each element."""
+        return 0 if self.has_chunks else unused_bytes([self.sample], [self._k if self.by_depth else self._outer])
+
     def write(self, writer: Writer, name: str) -> str:
         """Write the hook, under this name. Returns the C++ `Operand` that holds it."""
         source, element_type = writer.source, TYPES[self.dtype]
@@ -128,6 +135,17 @@ class Operand:
         if any(map(is_vector, _main_loads(element))) and facts.decide(divisible(self._run, self.width)):
             return "chunks"
         return "element_copies" if self.is_moved and bytes_of(self.dtype) >= _SMALLEST_COPY else "elements"
+
+
+def fetching(work: Work, *fetches: tuple[Operand, Size]) -> Work:
+    """`work`, and that of fetching so many elements of each operand."""
+    evaluations, copied, wasted, moves = list(work.evaluations), list(work.copied), work.wasted, work.moves
+    for operand, elements in fetches:
+        evaluations += (own := operand.evaluations(elements))
+        copied += [part for part, _ in own if operand.is_copied]
+        wasted += elements * operand.unused_bytes()
+        moves += 0 if operand.has_chunks else elements * _INSTRUCTIONS_PER_ELEMENT
+    return dataclasses.replace(work, evaluations=evaluations, copied=copied, wasted=wasted, moves=moves)
 
 
 def _main_loads(element: Scalar) -> list[Load]:

@@ -13,6 +13,7 @@ from hexopt.expr.index import loop_index
 from hexopt.expr.scalar import Load, Scalar
 from hexopt.expr.size import Size, is_nonnegative, variables
 from hexopt.kernels.access import is_contiguous, strides, walks_memory
+from hexopt.kernels.coalescing import unused_in_stores
 from hexopt.kernels.frames import Frame, Framed
 from hexopt.kernels.gpu import WIDEST_ACCESS
 from hexopt.kernels.map import Map
@@ -62,11 +63,15 @@ class Rows(Schedule):
         reads = frame.rows * self._segments * self._blocks_in_a_row
         evaluations += [(self._partial(each, loop_index("part", self._segments)), reads) for each in self._partials]
         shuffles = len(frame.reductions) * self.blocks * self.threads * (team.threads.bit_length() - 1)
+        spread = [
+            (each.store.buffer, each.offset(last_pass), each.at(last_pass)) for each in self._stores if each.spread
+        ]
         return Work(
             evaluations,
             given=[each.family for each in frame.reductions],
             flops=len(folded) * elements + shuffles,
             registers=len(frame.loads()) * team.width * (team.chunks or 1),
+            wasted=elements * unused_in_stores(spread, last_pass if team.abreast == 1 else frame.row),
         )
 
     def write(self, writer: Writer) -> None:

@@ -58,6 +58,9 @@ class Work:
     tensor_type: DataType = DataType.FLOAT
     written: Size | None = None  # bytes, if not all of each output
     registers: int = 0  # that each thread holds data in at once
+    wasted: Size = 0  # bytes that nobody asked for, in the sectors that the accesses of warps touch
+    moves: Size = 0  # instructions that move single elements where a wide access would do
+    copied: Collection[Scalar] = ()  # the loads that have one address for a whole chunk
 
 
 class Schedule(ABC):

@@ -17,7 +17,9 @@ from hexopt.graph.shapes import opset_of
 from hexopt.passes import composites, weights
 from hexopt.passes.freezing import freeze_dimensions
 from hexopt.passes.fusion import fuse
+from hexopt.passes.layout import assign_layouts
 from hexopt.passes.opset import ConversionError, convert_opset
+from hexopt.passes.packing import pack_weights
 from hexopt.passes.simplify import CANONICAL_RULES, MOVEMENT_RULES, sizes
 from hexopt.passes.simplify.constants import NODE_BYTES, fold_constants, lift_constants
 from hexopt.passes.simplify.control_flow import hoist_invariants, inline_constant_ifs
@@ -67,7 +69,7 @@ CANONICALIZE: Stage = [
     *CANONICAL_RULES,
     *rules_in(sizes),
 ]
-FUSE = Pass(fuse)
+FOR_CUDA = [Pass(fuse), Pass(pack_weights), Pass(assign_layouts)]
 
 
 def stages(user_rules: Sequence[Rule] = ()) -> dict[str, Stage]:
@@ -85,7 +87,7 @@ def stages(user_rules: Sequence[Rule] = ()) -> dict[str, Stage]:
 
 def catalogue(user_rules: Sequence[Rule] = ()) -> dict[str, Stage]:
     """All that can be skipped."""
-    return {"prepare": [FIRST], **stages(user_rules), "for --target cuda": [FUSE]}
+    return {"prepare": [FIRST], **stages(user_rules), "for --target cuda": FOR_CUDA}
 
 
 def steps_by_name(user_rules: Sequence[Rule]) -> dict[str, Pass | Rule]:
@@ -108,7 +110,8 @@ def run(model: ir.Model, options: Options, user_rules: Sequence[Rule], notes: li
     correct_outputs(context.model, context.analysis, fill_in=bool(options.dim or options.input_shape))
     declare_shapes(context.model, context.analysis, everywhere=options.target == "cuda")
     if options.target == "cuda":
-        FUSE.run(context)
+        for step in FOR_CUDA:
+            step.run(context)
     return context
 
 

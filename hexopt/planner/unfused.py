@@ -34,6 +34,9 @@ class Unfused:
             self._known[key] = self._costs(graph, body.opset, precision, operands)
         meanings: dict[ir.Value | None, Hashable] = dict(zip(graph.inputs, call.inputs, strict=True))
         for node, cost in self._known[key]:
+            if fused.is_for_storage(node):
+                meanings[node.outputs[0]] = meanings.get(node.inputs[0]) if node.inputs else None
+                continue
             if (computation := (operation_key(node) or node, *map(meanings.get, node.inputs))) not in self._numbers:
                 self._numbers[computation] = len(self._numbers)
                 self.cost += cost
@@ -50,7 +53,8 @@ class Unfused:
                 is_written = node.op_type == "Constant"  # into the kernels that read it
                 tensors[value] = tensor if is_written else Tensor.described(facts, tensor.info)
                 is_used = bool(value.uses()) or value.is_graph_output()
-                if is_used and not is_written and tensor.length != 0 and tensor.info.values is None:
+                is_free = is_written or fused.is_for_storage(node)
+                if is_used and not is_free and tensor.length != 0 and tensor.info.values is None:
                     wanted.append(storage_of(tensor) or result_of(tensor))
             results = [buffer for buffer in wanted if isinstance(buffer, Result)]
             launches = launches_for(results, Target(facts, self._gpu, precision))

@@ -1,26 +1,21 @@
 """What a move saves: the cost model's verdict on the very schedules that the provider would choose."""
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from hexopt.base.options import Options
-from hexopt.expr.facts import Guesses, ShapeError
+from hexopt.expr.facts import Guesses
 from hexopt.graph.constants import constant_of
 from hexopt.graph.fused import lower_into
-from hexopt.graph.shapes import Analysis
-from hexopt.kernels import Target, launches_for
-from hexopt.kernels.cost import Cost, cost_of
+from hexopt.kernels.cost import Cost
 from hexopt.kernels.gpu import gpu_named
-from hexopt.ops import Tensor, TensorInfo, Unsupported
-from hexopt.ops.results import Result, result_of, storage_of
+from hexopt.ops import Tensor
+from hexopt.passes.estimating import Describe, estimate, scenarios
 from hexopt.passes.fusion.groups import Group, GroupGraph, Move
-
-_SMALL, _BATCH, _LENGTH = 2, 4, 256
 
 
 @dataclass(frozen=True)
@@ -39,7 +34,7 @@ class Verdict:
 class Profit:
     def __init__(self, graph: GroupGraph, options: Options) -> None:
         self._survey, self._precision, self._gpu = graph.survey, options.precision, gpu_named(options.gpu)
-        self._scenarios = _scenarios(graph.survey.proved)
+        self._scenarios = scenarios(graph.survey.proved)
         self._by_structure: dict[Hashable, list[Cost | None]] = {}  # layers repeat
         self._costs = functools.cache(self._look_up)
         costs = [self._costs(group) for group in graph.ranks if group.kind is not None]
@@ -91,22 +86,9 @@ class Profit:
         return self._survey.proved.get(value), number if is_round else number is None
 
     def _estimate(self, group: Group, facts: Guesses) -> Cost | None:
-        """With numbers for sizes, which is quick. Where the guesses do not fit together, with the symbols left in."""
+        return estimate(lambda describe: self._lower(group, describe, facts), facts, self._gpu, self.precision(group))
 
-        def numbered(info: TensorInfo) -> TensorInfo:
-            values = info.values and tuple(map(facts.number, info.values))
-            return TensorInfo(info.dtype, tuple(max(facts.number(size), 0) for size in info.shape), values)
-
-        for describe in (numbered, lambda info: info):
-            with contextlib.suppress(Unsupported, ShapeError, ZeroDivisionError):
-                stored = [tensor for tensor in self._lower(group, describe, facts) if facts.number(tensor.length) > 0]
-                buffers = [storage_of(tensor) or result_of(tensor) for tensor in stored]
-                results = [buffer for buffer in buffers if isinstance(buffer, Result)]
-                launches = launches_for(results, Target(facts, self._gpu, self.precision(group)))
-                return cost_of(launches, self._gpu, facts.number)
-        return None
-
-    def _lower(self, group: Group, describe: Callable[[TensorInfo], TensorInfo], facts: Guesses) -> list[Tensor]:
+    def _lower(self, group: Group, describe: Describe, facts: Guesses) -> list[Tensor]:
         proved = self._survey.proved
         made = {value for node in group.nodes for value in node.outputs}
         tensors = {}
@@ -117,13 +99,6 @@ class Profit:
             )
         lower_into(tensors, group.nodes, proved.opset, facts)
         return [tensors[value] for value in group.outputs]
-
-
-def _scenarios(analysis: Analysis) -> list[Guesses]:
-    """The sizes that a model is judged at: ample ones and, if they are dynamic, tiny ones as when decoding a token."""
-    leading = {symbol: _BATCH for symbol, (_, axis) in analysis.origins.items() if axis == 0}
-    ample = Guesses(_LENGTH, leading) if len(leading) < len(analysis.origins) else Guesses()
-    return [ample, Guesses(_SMALL)] if analysis.origins else [ample]
 
 
 def _scalar(value: ir.Value) -> ir.TensorProtocol | None:

@@ -49,7 +49,7 @@ def fold_constants(context: Context) -> int:
     return _Folder(context).run()
 
 
-def _lazily(
+def lazily(
     compute: Callable[..., np.ndarray], tensors: Sequence[ir.TensorProtocol], info: TensorInfo
 ) -> ir.TensorProtocol:
     """A tensor that is computed whenever it is read, so that rearranged weights never pile up in memory."""
@@ -167,7 +167,7 @@ class _Folder:
         except LookupError:
             return []
         if move := rearrangement(node, _static(infos[0]), opset):
-            moved = _lazily(move, [tensors[value] for value in node.inputs if value is not None], infos[0])
+            moved = lazily(move, [tensors[value] for value in node.inputs if value is not None], infos[0])
             return [moved if moved.nbytes > SMALL_BYTES else ir.Tensor(moved.numpy().reshape(_static(infos[0])))]
         arrays = evaluate(node, [None if value is None else tensors[value].numpy() for value in node.inputs], opset)
         results: list[ir.TensorProtocol] = []
