@@ -8,15 +8,15 @@ from hexopt.kernels.access import bytes_of, slope
 from hexopt.kernels.gpu import SECTOR
 
 
-def unused_bytes(elements: Sequence[Scalar], directions: Sequence[Size], *, loops: bool = True) -> int:
+def unused_bytes(element: Scalar, directions: Sequence[Size], *, loops: bool = True) -> int:
     """For one evaluation, if a warp runs along whichever of these variables suits each load best."""
-    loads = (part for part in walk(*elements, loops=loops) if isinstance(part, Load))
+    loads = (part for part in walk(element, loops=loops) if isinstance(part, Load))
     return sum(min(_gap(load.buffer, load.offset, along) for along in directions) for load in loads)
 
 
 def unused_in_stores(stores: Iterable[tuple[Buffer, Size, Scalar]], along: Size) -> int:
     """For storing each value at its offset, with what it loads outside its anchors."""
-    return sum(_gap(buffer, at, along) + unused_bytes([value], [along], loops=False) for buffer, at, value in stores)
+    return sum(_gap(buffer, at, along) + unused_bytes(value, [along], loops=False) for buffer, at, value in stores)
 
 
 def _gap(buffer: Buffer, offset: Size, along: Size) -> int:

@@ -157,14 +157,14 @@ class Direct(Schedule):
         weights = tile.groups * tile.outputs * self._form.phases * math.prod(unrolled)
         matrix, row, column, k = (loop_index("i", extent) for extent in (*product.shape, product.depth))
         evaluations = [
-            (product.left(matrix, row, k), passes * inputs),
+            (image := product.left(matrix, row, k), passes * inputs),
             (product.right(matrix, k, column), passes * weights),
             *((store.sample, threads * self._sums(tile)) for store in self._places),
         ]
         flops = 2 * threads * self._sums(tile) * product.depth
         # Neighbouring threads take neighbouring groups or pixels, and each reads neighbouring channels together.
         along = [matrix] if self._channels_last and self._form.groups != 1 else [row]
-        wasted = passes * inputs * unused_bytes([evaluations[0][0]], along + [k] * (unrolled[-1] > 1))
+        wasted = passes * inputs * unused_bytes(image, along + [k] * (unrolled[-1] > 1))
         wasted += threads * self._sums(tile) * unused_in_stores(self._elements(), self._leading_index())
         return Work(evaluations, given=[product], flops=flops, registers=self._sums(tile), wasted=wasted)
 

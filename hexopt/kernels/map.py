@@ -32,7 +32,7 @@ class Map(Schedule):
     def work(self) -> Work:
         elements = [store.sample for store in self.stores]
         loads = sum(isinstance(part, Load) for part in walk(*elements, loops=False))
-        wasted = self._length * unused_bytes(elements, [offset])
+        wasted = self._length * sum(unused_bytes(store.sample, [store.innermost]) for store in self.stores)
         return Work([(element, self._length) for element in elements], registers=loads * self._width, wasted=wasted)
 
     def write(self, writer: Writer) -> None:

@@ -83,7 +83,7 @@ class Operand:
 
     def unused_bytes(self) -> int:
         """In the sectors that are touched, for each element."""
-        return 0 if self.has_chunks else unused_bytes([self.sample], [self._k if self.by_depth else self._outer])
+        return 0 if self.has_chunks else unused_bytes(self.sample, [self._k if self.by_depth else self._outer])
 
     def write(self, writer: Writer, name: str) -> str:
         """Write the hook, under this name. Returns the C++ `Operand` that holds it."""

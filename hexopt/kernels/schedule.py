@@ -9,13 +9,14 @@ from onnx_ir import DataType
 
 from hexopt.expr.anchors import Anchor, Family, anchors
 from hexopt.expr.facts import Facts
+from hexopt.expr.index import Index, loop_index
 from hexopt.expr.scalar import Scalar
 from hexopt.expr.size import Size
 from hexopt.kernels.gpu import Gpu
 from hexopt.kernels.kernel import Kernel
 from hexopt.kernels.writer import Writer
 from hexopt.ops import Tensor
-from hexopt.ops.results import Result, Template, sample
+from hexopt.ops.results import Result, Template
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,17 @@ class Store:
     tensor: Tensor
 
     @functools.cached_property
+    def index(self) -> Index:
+        return tuple(loop_index("i", extent) for extent in self.tensor.shape)
+
+    @property
+    def innermost(self) -> Size:
+        """The variable in `index` that steps through the buffer one by one."""
+        return next((position for position in reversed(self.index) if position != 0), 0)
+
+    @functools.cached_property
     def sample(self) -> Scalar:
-        return sample(self.tensor)
+        return self.tensor.at(self.index)
 
     @functools.cached_property
     def anchors(self) -> list[Anchor]:
