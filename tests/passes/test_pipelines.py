@@ -83,7 +83,7 @@ def test_equal_weights_are_stored_once_and_nearly_equal_ones_are_not(target):
         w=weight.copy(),
     )
     result = optimized(model, target=target)
-    assert sum(list(each.dims) == [64, 64] for each in result.graph.initializer) == 2
+    assert sum(np.prod(each.dims) == weight.size for each in result.graph.initializer) == 2
     assert_same_results(model, result)
 
 

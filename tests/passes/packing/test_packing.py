@@ -32,7 +32,7 @@ CASES = {
     "gated": ("[20,64]", "[20,24]", GATED, (64, 48), (6, 2, 8, 32), "matmul"),
     "gated gemv": ("[1,64]", "[1,24]", GATED, (64, 48), (6, 2, 8, 32), "gemv"),
     "conv": ("[1,6,5,5]", "[1,16,3,3]", "y = Conv(x, w)", (16, 6, 3, 3), (2, 7, 8, 8), "matmul"),
-    "groups": ("[1,16,9]", "[1,32,7]", "y = Conv<group=2>(x, w)", (32, 8, 3), (4, 3, 8, 8), "matmul"),
+    "groups": ("[1,16,19]", "[1,32,17]", "y = Conv<group=2>(x, w)", (32, 8, 3), (4, 3, 8, 8), "matmul"),
     "stem": ("[1,3,13,13]", "[1,16,4,4]", "y = Conv<strides=[2,2]>(x, w)", (16, 3, 7, 7), (1, 147, 1, 16), "direct"),
     "spread": ("[1,16,9]", "[1,24,20]", "y = ConvTranspose<strides=[2]>(x, w)", (16, 24, 4), (12, 1, 8, 16), "matmul"),
 }
@@ -67,7 +67,7 @@ def test_packing_can_be_skipped_and_is_only_for_the_gpu():
     assert packed.kernels[0].operators == ("MatMul",)
 
 
-BRANCHES = """z = If(flag) <then_branch = t () => (float[N,40] p) { p = MatMul(x, w) },
+BRANCHES = """z = If(flag) <then_branch = t () => (float[N,40] p) { n = Neg(x)  p = MatMul(n, w) },
                             else_branch = e () => (float[N,40] q) { q = Neg(y) }>"""
 
 
