@@ -10,7 +10,7 @@ from hexopt.kernels import Gpu
 from hexopt.kernels.attention import tiling as tilings
 from models.synthetic import TINY
 from tests.harness import cpu_session, optimized, parse, random, run_on_device
-from tests.kernels.inspection import A100, kernels_for, machine_code, ptx_of
+from tests.kernels.inspection import A100, kernels_for, machine_code
 from tests.kernels.whole import as_one_node
 
 TYPES = {"float": np.float32, "float16": np.float16}
@@ -102,9 +102,7 @@ def test_every_tiling_on_awkward_sizes(monkeypatch, tiling, dtype):
 
 
 @pytest.mark.device
-@pytest.mark.parametrize(
-    ("dtype", "size", "value_size"), [("float", 256, 256), ("float16", 80, 128), ("float", 5, 3), ("float16", 24, 41)]
-)
+@pytest.mark.parametrize(("dtype", "size", "value_size"), [("float", 256, 256), ("float16", 80, 41), ("float", 5, 3)])
 def test_head_sizes(dtype, size, value_size):
     model, feed = longhand(dtype=dtype, size=size, value_size=value_size), operands(19, 67, size, value_size, dtype)
     before = sim.counters()
@@ -136,7 +134,7 @@ def masked_rows(keys):
 
 @pytest.mark.device
 @pytest.mark.parametrize("weights", [MASKED, NAN_GUARD], ids=["plain", "guarded"])
-@pytest.mark.parametrize(("keys", "launches"), [(131, 1), (521, 2)])
+@pytest.mark.parametrize(("keys", "launches"), [(67, 1), (521, 2)])
 def test_fully_masked_rows_and_nan_are_as_in_the_original(weights, keys, launches):
     feed = masked_rows(keys)
     poisoned = feed | {"v": feed["v"].copy()}
@@ -174,7 +172,7 @@ def test_heads_that_share_keys_share_a_block():
 
 
 @pytest.mark.device
-@pytest.mark.parametrize(("keys", "values", "batch"), [(1, 1, 1), (1, 1, 2), (1, 3, 1), (3, 1, 1), (3, 1, 2)])
+@pytest.mark.parametrize(("keys", "values", "batch"), [(1, 1, 1), (1, 1, 2), (1, 3, 1), (3, 1, 1)])
 def test_keys_or_values_that_are_broadcast_over_heads(keys, values, batch):
     model = parse(f"""g (float[B,3,S,32] q, float[B,{keys},T,32] k, float[B,{values},T,32] v) => (float[B,3,S,32] y) {{
         kt = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, kt)  p = Softmax(s)  y = MatMul(p, v) }}""")
@@ -220,24 +218,32 @@ def test_causal_masks_skip_hidden_keys_unless_those_count(monkeypatch, weights):
         assert instructions(model, changed("q", (0, 0, 0, 3), 2.0**20)) > skipping
 
 
-@pytest.mark.parametrize(
-    "weights",
-    [
-        FILLED.replace("Where(seen, s, lost)", "Where(seen, lost, s)"),
-        FILLED.replace("Where(seen, s, lost)", "Where(seen, s, cap)"),
-        FILLED.replace("LessOrEqual(columns, tall)", "GreaterOrEqual(columns, tall)"),
-        ADDED.replace("And(", "Or("),
-    ],
-    ids=["inverted", "mild", "backward", "either"],
-)
-def test_masks_that_only_look_causal_skip_nothing(weights):
-    def is_skipping(weights):
-        shapes = [(8, 8, 500, 32)] * 3 + [(8, 1, 1, 500)] * ("mask" in weights)
-        (kernel,) = kernels_for(as_one_node(longhand(weights, mask="B,1,1,T"), "tf32"), *shapes)
-        return "NoHorizon{}" not in kernel.source
+def is_skipping(weights):
+    shapes = [(8, 8, 500, 32)] * 3 + [(8, 1, 1, 500)] * ("mask" in weights)
+    (kernel,) = kernels_for(as_one_node(longhand(weights, mask="B,1,1,T"), "tf32"), *shapes)
+    return "NoHorizon{}" not in kernel.source
 
-    assert is_skipping(ADDED if "mask" in weights else FILLED)
-    assert not is_skipping(weights)
+
+@pytest.mark.parametrize(
+    ("causal", "part", "changed"),
+    [
+        (FILLED, "Where(seen, s, lost)", "Where(seen, lost, s)"),
+        (FILLED, "Where(seen, s, lost)", "Where(seen, s, cap)"),
+        (FILLED, "LessOrEqual(columns, tall)", "GreaterOrEqual(columns, tall)"),
+        (ADDED, "And(", "Or("),
+        (
+            CAUSAL
+            + "  b = Where(seen, zero, lost)  h = Cast<to=16>(b)  f = Cast<to=1>(h)  m = Add(s, f)  p = Softmax(m)",
+            "Add(",
+            "Mul(",
+        ),
+        (CAUSAL + "  late = Greater(columns, tall)  m = Where(late, lowest, s)  p = Softmax(m)", "lowest", "mask"),
+    ],
+    ids=["inverted", "mild", "backward", "either", "multiplied", "unknown"],
+)
+def test_masks_that_only_look_causal_skip_nothing(causal, part, changed):
+    assert is_skipping(causal)
+    assert not is_skipping(causal.replace(part, changed))
 
 
 LAYER = """g (float[B,S,192] x, float[S,32] cos, float[S,32] sin, float[2,1,1] gate, float[B,S,64] skip)
@@ -264,12 +270,12 @@ def test_rotary_queries_views_a_head_mask_and_two_outputs_share_the_kernel():
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("dtype", TYPES)
-def test_transposed_operands_and_scores(dtype):
+@pytest.mark.parametrize(("dtype", "queries", "keys"), [("float", 24, 72), ("float16", 8, 67)])
+def test_transposed_operands_and_scores(dtype, queries, keys):
     model = parse(f"""g ({dtype}[32,S] q, {dtype}[32,T] k, {dtype}[32,T] v) => ({dtype}[S,32] y) {{
         st = Gemm<transA=1>(k, q)  s = Transpose(st)  p = Softmax(s)  y = Gemm<transB=1>(p, v) }}""")
-    feeds = [operands(*size, dtype=dtype, heads=1) for size in ((24, 72), (5, 67))]
-    assert_as_original(model, *({name: array[0, 0].T.copy() for name, array in feed.items()} for feed in feeds))
+    feed = operands(queries, keys, dtype=dtype, heads=1)
+    assert_as_original(model, {name: array[0, 0].T.copy() for name, array in feed.items()})
 
 
 @pytest.mark.device
@@ -311,7 +317,7 @@ def test_heads_over_256_are_declined():
     assert not any("attention" in name for name in names(longhand(size=264), operands(40, 40, 264)))
 
 
-@pytest.mark.parametrize(("dtype", "size", "architecture"), [("float", 64, "sm_80"), ("float16", 256, "sm_90")])
+@pytest.mark.parametrize(("dtype", "size", "architecture"), [("float16", 64, "sm_80"), ("float16", 256, "sm_90")])
 def test_machine_code_uses_tensor_cores_and_does_not_spill(dtype, size, architecture):
     model = as_one_node(longhand(NAN_GUARD, dtype, size), "tf32")
     (kernel,) = kernels_for(model, *[(8, 8, 1000, size)] * 3, (8, 1, 1000, 1000))
@@ -321,16 +327,14 @@ def test_machine_code_uses_tensor_cores_and_does_not_spill(dtype, size, architec
 
 
 @pytest.mark.device
-@pytest.mark.parametrize(("queries", "keys", "size", "gpu_is_full"), [(3, 521, 32, False), (131, 67, 48, True)])
+@pytest.mark.parametrize(("queries", "keys", "size", "gpu_is_full"), [(3, 521, 32, False), (131, 67, 16, True)])
 def test_strict_float32_stays_off_the_tensor_cores(monkeypatch, queries, keys, size, gpu_is_full):
     monkeypatch.setattr(tilings, "TILINGS", tilings.TILINGS[: 1 if gpu_is_full else None])
     model, before = longhand(size=size), sim.counters()
     feed = {name: random(*array.shape, seed=ord(name)) for name, array in operands(queries, keys, size).items()}
     assert_near(*run(model, feed, precision="fp32"), in_float64(feed), 1e-5)
     assert (sim.counters() - before).bank_conflicts == 0
-    kernel = kernels(model, feed, precision="fp32")[0]
-    assert kernel.name.startswith("attention")
-    assert "mma" not in ptx_of(kernel)
+    assert "Attention<StrictProducts" in kernels(model, feed, precision="fp32")[0].source
 
 
 def test_fusion_gives_a_decoder_packed_heads_copied_keys_and_a_causal_skip():

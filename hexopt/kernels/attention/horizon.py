@@ -95,26 +95,26 @@ def _interval(root: Scalar, known: dict[Scalar, Interval]) -> Interval | None:
             return None if math.isnan(part.value) else (part.value, part.value)
         if not isinstance(part, Apply) or (part.dtype.is_integer() and part.name not in ("select", "cast")):
             return None
-        match part.name, *map(visit, part.operands):
-            case "select", (low, high), then, otherwise if low == high:
+        match part.name, list(map(visit, part.operands)):
+            case "select", [(low, high), then, otherwise] if low == high:
                 return then if low else otherwise
-            case "select", _, (a, b), (c, d):
+            case "select", [_, (a, b), (c, d)]:
                 return min(a, c), max(b, d)
-            case "and" | "minimum", (a, b), (c, d):
+            case "and" | "minimum", [(a, b), (c, d)]:
                 return min(a, c), min(b, d)
-            case "or" | "maximum", (a, b), (c, d):
+            case "or" | "maximum", [(a, b), (c, d)]:
                 return max(a, c), max(b, d)
-            case "not", (low, high):
+            case "not", [(low, high)]:
                 return 1 - high, 1 - low
-            case "equal", (a, b), (c, d) if a == b and c == d:
+            case "equal", [(a, b), (c, d)] if a == b and c == d:
                 return a == c, a == c
-            case "cast", (low, high) if {low, high} <= {0, 1} and (low == high or part.dtype == DataType.FLOAT):
+            case "cast", [(low, high)] if {low, high} <= {0, 1} and (low == high or part.dtype == DataType.FLOAT):
                 return low, high
-            case "round_to_bfloat16", (low, high):
+            case "round_to_bfloat16", [(low, high)]:
                 return tuple(np.array([low, high], np.float32).astype(DataType.BFLOAT16.numpy()).astype(float))
-            case "tanh", (_, _):
+            case "tanh", [(_, _)]:
                 return -1, 1
-            case name, (a, b), (c, d) if part.dtype == DataType.FLOAT:
+            case name, [(a, b), (c, d)] if part.dtype == DataType.FLOAT:
                 return _corners(name, (a, b), (c, d))
         return None
 

@@ -14,6 +14,7 @@ _FRAGMENT = 16  # every side of a tile is a multiple of this
 _WIDEST_HEAD = 256
 _STAGED_PADDING = 8  # floats after each row of staged sums; the template has the same figure
 _MOST_REGISTERS = 152  # that a thread has beside its fragments and addresses
+_MOST_STRICT_REGISTERS = 144
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,8 @@ def choose_tiling(attention: Attention, target: Target) -> Tiling | None:
     if not depth or not columns:
         return None
     sized = (replace(tiling, depth=depth, columns=columns) for tiling in TILINGS)
-    limit = target.gpu.shared_bytes
-    fitting = [each for each in sized if each.shared_bytes(itemsize) <= limit and each.registers <= _MOST_REGISTERS]
+    limit, registers = target.gpu.shared_bytes, _MOST_STRICT_REGISTERS if attention.is_strict else _MOST_REGISTERS
+    fitting = [each for each in sized if each.shared_bytes(itemsize) <= limit and each.registers <= registers]
     # A block that has a multiprocessor to itself leaves it idle at each barrier.
     fitting.sort(key=lambda tiling: (-tiling.rows, 2 * tiling.shared_bytes(itemsize) > limit))
     for tiling in fitting:
