@@ -66,6 +66,11 @@ def test_saturating_and_packed_arithmetic(gpu):
 
     check(gpu, "dp4a.s32.u32 d, a, b, c", dot, t, t, t, t)
 
+    def dot_of_halves(a, b, c):
+        return c + signed(a & 0xFFFF, 16) * (b >> 16 & 255) + signed(a >> 16 & 0xFFFF, 16) * (b >> 24 & 255)
+
+    check(gpu, "dp2a.hi.s32.u32 d, a, b, c", dot_of_halves, t, t, t, t)
+
 
 @pytest.mark.parametrize(
     ("chain", "reference"),

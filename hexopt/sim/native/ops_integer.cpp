@@ -184,6 +184,24 @@ void dp4a(Instruction& in) {
   });
 }
 
+void dp2a(Instruction& in) {
+  const unsigned first = in.expect_any({"lo", "hi"}) == "hi" ? 16 : 0;
+  const Type left = in.take_type(), right = in.take_type();
+  in.require(left.bits == 32 && right.bits == 32);
+  with_type<int16_t, uint16_t>(in, Type{left.kind, 16}, [&](auto a_half) {
+    with_type<int8_t, uint8_t>(in, Type{right.kind, 8}, [&](auto b_byte) {
+      using A = decltype(a_half);
+      using B = decltype(b_byte);
+      assign(
+          in, in.destination(0, left),
+          [](uint32_t a, uint32_t b, uint32_t sum, uint32_t first) -> uint32_t {
+            return sum + A(a) * B(b >> first) + A(a >> 16) * B(b >> (first + 8));
+          },
+          in.source(1, left), in.source(2, right), in.source(3, left), in.constant(first));
+    });
+  });
+}
+
 }  // namespace
 
 Opcodes integer_opcodes() {
@@ -203,6 +221,7 @@ Opcodes integer_opcodes() {
       {"min", extreme<false>},
       {"max", extreme<true>},
       {"sad", sad},
+      {"dp2a", dp2a},
       {"dp4a", dp4a},
   };
 }
