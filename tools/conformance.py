@@ -38,6 +38,12 @@ class Verdict:
     fault: str | None = None  # how it is wrong, or what it raises
     left_behind: str | None = None  # why some of it runs on the CPU provider
 
+    @property
+    def miss(self) -> str | None:
+        """Why it does not count as running wholly on the device."""
+        excuse = "" if self.stock_passes else "stock ONNX Runtime fails too: "
+        return self.left_behind or (self.fault and excuse + self.fault)
+
 
 def is_supported(case: Case) -> bool:
     """Whether it has only operators and types that docs/operators.md names."""
@@ -105,7 +111,7 @@ def report(verdicts: Sequence[Verdict]) -> bool:
     enough = True
     for group in (AS_GIVEN, CONSTANT_SIZES):
         if members := [verdict for verdict in verdicts if verdict.group == group]:
-            misses = [(each.name, reason) for each in members if (reason := each.left_behind or each.fault)]
+            misses = [(each.name, each.miss) for each in members if each.miss]
             share = 1 - len(misses) / len(members)
             print(
                 f"Of {len(members)} cases {group}, {len(members) - len(misses)} run wholly on the device: {share:.1%}."

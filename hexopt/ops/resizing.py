@@ -239,13 +239,18 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str | None) -> Tensor:
 
 
 @operator("SpaceToDepth")
-def space_to_depth(x: Tensor, *, blocksize: int) -> Tensor:
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str | None) -> Tensor:
+    if mode not in (None, "DCR", "CRD"):
+        raise Unsupported("an unknown mode")
     images, channels, height, width = _blocked(x, blocksize, {2: blocksize, 3: blocksize})
 
     def source(index: Index) -> Index:
         image, channel, row, column = index
-        block = channel // channels
-        return image, channel % channels, row * blocksize + block // blocksize, column * blocksize + block % blocksize
+        if mode == "CRD":
+            channel, block = channel // blocksize**2, channel % blocksize**2
+        else:
+            channel, block = channel % channels, channel // channels
+        return image, channel, row * blocksize + block // blocksize, column * blocksize + block % blocksize
 
     return x.view((images, channels * blocksize**2, height // blocksize, width // blocksize), source)
 
