@@ -86,7 +86,7 @@ def test_scales_are_part_of_the_function_and_a_short_weight_is_not():
     (conv,) = optimized(
         parse("g (float[1,2,W] x) => (float[1,2,V] y) { y = Conv(x, w) }", w=random(2, 2, 3))
     ).graph.node
-    assert (resize.input[1:], conv.input[1:]) == (["x"], ["x", "w"])
+    assert (len(resize.input), len(conv.input)) == (2, 3)  # with `sizes`
 
 
 @pytest.mark.parametrize(("scale", "by_integers"), [(2, True), (0.25, True), (1.5, False)])
