@@ -14,9 +14,10 @@ from dataclasses import dataclass
 from onnx_ir import DataType
 
 from hexopt.expr.anchors import Anchor, anchors
-from hexopt.expr.scalar import DATA, HALVES, Apply, Branch, Buffer, Checked, DataIndex, Load, Scalar, SizeValue, walk
-from hexopt.expr.size import Atom, Size, Variable, is_nonnegative, upper_bound, variables
+from hexopt.expr.scalar import HALVES, Apply, Branch, Buffer, Checked, Load, Scalar, walk
+from hexopt.expr.size import Size
 from hexopt.kernels.access import strides
+from hexopt.kernels.footprints import Footprints
 from hexopt.kernels.gpu import SECTOR, Gpu
 from hexopt.kernels.schedule import Schedule, Work
 from hexopt.kernels.side_by_side import parts_of
@@ -82,7 +83,8 @@ def _in_sectors(n_bytes: float) -> int:
 class _Tally:
     def __init__(self, launch: Schedule, number: Number) -> None:
         self._number = number
-        self._footprints: defaultdict[Buffer, dict[Size, int]] = defaultdict(dict)  # elements, by offset
+        self._footprints = Footprints(number)
+        self._offsets: defaultdict[Buffer, set[Size]] = defaultdict(set)  # that are loaded from
         self._written = self._loaded = self._flops = self._instructions = self._tensor_flops = 0.0
         self._blocks, self._threads = number(launch.blocks), launch.threads
         self._longest = 0.0  # instructions in a thread of the slowest part
@@ -94,8 +96,8 @@ class _Tally:
 
     def cost(self, gpu: Gpu) -> Cost:
         read = sum(
-            _in_sectors(min(sum(counts.values()), self._number(buffer.length)) * buffer.dtype.itemsize)
-            for buffer, counts in self._footprints.items()
+            _in_sectors(self._footprints.elements(offsets, self._number(buffer.length)) * buffer.dtype.itemsize)
+            for buffer, offsets in self._offsets.items()
         )
         dram_bytes = read + self._written
         threads, instruction_rate = self._blocks * self._threads, gpu.flops / 2
@@ -129,11 +131,11 @@ class _Tally:
         pending = [(root, float(number(times))) for root, times in work.evaluations]
         while pending:
             root, times = pending.pop()
-            repeats = times / max(self._combinations(root.variables), 1)
+            repeats = times / max(self._footprints.combinations(root.variables), 1)
             for scalar in walk(root, loops=False, branches=False):
                 # What does not depend on a thread's inner loops is hoisted out of them, but those are short.
                 least = max(threads, times / _INNER_LOOP if scalar.variables else 0)
-                count = min(times, max(self._combinations(scalar.variables) * repeats, least))
+                count = min(times, max(self._footprints.combinations(scalar.variables) * repeats, least))
                 if count > counts.get(scalar, 0):
                     counts[scalar] = count
                     if isinstance(scalar, Branch):
@@ -148,7 +150,7 @@ class _Tally:
         slowdown = {DataType.DOUBLE: _DOUBLE_SLOWDOWN, DataType.INT64: 2}.get(scalar.dtype, 1)
         match scalar:
             case Load():
-                self._footprints[scalar.buffer][scalar.offset] = self._distinct(scalar.offset)
+                self._offsets[scalar.buffer].add(scalar.offset)
                 self._loaded += count * scalar.buffer.dtype.itemsize
                 terms = _TERMS_OF_A_COPY if scalar in work.copied else len(strides(scalar.offset))
                 self._instructions += count * terms / 2  # its address, which lanes share
@@ -161,25 +163,3 @@ class _Tally:
                 steps = count * self._number(scalar.loop.extent)
                 self._flops += steps
                 self._instructions += steps * (slowdown + 2)  # with the loop's own
-
-    def _combinations(self, loop_variables: Iterable[Variable]) -> int:
-        return math.prod(self._number(variable.extent) for variable in loop_variables)
-
-    def _distinct(self, offset: Size) -> int:
-        """A bound on how many values an offset takes."""
-        by_digits = 1
-        for part, stride in strides(offset).items():
-            by_digits *= math.prod(map(self._reach, part)) if self._number(stride) else 1
-        return min(by_digits, self._combinations(variables(offset)))
-
-    def _reach(self, atom: Atom) -> int:
-        """The same for one digit. One that comes from data is taken to differ wherever that data lies apart."""
-        bounds = [self._combinations(atom.variables - {DATA})]
-        if is_nonnegative(atom) and (highest := upper_bound(atom)) is not None:
-            bounds.append(self._number(highest) + 1)
-        if isinstance(atom, DataIndex):
-            parts = list(walk(atom.value))
-            sources = {each.offset for each in parts if isinstance(each, Load)}
-            sources |= {each.size for each in parts if isinstance(each, SizeValue)}
-            bounds.append(math.prod(map(self._distinct, sources)))
-        return min(bounds)
