@@ -329,7 +329,7 @@ def test_machine_code_uses_tensor_cores_and_does_not_spill(dtype, size, architec
 @pytest.mark.device
 @pytest.mark.parametrize(("queries", "keys", "size", "gpu_is_full"), [(3, 521, 32, False), (131, 67, 16, True)])
 def test_strict_float32_stays_off_the_tensor_cores(monkeypatch, queries, keys, size, gpu_is_full):
-    monkeypatch.setattr(tilings, "TILINGS", tilings.TILINGS[: 1 if gpu_is_full else None])
+    monkeypatch.setattr(tilings, "TILINGS", tilings.TILINGS[: 2 if gpu_is_full else None])
     model, before = longhand(size=size), sim.counters()
     feed = {name: random(*array.shape, seed=ord(name)) for name, array in operands(queries, keys, size).items()}
     assert_near(*run(model, feed, precision="fp32"), in_float64(feed), 1e-5)

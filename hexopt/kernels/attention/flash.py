@@ -10,10 +10,11 @@ from hexopt.expr.facts import Facts, divisible
 from hexopt.expr.index import Index, flatten, loop_index, unflatten
 from hexopt.expr.scalar import Buffer, Scalar, constant, load, walk
 from hexopt.expr.size import Size, Symbol, ceil_div, clamp, substitute, variables
-from hexopt.kernels.attention.fetching import scaling
 from hexopt.kernels.attention.horizon import TAME, horizon_of
 from hexopt.kernels.attention.pattern import Attention, Guard
+from hexopt.kernels.attention.prologue import scaling
 from hexopt.kernels.attention.tiling import THREADS, Tiling
+from hexopt.kernels.operands import fetching
 from hexopt.kernels.placing import Placement
 from hexopt.kernels.schedule import Schedule, Store, Work
 from hexopt.kernels.spelling import TYPES
@@ -53,21 +54,21 @@ class Flash(Schedule):
         seen = self._keys_seen()
         scores = tiles * tiling.rows * ceil_div(seen, tiling.keys) * tiling.keys
         reads_hidden_keys = self._horizon is not None and self._horizon.needs_tame
-        evaluations = [
-            (attention.queries.sample, self.blocks * tiling.rows * attention.queries.depth),
-            (attention.keys.sample, tiles * (length if reads_hidden_keys else seen) * attention.keys.depth),
-            (attention.values.sample, tiles * length * attention.values.outers),
-            *((hook, scores) for hook in (weight.score, weight.factor) if hook is not None),
-            *self.stores(),
-        ]
+        hooks = [(hook, scores) for hook in (weight.score, weight.factor) if hook is not None]
         products = 2 * scores * (tiling.depth + tiling.columns)
-        return Work(
-            evaluations,
+        work = Work(
+            [*hooks, *self.stores()],
             given=[attention.dot.family, attention.mix],
             flops=_SOFTMAX_FLOPS * scores + (products if attention.is_strict else 0),
             tensor_flops=0 if attention.is_strict else products,
             tensor_type=attention.mix.dtype,
             registers=tiling.registers,
+        )
+        return fetching(
+            work,
+            (attention.queries, self.blocks * tiling.rows * attention.queries.depth),
+            (attention.keys, tiles * (length if reads_hidden_keys else seen) * attention.keys.depth),
+            (attention.values, tiles * length * attention.values.outers),
         )
 
     def _keys_seen(self) -> Size:

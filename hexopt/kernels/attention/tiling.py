@@ -14,7 +14,6 @@ _FRAGMENT = 16  # every side of a tile is a multiple of this
 _WIDEST_HEAD = 256
 _STAGED_PADDING = 8  # floats after each row of staged sums; the template has the same figure
 _MOST_REGISTERS = 152  # that a thread has beside its fragments and addresses
-_MOST_STRICT_REGISTERS = 144
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class Tiling:
     stages: int = 1  # of keys, and as many of values
     depth: int = 0  # the padded size of a query or a key
     columns: int = 0  # and of a value
+    is_strict: bool = False
 
     def shared_bytes(self, itemsize: int) -> int:
         operands = self.rows * self.depth + self.stages * self.keys * (self.depth + self.columns)
@@ -35,7 +35,8 @@ class Tiling:
     @property
     def registers(self) -> int:
         """For a thread's scores and sums, and for each of its rows a peak, a total and a place in a mask."""
-        return self.rows * (self.keys + self.warps_across * (self.columns + 16)) // THREADS
+        scores = self.keys * (2 if self.is_strict else 1)  # there each is also shuffled into another register
+        return self.rows * (scores + self.warps_across * (self.columns + 16)) // THREADS
 
     def blocks(self, attention: Attention) -> Size:
         return attention.groups * ceil_div(attention.rows, self.rows)
@@ -60,9 +61,9 @@ def choose_tiling(attention: Attention, target: Target) -> Tiling | None:
     depth, columns = _padded(attention.keys.depth, facts), _padded(attention.mix.columns, facts)
     if not depth or not columns:
         return None
-    sized = (replace(tiling, depth=depth, columns=columns) for tiling in TILINGS)
-    limit, registers = target.gpu.shared_bytes, _MOST_STRICT_REGISTERS if attention.is_strict else _MOST_REGISTERS
-    fitting = [each for each in sized if each.shared_bytes(itemsize) <= limit and each.registers <= registers]
+    sized = (replace(tiling, depth=depth, columns=columns, is_strict=attention.is_strict) for tiling in TILINGS)
+    limit = target.gpu.shared_bytes
+    fitting = [each for each in sized if each.shared_bytes(itemsize) <= limit and each.registers <= _MOST_REGISTERS]
     # A block that has a multiprocessor to itself leaves it idle at each barrier.
     fitting.sort(key=lambda tiling: (-tiling.rows, 2 * tiling.shared_bytes(itemsize) > limit))
     for tiling in fitting:

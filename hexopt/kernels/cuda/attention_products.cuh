@@ -129,7 +129,7 @@ struct StrictProducts {
 #pragma unroll
         for (int j = 0; j < COLUMN_GROUPS; ++j) {
           const Vector<float, 2> right =
-              load_shared<2>(values.at(key + n * 4 + turn, j * 2 + quarter / 2) + quarter % 2 * 8);
+              load_shared<2>(values.at(key + n * 4, j * 2, turn, quarter / 2) + quarter % 2 * 8);
 #pragma unroll
           for (int i = 0; i < DOWN * 4; ++i) sums[i / 4][j][i % 4] += lefts[i / 2] * right[i % 2];
         }
