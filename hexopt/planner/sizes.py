@@ -1,7 +1,7 @@
 """The sizes of one run: of the model's inputs, and from those, of what each partition is given."""
 
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -124,7 +124,7 @@ def _are_numbers(sizes: Sequence[Size] | None) -> bool:
 
 def _measure(
     model: ir.Model, values: Sequence[ir.Value], sizes: Collection[ir.Value | None], feed: Feed
-) -> Mapping[ir.Value, TensorInfo]:
+) -> dict[ir.Value, TensorInfo]:
     """Runs the model on the CPU provider. Whatever decides a size is computed in strict float32 on the device too."""
     probed = load(model)
     by_name = ir.convenience.create_value_mapping(probed.graph)
