@@ -15,7 +15,7 @@ from hexopt.ep.trace import Computation, Trace
 from hexopt.expr.facts import Guards, ShapeError
 from hexopt.expr.scalar import Buffer
 from hexopt.expr.size import Size, Symbol, evaluate
-from hexopt.kernels import Gpu, Kernel, Schedule, Target, launches_for
+from hexopt.kernels import Gpu, Grid, Kernel, Target, launches_for
 from hexopt.ops import TensorInfo
 from hexopt.ops.results import Result, storage_of
 
@@ -33,7 +33,7 @@ Storage: TypeAlias = ir.Value | tuple[ir.Node, Buffer]
 @dataclass(frozen=True)
 class Call:
     node: ir.Node
-    schedule: Schedule
+    grid: Grid
     kernel: Kernel
     storage: Mapping[Buffer, Storage]  # for each of the kernel's buffers, in order
 
@@ -49,7 +49,7 @@ class Program:
         self._places: dict[Storage, Argument] = {v: Argument(Space.INPUT, n) for n, v in enumerate(inputs)}
         self._places |= {v: Argument(Space.IMMEDIATE, c.address) for v, c in constants.items() if c.address is not None}
         self._storage: dict[ir.Value, Storage] = {}  # of what nodes compute
-        self._kernels: dict[tuple[Result, ...], list[tuple[Schedule, Kernel]]] = {}
+        self._kernels: dict[tuple[Result, ...], list[tuple[Grid, Kernel]]] = {}
         self.calls: list[Call] = []
         for node, computation in trace.steps.items():
             try:
@@ -110,10 +110,10 @@ class Program:
             if is_output:
                 self._places[storage(buffer)] = Argument(Space.OUTPUT, self._outputs.index(value))
         if (key := tuple(wanted)) not in self._kernels:
-            schedules = launches_for(wanted, Target(self._guards, self._gpu, computation.precision))
-            self._kernels[key] = [(each, each.kernel(self._guards, computation.operators)) for each in schedules]
-        for schedule, kernel in self._kernels[key]:
-            self.calls.append(Call(node, schedule, kernel, {b: storage(b) for b in (*kernel.outputs, *kernel.inputs)}))
+            grids = launches_for(wanted, Target(self._guards, self._gpu, computation.precision))
+            self._kernels[key] = [(each, each.kernel(self._guards, computation.operators)) for each in grids]
+        for grid, kernel in self._kernels[key]:
+            self.calls.append(Call(node, grid, kernel, {b: storage(b) for b in (*kernel.outputs, *kernel.inputs)}))
 
 
 def _specialize(

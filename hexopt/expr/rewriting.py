@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 from hexopt.expr import scalar
 from hexopt.expr.anchors import Anchor, Family, anchors
@@ -45,7 +46,8 @@ def replacing(family: Family, member: Callable[[Index], Scalar]) -> Callable[[Sc
         if all(anchor.family is not family for anchor in anchors(sample, nested=True)):
             return outer
         fields = {field.name: getattr(outer, field.name) for field in dataclasses.fields(outer)}
-        return dataclasses.replace(outer, **{name: after(each) for name, each in fields.items() if callable(each)})
+        functions: dict[str, Any] = {name: after(each) for name, each in fields.items() if callable(each)}
+        return dataclasses.replace(outer, **functions)
 
     def after(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
         return lambda *arguments: value(function(*arguments))

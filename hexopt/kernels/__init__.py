@@ -3,8 +3,9 @@
 # Importing a template's module registers its schedule.
 from hexopt.kernels import scan, scatter, top_k  # noqa: F401
 from hexopt.kernels.gpu import Gpu
+from hexopt.kernels.grid import Grid
 from hexopt.kernels.kernel import Kernel
-from hexopt.kernels.schedule import Schedule, Target
+from hexopt.kernels.schedule import Target
 from hexopt.kernels.scheduling import launches_for
 
-__all__ = ["Gpu", "Kernel", "Schedule", "Target", "launches_for"]
+__all__ = ["Gpu", "Grid", "Kernel", "Target", "launches_for"]

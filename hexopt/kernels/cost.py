@@ -19,8 +19,8 @@ from hexopt.expr.size import Size
 from hexopt.kernels.access import strides
 from hexopt.kernels.footprints import Footprints
 from hexopt.kernels.gpu import SECTOR, Gpu
+from hexopt.kernels.grid import Grid
 from hexopt.kernels.schedule import Schedule, Work
-from hexopt.kernels.side_by_side import parts_of
 
 Number = Callable[[Size], int]
 
@@ -71,7 +71,7 @@ class Cost:
         return Cost(launches, dram_bytes, self.flops + other.flops, self.seconds + other.seconds)
 
 
-def cost_of(launches: Iterable[Schedule], gpu: Gpu, number: Number) -> Cost:
+def cost_of(launches: Iterable[Grid], gpu: Gpu, number: Number) -> Cost:
     """`number` gives each size its value."""
     return sum((_Tally(launch, number).cost(gpu) for launch in launches), Cost())
 
@@ -81,14 +81,14 @@ def _in_sectors(n_bytes: float) -> int:
 
 
 class _Tally:
-    def __init__(self, launch: Schedule, number: Number) -> None:
+    def __init__(self, launch: Grid, number: Number) -> None:
         self._number = number
         self._footprints = Footprints(number)
         self._offsets: defaultdict[Buffer, set[Size]] = defaultdict(set)  # that are loaded from
         self._written = self._loaded = self._flops = self._instructions = self._tensor_flops = 0.0
         self._blocks, self._threads = number(launch.blocks), launch.threads
         self._longest = 0.0  # instructions in a thread of the slowest part
-        for part in parts_of(launch):
+        for part in launch.parts:
             before, threads = self._instructions, number(part.blocks) * part.threads
             self._add(part, work := part.known_work, threads)
             self._longest = max(self._longest, (self._instructions - before) / max(threads, 1))

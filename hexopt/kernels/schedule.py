@@ -1,4 +1,4 @@
-"""A schedule is one launch: which buffers it fills, with how many threads, at what cost, and by what code."""
+"""A schedule is the work of a launch: which buffers it fills, with how many threads, at what cost, and by what code."""
 
 import functools
 from abc import ABC, abstractmethod
@@ -9,14 +9,13 @@ from onnx_ir import DataType
 
 from hexopt.expr.anchors import Anchor, Family, anchors
 from hexopt.expr.facts import Facts
-from hexopt.expr.index import Index, loop_index
+from hexopt.expr.index import Index
 from hexopt.expr.scalar import Scalar
 from hexopt.expr.size import Size
 from hexopt.kernels.gpu import Gpu
-from hexopt.kernels.kernel import Kernel
 from hexopt.kernels.writer import Writer
 from hexopt.ops import Tensor
-from hexopt.ops.results import Result, Template
+from hexopt.ops.results import Result, Template, any_index
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Store:
 
     @functools.cached_property
     def index(self) -> Index:
-        return tuple(loop_index("i", extent) for extent in self.tensor.shape)
+        return any_index(self.tensor.shape)
 
     @property
     def innermost(self) -> Size:
@@ -91,11 +90,6 @@ class Schedule(ABC):
     @abstractmethod
     def write(self, writer: Writer) -> None:
         """The kernel's body. It takes its block's number from the variable `block`, since it may share its grid."""
-
-    def kernel(self, facts: Facts, operators: Sequence[str]) -> Kernel:
-        """The kernel is right for all sizes that the facts' guards accept."""
-        self.write(writer := Writer(facts, self.outputs))
-        return writer.finish(self.name, operators, self.blocks, self.threads, self.shared_bytes, self.headers)
 
 
 @functools.singledispatch

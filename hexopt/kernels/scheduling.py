@@ -8,9 +8,9 @@ from hexopt.expr.index import count
 from hexopt.expr.rewriting import replacing
 from hexopt.expr.scalar import computed_as
 from hexopt.kernels import attention, direct, products, rows
+from hexopt.kernels.grid import Grid, grids_for
 from hexopt.kernels.map import Map
 from hexopt.kernels.schedule import Schedule, Store, Target, schedule_template
-from hexopt.kernels.side_by_side import SideBySide
 from hexopt.ops import Tensor
 from hexopt.ops.results import Result, Template, result_of, results_in, sample
 
@@ -25,11 +25,11 @@ _FINDERS: Sequence[Callable[[Store, Sequence[Store], Target], Schedule | Family 
 _LONGEST_PLAIN_LOOP = 64
 
 
-def launches_for(results: Iterable[Result], target: Target) -> list[Schedule]:
+def launches_for(results: Iterable[Result], target: Target) -> list[Grid]:
     """The launches, in order, that fill these results and all that they need."""
     # From the last launch back, since a schedule may decide to have some of its input kept by an earlier one.
     pending = {result: _job(result) for result in results}
-    launches: list[Schedule] = []
+    schedules: list[Schedule] = []
     while pending:
         needed = set(_needs(pending.values(), pending)) if len(pending) > 1 else set()
         last = {result: job for result, job in pending.items() if result not in needed}
@@ -43,11 +43,11 @@ def launches_for(results: Iterable[Result], target: Target) -> list[Schedule]:
         else:
             pending = _keeping(choice, pending, target)
             continue
-        launches[:0] = found
+        schedules[:0] = found
         pending |= {result: _job(result) for each in found for result in _inputs(each) if result not in pending}
         for output in {output for each in found for output in each.outputs}:
             pending.pop(output, None)
-    return _side_by_side(launches)
+    return [grid for wave in _waves(schedules) for grid in grids_for(wave, target)]
 
 
 def _job(result: Result) -> Store | Template:
@@ -67,8 +67,8 @@ def _needs(jobs: Iterable[Store | Template], pending: dict[Result, Store | Templ
             yield result
 
 
-def _inputs(launch: Schedule) -> list[Result]:
-    work = launch.known_work
+def _inputs(schedule: Schedule) -> list[Result]:
+    work = schedule.known_work
     elements = [element for element, _ in work.evaluations]
     loops = [anchor for anchor in anchors(*elements) if anchor.family not in work.given]
     return [*results_in(*elements, loops=False), *results_in(*loops)]
@@ -126,22 +126,12 @@ def _keeping(family: Family, pending: dict[Result, Store | Template], target: Ta
     return jobs | {result: _job(result)}
 
 
-def _side_by_side(launches: Sequence[Schedule]) -> list[Schedule]:
-    """Launches that wait for the same number of others share one, if their blocks are of one size."""
-    if len(launches) == 1:
-        return list(launches)
+def _waves(schedules: Sequence[Schedule]) -> Iterable[list[Schedule]]:
+    """Schedules, which are in order, by how many others they wait for. Those of a wave are independent."""
     ready: dict[Result, int] = {}
     waves: dict[int, list[Schedule]] = {}
-    for launch in launches:
-        wave = max(ready.get(result, 0) for result in (*_inputs(launch), *launch.outputs))
-        ready |= dict.fromkeys(launch.outputs, wave + 1)
-        waves.setdefault(wave, []).append(launch)
-    merged: list[Schedule] = []
-    for _, wave_launches in sorted(waves.items()):
-        sizes = [launch.threads for launch in wave_launches if not isinstance(launch, Map)]
-        by_size: dict[int, list[Schedule]] = {}
-        for launch in wave_launches:
-            fitted = Map(launch.stores, sizes[0]) if sizes and isinstance(launch, Map) else launch
-            by_size.setdefault(fitted.threads, []).append(fitted)
-        merged += [SideBySide(parts) if len(parts) > 1 else parts[0] for parts in by_size.values()]
-    return merged
+    for schedule in schedules:
+        wave = max(ready.get(result, 0) for result in (*_inputs(schedule), *schedule.outputs))
+        ready |= dict.fromkeys(schedule.outputs, wave + 1)
+        waves.setdefault(wave, []).append(schedule)
+    return waves.values()

@@ -15,6 +15,7 @@ from hexopt.expr.facts import Facts, at_least
 from hexopt.expr.index import Index, flatten, loop_index, unflatten
 from hexopt.expr.scalar import Scalar
 from hexopt.expr.size import Size, Variable, ceil_div, minimum
+from hexopt.kernels.access import bytes_of
 from hexopt.kernels.gpu import WARP
 from hexopt.kernels.schedule import Schedule, Target, Work, schedule_template
 from hexopt.kernels.spelling import TYPES, combiner
@@ -67,6 +68,7 @@ class _Sort(Schedule):
         self._runs, self._tiles, self._slots = runs, runs.top.rows * runs.count, max(runs.span, _FEWEST_SLOTS)
         self.outputs, self.threads = runs.buffers, min(self._slots // 2, _MOST_THREADS)
         self.blocks = ceil_div(self._tiles, self._slots // runs.span)
+        self.shared_bytes = self._slots * (bytes_of(scalar.computed_as(runs.top.values.dtype)) + 2)
 
     def work(self) -> Work:
         top, levels = self._runs.top, self._runs.span.bit_length() - 1
@@ -77,8 +79,9 @@ class _Sort(Schedule):
     def write(self, writer: Writer) -> None:
         runs, top, source = self._runs, self._runs.top, writer.source
         dtype = scalar.computed_as(top.values.dtype)
-        source.line(f"__shared__ {TYPES[dtype]} values[{self._slots}];")
-        source.line(f"__shared__ Uint16 places[{self._slots}];")
+        source.line("extern __shared__ __align__(128) char shared[];")
+        source.line(f"auto& values = *reinterpret_cast<{TYPES[dtype]}(*)[{self._slots}]>(shared);")
+        source.line(f"auto& places = *reinterpret_cast<Uint16(*)[{self._slots}]>(shared + sizeof(values));")
         with self._each_slot(writer) as (row, run):
             source.line("// The filler after a row's end loses every tie, by its place.")
             source.line(f"const Index column = {writer.index(run * runs.span)} + place;")

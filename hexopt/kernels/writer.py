@@ -155,8 +155,7 @@ class Writer:
         sections = [
             f"// {', '.join(operators)}\n\nusing Index = {'int' if narrow else 'long long'};\n",
             *map(_header, dict.fromkeys(("prelude", "arithmetic", *headers))),
-            f'extern "C" __global__ void __launch_bounds__({limits}) {name}({signature}) {{',
-            f"  [[maybe_unused]] const Index block = blockIdx.x;\n{self.source.text}}}\n",
+            f'extern "C" __global__ void __launch_bounds__({limits}) {name}({signature}) {{\n{self.source.text}}}\n',
         ]
         reciprocals = (ceil_div(2**63, maximum(divisor, 1)) for divisor in self._reciprocals)
         arguments = tuple(self._outputs), tuple(self._inputs), (*self._sizes, *reciprocals), tuple(self._faults)

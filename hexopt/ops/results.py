@@ -40,11 +40,11 @@ def loop_free(tensor: Tensor) -> Tensor:
 
 def sample(tensor: Tensor) -> Scalar:
     """The element at a loop variable for each axis, to look at and not to write. The tensor must not be empty."""
-    return tensor.at(_any_index(tensor.shape))
+    return tensor.at(any_index(tensor.shape))
 
 
 @functools.lru_cache(maxsize=1024)  # the same variables lead to the same index arithmetic, which is remembered
-def _any_index(shape: Shape) -> Index:
+def any_index(shape: Shape) -> Index:
     return tuple(loop_index("i", extent) for extent in shape)
 
 
@@ -52,7 +52,7 @@ def storage_of(tensor: Tensor) -> Buffer | None:
     """The buffer that already holds a tensor, if it only reshapes one."""
     if not isinstance(sample(tensor), Load):
         return None
-    (offset,) = _any_index((tensor.length,))
+    (offset,) = any_index((tensor.length,))
     element = tensor.flat(offset)
     if not isinstance(element, Load) or element.offset != offset:
         return None

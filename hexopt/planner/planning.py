@@ -107,9 +107,9 @@ class _Tally:
         symbols = program.accepts(list(inputs.values()))
         assert symbols is not None
         number: Number = functools.cache(lambda size: evaluate(size, symbols))
-        price = functools.cache(lambda schedule: cost_of([schedule], self._gpu, number))
+        price = functools.cache(lambda grid: cost_of([grid], self._gpu, number))
         for call in program.calls:
-            self._add_launch(call, price(call.schedule), number)
+            self._add_launch(call, price(call.grid), number)
 
         lifetimes = program.lifetimes(number)
         self.pool_bytes = max(self.pool_bytes, pack(lifetimes)[1])
@@ -123,7 +123,7 @@ class _Tally:
     def _add_launch(self, call: Call, cost: Cost, number: Number) -> None:
         node, kernel = call.node, call.kernel
         operators = fused.body_of(node).operators if node.domain == fused.DOMAIN else [node.op_type]
-        what = label(node), self._partition, call.schedule.name, tuple(operators)
+        what = label(node), self._partition, call.grid.name, tuple(operators)
         geometry = number(kernel.blocks), kernel.threads, kernel.shared_bytes
         self.launches.append(Launch(*what, *geometry, cost.dram_bytes, cost.flops, cost.seconds, kernel.source))
         self.cost += cost

@@ -31,7 +31,7 @@ def run(model, **dimensions):
     feed, fused, before = feeds_for(model, **dimensions), as_one_node(model), sim.counters()
     assert_close(*run_on_device(fused, feed), cpu_session(model).run(None, feed))
     read = (sim.counters() - before).global_load_sectors * 32 / max(array.nbytes for array in feed.values())
-    return [call.schedule for call in program_for(fused, [array.shape for array in feed.values()]).calls], read
+    return [call.grid for call in program_for(fused, [array.shape for array in feed.values()]).calls], read
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,18 @@ def test_independent_outputs_run_side_by_side():
     assert len(launched(text, N=50, M=9)) == 1
 
 
+def test_sorts_side_by_side_share_their_shared_memory():
+    inputs = ", ".join(f"double[2,2000] x{n}" for n in range(3))
+    nodes = " ".join(f"v{n}, i{n} = TopK(x{n}, k)" for n in range(3))
+    assert launched(f"g ({inputs}) => (v0, v1, v2) <int64[1] k = {{3}}> {{ {nodes} }}") == ["sort"]
+
+
+@pytest.mark.parametrize(("length", "launches"), [(1000, 1), (10**7, 2)])
+def test_only_a_small_map_shares_a_launch_that_takes_much_shared_memory(length, launches):
+    model = as_one_node(parse("g (float[512,512] a, float[N] x) => (p, y) { p = MatMul(a, a)  y = Neg(x) }"), "tf32")
+    assert len(kernels_for(model, (512, 512), (length,))) == launches
+
+
 def test_a_product_of_a_product_keeps_the_inner_one():
     text = "g (float[N,40] x, float[40,40] w) => (y) { a = MatMul(x, w)  b = Sign(a)  y = MatMul(b, w) }"
     assert launched(text, N=40) == ["matmul", "matmul"]

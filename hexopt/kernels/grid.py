@@ -1,0 +1,69 @@
+"""One launch. Independent schedules can share it, each with its own range of blocks: that is horizontal fusion."""
+
+from collections.abc import Iterator, Sequence
+
+from hexopt.expr.facts import Facts, at_least
+from hexopt.expr.size import Size
+from hexopt.kernels.kernel import Kernel
+from hexopt.kernels.map import Map
+from hexopt.kernels.schedule import Schedule, Target
+from hexopt.kernels.writer import Writer
+
+_STATIC_SHARED_BYTES = 8 << 10  # left free for the small arrays that schedules declare
+_MOST_PARTS = 16
+_MOST_WAVES = 2
+
+
+class Grid:
+    def __init__(self, parts: Sequence[Schedule]) -> None:
+        """The parts have blocks of one size."""
+        self.parts = parts
+        self.name = "_and_".join(dict.fromkeys(part.name for part in parts))
+        self.blocks = sum(part.blocks for part in parts)
+        self.threads = parts[0].threads
+        self.shared_bytes = max(part.shared_bytes for part in parts)
+
+    def kernel(self, facts: Facts, operators: Sequence[str]) -> Kernel:
+        """The kernel is right for all sizes that the facts' guards accept."""
+        writer = Writer(facts, [output for part in self.parts for output in part.outputs])
+        if len(self.parts) == 1:
+            writer.source.line("[[maybe_unused]] const Index block = blockIdx.x;")
+            self.parts[0].write(writer)
+        else:
+            self._write_side_by_side(writer)
+        headers = [header for part in self.parts for header in part.headers]
+        return writer.finish(self.name, operators, self.blocks, self.threads, self.shared_bytes, headers)
+
+    def _write_side_by_side(self, writer: Writer) -> None:
+        first: Size = 0
+        for part in self.parts:
+            header = f"{'' if first == 0 else 'else '}if (blockIdx.x < {writer.index(first + part.blocks)})"
+            with writer.apart(header):
+                writer.source.line(f"[[maybe_unused]] const Index block = Index(blockIdx.x) - ({writer.index(first)});")
+                part.write(writer)
+            first += part.blocks
+
+
+def grids_for(independent: Sequence[Schedule], target: Target) -> Iterator[Grid]:
+    """As few launches as will do. A map takes blocks of whatever size the others have."""
+    shared: list[list[Schedule]] = []
+    for part in sorted(independent, key=lambda part: (isinstance(part, Map), -part.shared_bytes)):
+        for parts in shared:
+            fitted = Map(part.stores, parts[0].threads) if isinstance(part, Map) else part
+            if len(parts) < _MOST_PARTS and _may_join(fitted, parts[0], target):
+                parts.append(fitted)
+                break
+        else:
+            shared.append([part])
+    return map(Grid, shared)
+
+
+def _may_join(part: Schedule, greediest: Schedule, target: Target) -> bool:
+    """Every block takes the shared memory of the greediest, so fewer are resident. Only a small part affords that."""
+    gpu, taken = target.gpu, greediest.shared_bytes
+    if part.threads != greediest.threads or taken + _STATIC_SHARED_BYTES > gpu.shared_bytes:
+        return False
+    if taken <= max(2 * part.shared_bytes, _STATIC_SHARED_BYTES):
+        return True
+    resident = gpu.multiprocessors * (gpu.shared_bytes // taken)
+    return bool(target.facts.decide(at_least(_MOST_WAVES * resident, part.blocks)))
