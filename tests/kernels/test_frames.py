@@ -79,7 +79,7 @@ def test_an_output_that_shares_nothing_keeps_its_own_schedule(nodes):
 def test_a_frame_survives_reshapes_and_transposes(inputs, nodes):
     (launch,), _ = run(model_of(inputs, "y", nodes), B=4, S=12)
     assert launch.name in ("rows", "columns")
-    assert len({load for element, _ in launch.work().evaluations for load in loads_in(element)}) == 1
+    assert len({load for element, _ in launch.parts[0].work().evaluations for load in loads_in(element)}) == 1
 
 
 def loads_in(element):
