@@ -1,7 +1,6 @@
 import pytest
 
 import hexopt
-from models.synthetic import TINY
 from tests.harness import assert_close, assert_device_agrees, cpu_session, feeds_for, op_types, optimized
 from tests.passes.storage import declared_shapes, network, stored_shapes
 
@@ -113,9 +112,17 @@ def test_equal_layers_share_one_function_and_none_is_left_over():
     assert {each.overload for each in result.functions} == {node.overload for node in result.graph.node}
 
 
-@pytest.mark.parametrize("name", ["minilm", "vit"])
-def test_a_transformer_is_left_as_it_is(name):
-    assert "assign_layouts" not in hexopt.optimize(TINY[name].build()).fired
+def test_a_transformer_is_left_as_it_is():
+    signature = "(float[N,16,24] x) => (float[N,16,24] y)"
+    nodes = "a = MatMul(x, u)  b = Softmax<axis=1>(a)  c = MatMul(b, v)  y = Add(c, x)"
+    assert "assign_layouts" not in hexopt.optimize(network(signature, nodes, u=(24, 24), v=(24, 24))).fired
+
+
+def test_only_the_patches_of_a_vision_transformer_move():
+    signature = "(float[N,16,32] x) => (float[N,16,24] y)"
+    nodes = """p = Conv<strides=[2]>(x, w)  t = Transpose<perm=[0,2,1]>(p)  n = Softmax(t)
+               a = MatMul(n, u)  b = Softmax(a)  c = MatMul(b, v)  y = Add(c, n)"""
+    assert set(images(optimized(network(signature, nodes, w=(24, 16, 2), u=(24, 24), v=(24, 24))))) == {("N", 16, 24)}
 
 
 @pytest.mark.parametrize("target", ["onnx", "cuda"])
