@@ -93,7 +93,13 @@ def _examine_graph(reference: Reference, optimized: Path, outcome: Outcome) -> N
 
 
 def _examine_kernels(entry: Entry, optimized: Path, outcome: Outcome) -> None:
-    outcome.simulation = simulate(entry.path(), optimized, entry.feeds(simulated=True), decodes=entry.has_cache)
+    outcome.simulation = simulate(
+        entry.path(),
+        optimized,
+        entry.feeds(simulated=True),
+        decodes=entry.has_cache,
+        is_convolutional=entry.is_convolutional,
+    )
     launches = outcome.counts["launches"] = outcome.simulation.launches["usual"]
     outcome.error = outcome.simulation.relative_error
     outcome.faults += outcome.simulation.faults

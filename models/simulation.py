@@ -11,6 +11,7 @@ from hexopt.graph.load import load
 from hexopt.planner import Report
 from hexopt.verifier.agreement import BOUNDS, Agreement, precision_of
 from hexopt.verifier.runner import Runner
+from models.coalescing import Coalescing
 from models.decoding import greedy_tokens
 from models.synthetic.builder import Arrays
 
@@ -26,7 +27,9 @@ class Simulation:
     faults: list[str] = field(default_factory=list)
 
 
-def simulate(original: Path, optimized: Path, feeds: Mapping[str, Arrays], *, decodes: bool) -> Simulation:
+def simulate(
+    original: Path, optimized: Path, feeds: Mapping[str, Arrays], *, decodes: bool, is_convolutional: bool
+) -> Simulation:
     found, model = Simulation(), load(optimized)
     agreement = Agreement(BOUNDS[precision_of(model, on_device=True)])
     with tempfile.TemporaryDirectory(prefix="hexopt-") as scratch:
@@ -41,6 +44,8 @@ def simulate(original: Path, optimized: Path, feeds: Mapping[str, Arrays], *, de
             found.utilization[size] = sum((launch.traffic for launch in launches), sim.Traffic()).utilization
             faults = _against_the_plan(plan(optimized, inputs=feed), launches, found)
             found.faults += [f"{size} size: {fault}" for fault in first_few(list(faults))]
+            if is_convolutional:
+                found.faults += [f"{size} size: {fault}" for fault in Coalescing.of(model, feed, launches).faults()]
         if decodes and (wanted := greedy_tokens(reference.run)) != (got := greedy_tokens(device.run)):
             found.faults.append(f"the greedy tokens {wanted} became {got}")
         if host_nodes := device.host_nodes():

@@ -36,6 +36,7 @@ class Entry:
     unquantized: "Entry | None" = None  # for an int8 model, the float model that it approximates
     has_cache: bool = False
     most_launches: int | None = None  # on the usual input, for a model that must run wholly on the simulator
+    is_convolutional: bool = False  # and so held to the limits in `models.coalescing`
 
     def feeds(self, *, simulated: bool = False) -> dict[str, Arrays]:
         """The inputs to compare results on, at both sizes."""
@@ -59,7 +60,7 @@ _DECODING = {"batch": 3, "sequence": 5, "past": 7}
 _BATCH = {"batch": 3}
 _SIMULATED_BATCH = {"batch": 2}  # each image takes about a minute
 _MINILM = Entry("minilm", "published", inputs.sentences, _SENTENCES, 323, 101, most_launches=45)
-_RESNET = Entry("resnet50_ts", "resnet", inputs.images, _BATCH, 122, most_launches=58)
+_RESNET = Entry("resnet50_ts", "resnet", inputs.images, _BATCH, 122, most_launches=58, is_convolutional=True)
 
 ZOO = {
     entry.name: entry
@@ -73,7 +74,7 @@ ZOO = {
             "smollm2_kv_dyn", "decoder", inputs.decoding_step, _DECODING, 2425, 600, has_cache=True, most_launches=250
         ),
         _RESNET,
-        Entry("resnet50_bn_dyn", "resnet", inputs.images, _BATCH, 122, most_launches=58),
+        Entry("resnet50_bn_dyn", "resnet", inputs.images, _BATCH, 122, most_launches=58, is_convolutional=True),
         Entry("resnet50_qdq", "resnet", inputs.images, _BATCH, 329, unquantized=_RESNET),
         Entry("piper", "published", inputs.utterance, {"phonemes": 47}, 2613, 1800),
     )

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.device
 
 def test_a_resnet_uses_the_sectors_that_it_touches(monkeypatch):
     monkeypatch.setenv("HEXOPT_DEVICE", "sim")
-    resnet = ResNet(depths=(1,), width=32, image=28, classes=10)
+    resnet = ResNet(depths=(6,), width=64, image=32, classes=10)
     model, feed = hexopt.optimize(resnet.build()).model, resnet.inputs()
     with sim.recording() as launches:
         run_on_device(to_proto(model), feed)
