@@ -16,10 +16,10 @@ _SMALL, _BATCH, _LENGTH = 2, 4, 256
 Describe: TypeAlias = Callable[[TensorInfo], TensorInfo]
 
 
-def scenarios(analysis: Analysis) -> list[Guesses]:
+def scenarios(analysis: Analysis, length: int = _LENGTH) -> list[Guesses]:
     """The sizes that a model is judged at: ample ones and, if they are dynamic, tiny ones as when decoding a token."""
     leading = {symbol: _BATCH for symbol, (_, axis) in analysis.origins.items() if axis == 0}
-    ample = Guesses(_LENGTH, leading) if len(leading) < len(analysis.origins) else Guesses()
+    ample = Guesses(length, leading) if len(leading) < len(analysis.origins) else Guesses()
     return [ample, Guesses(_SMALL)] if analysis.origins else [ample]
 
 

@@ -16,6 +16,7 @@ from hexopt.passes.layout.search import Choice
 from hexopt.rewrite.context import Context
 
 _MOST_WITH_EXCEPTIONS = 6  # values of a node, one of which may differ from all the others
+_LENGTH = 255  # of a dynamic axis, which is not to be counted on for whole chunks
 _RELUCTANCE = 1.002  # for each value that is moved, so that what gains nothing stays as it is
 
 
@@ -42,7 +43,7 @@ class Prices:
 
     def __init__(self, context: Context) -> None:
         self._analysis, self._gpu = context.analysis, gpu_named(context.options.gpu)
-        self._facts = scenarios(context.analysis)[0]
+        self._facts = scenarios(context.analysis, _LENGTH)[0]
         self._seconds = functools.cache(self._estimate)  # layers repeat
 
     def of_node(self, node: ir.Node, operands: Sequence[ir.Value], results: Sequence[ir.Value]) -> dict[Choice, float]:
