@@ -6,6 +6,7 @@ as float32; only loads, stores and casts know the narrow types.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
@@ -193,6 +194,11 @@ def _make(kind: type[S], *fields: Hashable) -> S:
 
 
 def constant(value: float, dtype: DataType) -> Scalar:
+    return _constant(value, repr(value), dtype)
+
+
+@functools.lru_cache(maxsize=1024)
+def _constant(value: float, _spelling: str, dtype: DataType) -> Scalar:
     dtype = computed_as(dtype)
     with np.errstate(over="ignore"):
         exact = np.array(value).astype(dtype.numpy()).item()

@@ -40,7 +40,10 @@ class Symbolic:
         if other == 0:
             return self
         total = dict(self.terms)
-        for monomial, factor in terms(other).items():
+        if isinstance(other, int):  # the constant comes last, so the order stands
+            constant = total.pop((), 0) + other
+            return _from_ordered((*total.items(), ((), constant)) if constant else tuple(total.items()))
+        for monomial, factor in other.terms.items():
             total[monomial] = total.get(monomial, 0) + factor
         return polynomial(total)
 
@@ -59,8 +62,10 @@ class Symbolic:
         return self * -1
 
     def __sub__(self, other: Size) -> Size:
+        if isinstance(other, int):
+            return self + -other
         total = dict(self.terms)
-        for monomial, factor in terms(other).items():
+        for monomial, factor in other.terms.items():
             total[monomial] = total.get(monomial, 0) - factor
         return polynomial(total)
 
@@ -363,6 +368,11 @@ def _without_floors(size: Size) -> Size:
 
 
 def _lies_below(size: Size, limit: Size) -> bool:
+    (low, high), least = bounds(size), bounds(limit)[0]
+    if low >= 0 and high < least:
+        return True
+    if isinstance(limit, int) and high < math.inf and (isinstance(size, int) or not size.depth):
+        return False  # the bounds are all that is known of such a size
     return is_nonnegative(size) and is_nonnegative(limit - 1 - size)
 
 

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 
 from onnx_ir import DataType
 
@@ -29,13 +30,14 @@ def bytes_of(dtype: DataType) -> int:
     return dtype.bitwidth // 8
 
 
-def strides(offset: Size) -> dict[Monomial, Size]:
+@functools.lru_cache(maxsize=4096)
+def strides(offset: Size) -> Mapping[Monomial, Size]:
     """`offset` as a sum of loop-dependent parts, each times a stride that the host can compute."""
     found: defaultdict[Monomial, Size] = defaultdict(int)
     for monomial, factor in terms(offset).items():
         varying = tuple(atom for atom in monomial if atom.variables)
         found[varying] += polynomial({tuple(atom for atom in monomial if not atom.variables): factor})
-    return found
+    return dict(found)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -35,49 +35,61 @@ class Profit:
     def __init__(self, graph: GroupGraph, options: Options) -> None:
         self._survey, self._precision, self._gpu = graph.survey, options.precision, gpu_named(options.gpu)
         self._scenarios = scenarios(graph.survey.proved)
-        self._by_structure: dict[Hashable, list[Cost | None]] = {}  # layers repeat
-        self._costs = functools.cache(self._look_up)
-        costs = [self._costs(group) for group in graph.ranks if group.kind is not None]
-        self._totals = [sum(cost.seconds for cost in column if cost) or 1 for column in zip(*costs, strict=True)]
+        self._numbers: dict[Hashable, int] = {}
+        self._structures = functools.cache(self._structure)
+        self._costs: dict[tuple[int, Guesses], Cost | None] = {}  # by structure, since layers repeat
+        members = [group for group in graph.ranks if group.kind is not None]
+        costs = {facts: [self._cost(group, facts) for group in members] for facts in self._scenarios}
+        self._totals = {facts: sum(cost.seconds for cost in costs[facts] if cost) or 1 for facts in self._scenarios}
 
     def of(self, move: Move) -> Verdict | None:
         """None if the result cannot be estimated."""
-        shares, saves_a_launch = [], False
-        for scenario, total in enumerate(self._totals):
-            before, after = (self._sum(groups, scenario) for groups in (move.old, move.new))
-            if before and after:
-                shares.append((before.seconds / total, after.seconds / total))
-                saves_a_launch |= after.launches < before.launches
-        if not shares:
+        ample, *smaller = self._scenarios
+        changes = {ample: (first := self._change(move, ample))}
+        for facts in smaller:
+            # They are worth a look only if they may save a launch that ample sizes do not.
+            if first and (first[1].launches < first[0].launches or len(move.new) == len(move.old)):
+                changes[facts] = self._launches_alone(first[0]), self._launches_alone(first[1])
+            else:
+                changes[facts] = self._change(move, facts)
+        if not (known := {facts: change for facts, change in changes.items() if change}):
             return None
-        old, new = (sum(column) / len(self._totals) for column in zip(*shares, strict=True))
-        return Verdict(old, new, saves_a_launch)
+        before, after = (sum(pair[n].seconds / self._totals[facts] for facts, pair in known.items()) for n in (0, 1))
+        saves_a_launch = any(new.launches < old.launches for old, new in known.values())
+        return Verdict(before / len(changes), after / len(changes), saves_a_launch)
 
     def is_free(self, group: Group) -> bool:
         """Whether a group takes no launch, as a reshape does."""
-        return all(cost is not None and cost.launches == 0 for cost in self._costs(group)[:1])
+        cost = self._cost(group, self._scenarios[0])
+        return cost is not None and cost.launches == 0
 
     def precision(self, group: Group) -> str:
         return "fp32" if any(self._survey.members[node].is_strict for node in group.nodes) else self._precision
 
-    def _sum(self, groups: Iterable[Group], scenario: int) -> Cost | None:
-        costs = [self._costs(group)[scenario] for group in groups]
-        return None if None in costs else sum(filter(None, costs), Cost())
+    def _launches_alone(self, cost: Cost) -> Cost:
+        """What tiny sizes would cost, near enough to spare an estimate."""
+        return Cost(cost.launches, seconds=cost.launches * self._gpu.launch_seconds)
 
-    def _look_up(self, group: Group) -> list[Cost | None]:
-        if (key := self._structure(group)) not in self._by_structure:
-            self._by_structure[key] = [self._estimate(group, facts) for facts in self._scenarios]
-        return self._by_structure[key]
+    def _change(self, move: Move, facts: Guesses) -> tuple[Cost, Cost] | None:
+        before, after = ([self._cost(group, facts) for group in groups] for groups in (move.old, move.new))
+        if None in before or None in after:
+            return None
+        return sum(filter(None, before), Cost()), sum(filter(None, after), Cost())
 
-    def _structure(self, group: Group) -> Hashable:
-        """Equal for groups of equal cost."""
+    def _cost(self, group: Group, facts: Guesses) -> Cost | None:
+        if (key := (self._structures(group), facts)) not in self._costs:
+            self._costs[key] = self._estimate(group, facts)
+        return self._costs[key]
+
+    def _structure(self, group: Group) -> int:
+        """A number that is equal for groups of equal cost."""
         numbers: dict[ir.Value | None, int] = {}
         parts: list[Hashable] = [self.precision(group)]
         for node in group.nodes:
             parts += [self._describe(value) for value in node.inputs if value is not None and value not in numbers]
             wires = [numbers.setdefault(value, len(numbers)) for value in (*node.inputs, *node.outputs)]
             parts.append((self._survey.members[node].operation, *wires))
-        return (*parts, *(numbers[value] for value in group.outputs))
+        return self._numbers.setdefault((*parts, *(numbers[value] for value in group.outputs)), len(self._numbers))
 
     def _describe(self, value: ir.Value) -> Hashable:
         """Of a scalar constant, only round values can make a difference: to a power, say, or to a mask."""
