@@ -1,6 +1,7 @@
 """The command line: one module a command. A command imports what is slow to import only when it runs."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -19,7 +20,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser.set_defaults(run=command.run)
     arguments = parser.parse_args(argv)
     try:
-        return int(arguments.run(arguments))
+        status = int(arguments.run(arguments))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would complain
+        return Status.READER_GONE
     except HexoptError as error:
         print(f"hexopt: error: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
         return Status.BAD_INPUT

@@ -11,6 +11,7 @@ class Status(IntEnum):
     DIFFERENT = 1
     BAD_INPUT = 2
     INTERRUPTED = 130  # as a shell reports SIGINT
+    READER_GONE = 141  # and SIGPIPE
 
 
 def print_summary(headline: str, rows: Iterable[tuple[str, str]]) -> None:

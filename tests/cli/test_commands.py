@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -105,6 +106,15 @@ def test_names_cannot_drive_the_terminal(hexopt):
     model.graph.node[-1].op_type = "\x1b[2J"
     onnx.save(model, "in.onnx")
     assert "\\x1b[2J" in hexopt("verify in.onnx in.onnx", status=2)
+
+
+def test_a_reader_that_leaves_gets_no_traceback(pytestconfig):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "hexopt", "passes"]
+    ended = subprocess.run(command, cwd=pytestconfig.rootpath, stdout=writer, stderr=subprocess.PIPE, check=False)
+    os.close(writer)
+    assert (ended.returncode, ended.stderr) == (141, b"")
 
 
 def test_help_imports_nothing_heavy(pytestconfig):
