@@ -91,9 +91,11 @@ class _Round:
         for move in self._merges(group):
             if (verdict := self._profit.of(move)) and is_worth_merging(verdict):
                 options.append((verdict.gain, move))
+        # What follows a product is better stored by that: in a prologue it would keep an operand from being copied.
+        follows_a_product = any(each.kind == Kind.CONTRACTION for each in self._graph.producers(group))
         for move in self._clonings(group):
             if (verdict := self._profit.of(move)) and verdict.gain > _ROUNDING * verdict.before:
-                options.append((verdict.gain * _CLONING_BONUS, move))
+                options.append((verdict.gain * (1 if follows_a_product else _CLONING_BONUS), move))
         return max(options, key=lambda option: option[0], default=None)
 
     def _merges(self, group: Group) -> Iterator[Move]:
