@@ -105,6 +105,7 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
 
 
 def window(x: Tensor, axis: int, start: Size, length: Size, step: int = 1) -> Tensor:
+    start = x.facts.settle(start)  # so that windows of windows which begin at one place share their elements
     return x.view(replaced(x.shape, axis, length), lambda index: replaced(index, axis, start + index[axis] * step))
 
 

@@ -1,8 +1,10 @@
 """ONNX's own cases have fixed shapes. These have dynamic ones, down to 1 and, where ONNX Runtime can, to 0."""
 
+import numpy as np
 import pytest
 
-from tests.harness import assert_device_agrees, device_session, feeds_for, optimized, run_on_device
+from tests.harness import assert_device_agrees, device_session, feeds_for, optimized, parse, run_on_device
+from tests.kernels.inspection import kernels_for
 from tests.passes.snippets import snippet
 
 pytestmark = pytest.mark.device
@@ -93,3 +95,14 @@ def test_sizes_that_do_not_fit_fail_the_run(body, sizes, complaint):
     model = snippet("float[N,W] x", body)
     with pytest.raises(Exception, match=complaint):
         device_session(optimized(model)).run(None, feeds_for(model, **sizes))
+
+
+def test_windows_of_windows_share_their_elements():
+    """Six differences in a row need seven neighbours, not 64."""
+    steps = (
+        f"a{n} = Slice(x{n}, one, far) b{n} = Slice(x{n}, zero, last) x{n + 1} = Sub(a{n}, b{n})" for n in range(6)
+    )
+    bounds = {name: np.array([value]) for name, value in {"zero": 0, "one": 1, "last": -1, "far": 2**62}.items()}
+    model = parse(f"g (float[n] x0) => (float[m] x6) {{ {' '.join(steps)} }}", **bounds)
+    (kernel,) = kernels_for(assert_device_agrees(model, {"n": 20}, {"n": 7}, {"n": 3}), (20,))
+    assert kernel.source.count("input0[") <= 2 * 7
