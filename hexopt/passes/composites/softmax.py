@@ -27,6 +27,14 @@ def raise_log_softmax(build: Builder, x: Value, axes: list[int] | None, peak_axe
     return build.LogSoftmax(x, axis=_axis(build, x, axes, peak_axes))
 
 
+@rule(op.Softmax(_SHIFTED, axis="axis"))
+def drop_shift_before_softmax(build: Builder, x: Value, axis: int, peak_axes: list[int] | None) -> Value:
+    """A Softmax subtracts the maximum itself, so one that is subtracted before it can go."""
+    rank = len(build.shape(x))
+    axes = [axis] if build.opset >= _ONE_AXIS_SINCE else list(range(axis, 0 if axis < 0 else rank))
+    return build.Softmax(x, axis=_axis(build, x, axes, peak_axes))
+
+
 def _axis(build: Builder, x: Value, axes: list[int] | None, peak_axes: list[int] | None) -> int:
     rank = len(build.shape(x))
     build.require(rank and build.dtype(x) in FLOATS, "it is no tensor of float32 or float16")

@@ -25,3 +25,19 @@ def test_softmax(ending, expected, axes, opset):
 @pytest.mark.parametrize(("axes", "peak_axes", "opset"), [("1", None, 11), ("1, 2", None, 13), ("2", "1", 13)])
 def test_axes_that_the_operator_cannot_take(axes, peak_axes, opset):
     assert_unchanged(longhand(DIVIDED, axes, peak_axes, opset), opset=opset)
+
+
+def shifted_softmax(peak, axis):
+    return f"""g (float[n,3,3] x) => (float[n,3,3] y) {{
+        m = ReduceMax<{peak}>(x)  d = Sub(x, m)  y = Softmax<axis={axis}>(d)
+    }}"""
+
+
+@pytest.mark.parametrize(("peak", "axis", "opset"), [("axes=[2]", -1, 13), ("axes=[1]", 1, 13), ("axes=[1,2]", -2, 11)])
+def test_a_softmax_needs_no_shift(peak, axis, opset):
+    assert_becomes(shifted_softmax(peak, axis), "Softmax", opset=opset)
+
+
+@pytest.mark.parametrize("peak", ["axes=[1]", "axes=[2], keepdims=0"])
+def test_a_shift_that_varies_along_the_row_stays(peak):
+    assert_unchanged(shifted_softmax(peak, 2).replace("n,3", "3,3"), opset=13)
