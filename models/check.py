@@ -62,23 +62,23 @@ class Outcome:
     simulation: Simulation | None = None
 
 
-def examine(entry: Entry, configuration: Configuration, reference: Callable[[], Reference]) -> Outcome:
+def examine(entry: Entry, configuration: Configuration, reference: Callable[[], Reference], scratch: str) -> Outcome:
     """Optimizes one model in one way. Whatever goes wrong is a fault of this case, and the suite goes on."""
     outcome = Outcome()
-    with tempfile.TemporaryDirectory(prefix="hexopt-") as scratch:
-        optimized = Path(scratch, "optimized.onnx")
-        try:
+    optimized = Path(scratch, f"{configuration.target}.onnx")
+    try:
+        if not (configuration.simulated and optimized.exists()):
             result = optimize(entry.path(), optimized, target=configuration.target, opset=configuration.opset)
-            if configuration.simulated:
-                _examine_kernels(entry, optimized, outcome)
-            else:
-                outcome.original_nodes, outcome.counts = result.nodes_before, _counts(result, configuration)
-                _examine_graph(reference(), optimized, outcome)
-        except HexoptError as error:
-            outcome.convertible = not isinstance(error, ConversionError)
-            outcome.faults.append(str(error))
-        except Exception:
-            outcome.faults.append(traceback.format_exc().rstrip())
+        if configuration.simulated:
+            _examine_kernels(entry, optimized, outcome)
+        else:
+            outcome.original_nodes, outcome.counts = result.nodes_before, _counts(result, configuration)
+            _examine_graph(reference(), optimized, outcome)
+    except HexoptError as error:
+        outcome.convertible = not isinstance(error, ConversionError)
+        outcome.faults.append(str(error))
+    except Exception:
+        outcome.faults.append(traceback.format_exc().rstrip())
     return outcome
 
 
@@ -161,11 +161,12 @@ def _check_model(
     unquantized = entry.unquantized.path() if entry.unquantized else None
     reference = functools.cache(lambda: Reference(entry.path(), entry.feeds(), unquantized))
     cases = []
-    for configuration in CONFIGURATIONS:
-        if configuration.name in names and (entry.most_launches or not configuration.simulated):
-            outcome = examine(entry, configuration, reference)
-            outcome.faults += [] if record else regressions(outcome.counts, recorded.get(configuration.name, {}))
-            cases.append((configuration, outcome))
+    with tempfile.TemporaryDirectory(prefix="hexopt-") as scratch:
+        for configuration in CONFIGURATIONS:
+            if configuration.name in names and (entry.most_launches or not configuration.simulated):
+                outcome = examine(entry, configuration, reference, scratch)
+                outcome.faults += [] if record else regressions(outcome.counts, recorded.get(configuration.name, {}))
+                cases.append((configuration, outcome))
     return cases
 
 

@@ -25,30 +25,10 @@ from hexopt.kernels.schedule import Schedule, Work
 Number = Callable[[Size], int]
 
 # Primitives that are about one instruction. The others are functions of the math library.
-_SIMPLE = frozenset(
-    [
-        "add",
-        "subtract",
-        "multiply",
-        "negate",
-        "absolute",
-        "minimum",
-        "maximum",
-        "select",
-        "cast",
-        "equal",
-        "less",
-        "less_equal",
-        "and",
-        "or",
-        "not",
-        "floor",
-        "ceil",
-        "rint",
-        "round_to_float16",
-        "round_to_bfloat16",
-    ]
-)
+_SIMPLE = {
+    *("add", "subtract", "multiply", "negate", "absolute", "minimum", "maximum", "floor", "ceil", "rint"),
+    *("equal", "less", "less_equal", "and", "or", "not", "select", "cast", "round_to_float16", "round_to_bfloat16"),
+}
 _LIBRARY_INSTRUCTIONS = 16
 _INNER_LOOP = 8
 _TERMS_OF_A_COPY = 2  # in its address, that are not hoisted out of the loop over the depth
