@@ -62,7 +62,7 @@ class Body:
     def operators(self) -> list[str]:
         return [node.op_type for node in self._graph if node.op_type != "Constant" and not is_for_storage(node)]
 
-    def uses_of(self, position: int) -> Sequence[tuple[ir.Node, int]]:
+    def uses_of(self, position: int) -> Iterable[tuple[ir.Node, int]]:
         """The nodes that read one of the inputs, and as which of their own."""
         return self._graph.inputs[position].uses()
 

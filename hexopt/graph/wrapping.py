@@ -6,7 +6,7 @@ Lowering composes such a rearrangement into index arithmetic, and a stock runtim
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -52,9 +52,9 @@ def wrapped(body: fused.Body, before: tuple[Steps, ...], after: tuple[Steps, ...
             name = append(step.op_type, [name, *vectors], perm=step.perm)
         return name
 
-    def append(op_type: str, inputs: Sequence[str], **attributes: onnx.TensorProto | Sequence[int] | None) -> str:
+    def append(op_type: str, inputs: Sequence[str], **attributes: Any) -> str:
         name = f"{fused.STORAGE_PREFIX}{len(old.node)}_{len(function.node)}"
-        function.node.append(onnx.helper.make_node(op_type, inputs, [name], domain=None, **attributes))
+        function.node.append(onnx.helper.make_node(op_type, inputs, [name], **attributes))
         return name
 
     taken = {name: apply(steps, name) for name, steps in zip(old.input, before, strict=True)}

@@ -12,7 +12,8 @@ pytestmark = pytest.mark.device
 
 def test_a_resnet_uses_the_sectors_that_it_touches(monkeypatch):
     monkeypatch.setenv("HEXOPT_DEVICE", "sim")
-    resnet = ResNet(depths=(6,), width=64, image=32, classes=10)
+    # Deep, so that the stem has about the share of the traffic that it has in ResNet-50.
+    resnet = ResNet(depths=(20,), width=64, image=32, classes=10)
     model, feed = hexopt.optimize(resnet.build()).model, resnet.inputs()
     with sim.recording() as launches:
         run_on_device(to_proto(model), feed)

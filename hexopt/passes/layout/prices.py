@@ -74,7 +74,7 @@ class Prices:
             return body.lower([Tensor.described(self._facts, describe(info)) for info in infos], self._facts)
 
         cost = estimate(lower, self._facts, self._gpu, precision)
-        return cost and cost.seconds
+        return None if cost is None else cost.seconds
 
 
 _NO_SIZES = TensorInfo(ir.DataType.INT64, (0,), ())

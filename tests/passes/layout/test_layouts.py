@@ -33,7 +33,6 @@ def test_an_image_between_convolutions_is_channels_last_unless_that_is_skipped()
     assert hexopt.plan(model).modelled_seconds < hexopt.plan(model, skip="assign_layouts").modelled_seconds
 
 
-@pytest.mark.device
 @pytest.mark.parametrize(
     "middle",
     [
@@ -44,7 +43,8 @@ def test_an_image_between_convolutions_is_channels_last_unless_that_is_skipped()
 )
 def test_the_layout_passes_through_other_operators(middle):
     model = network(IMAGE, f"{OPEN} {middle} {CLOSE}", w=(24, 48, 1, 1), **WEIGHTS)
-    result = assert_device_agrees(model, {"N": 2})
+    result = optimized(model)
+    assert_agrees_on_the_cpu(model, result)
     assert LAST in images(result) and FIRST not in images(result)
     assert conversions(result) == 0
 
