@@ -13,6 +13,7 @@ from hexopt.passes.fusion.survey import Survey
 _RANK_SPACING = 1 << 10  # so that pushing one group back rarely pushes others
 _LONGEST_SEARCH = 256
 _LETTERS = {Kind.REDUCTION: "R", Kind.CONTRACTION: "C", Kind.OPAQUE: "O"}  # reductions in a row count as one
+_WIDEST_JOIN = 16  # operands of one node; with more it is a J on the paths that have a letter before it
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,6 +169,8 @@ class GroupGraph:
             paths, depth = {""}, 0
             for before, length in filter(None, map(found.get, member.operands)):
                 paths, depth = paths | before, max(depth, length)
+            if len(member.operands) > _WIDEST_JOIN:
+                paths = {path and path + "J" for path in paths}
             if letter := _LETTERS.get(member.kind):
                 paths = {(path + letter).replace("RR", "R") for path in paths}
             found |= dict.fromkeys(node.outputs, (paths, depth + 1))

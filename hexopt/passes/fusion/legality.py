@@ -12,10 +12,11 @@ from hexopt.passes.fusion.survey import MOST_OPERANDS
 _MOST_NODES = 128
 _LONGEST_CHAIN = 48  # expressions are built recursively
 
-# Paths through a group, by the Reductions, Contractions and Opaque operators on them.
+# Paths through a group, by the Reductions, Contractions, Opaque operators and wide Joins on them.
 _ATTENTION = "CRC"
 _SCHEDULABLE = ("", "R", "C", "RC", _ATTENTION, "O")
 _OBSTACLES = {
+    "J": "a reduction or a product is not computed inside a join of many tensors",  # trying each takes quadratic time
     "O": "a scan, a sort or a scatter shares its kernels with no reduction or product",
     "CC": "a product needs whole rows or columns of the one before it",
     "CR": "a reduction needs whole rows of the product before it, and the two are no attention",

@@ -137,3 +137,12 @@ def test_long_chains_and_nested_stencils_are_cut_into_kernels():
 def test_each_refusal_has_a_reason(nodes, reason):
     found = refusals(hexopt.optimize(square(nodes)).model, Options())
     assert any(reason in refusal.reason for refusal in found), found
+
+
+@pytest.mark.parametrize(("width", "is_refused"), [(16, False), (17, True)])
+def test_reductions_are_not_tried_one_by_one_inside_a_wide_concat(width, is_refused):
+    inputs, sums = zip(*((f"float[N,99] x{n}", f"s{n} = ReduceSum(x{n}, last)") for n in range(width)), strict=True)
+    join = f"y = Concat<axis=1>({', '.join(f's{n}' for n in range(width))})"
+    model = parse(f"g ({', '.join(inputs)}) => (float[N,?] y) {LAST} {{ {' '.join(sums)} {join} }}")
+    found = refusals(hexopt.optimize(model).model, Options())
+    assert any("join of many" in refusal.reason for refusal in found) == is_refused
