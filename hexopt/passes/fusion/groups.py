@@ -1,5 +1,6 @@
 """The graph of groups that fusion works on. It starts with a group for each node, and stays acyclic."""
 
+import functools
 import heapq
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -27,6 +28,15 @@ class Group:
     paths: frozenset[str]  # to the outputs, each spelled by the kinds on it that take a loop
     depth: int  # the most nodes on one path
     kind: Kind | None  # the hardest among its nodes; None for a node that stays as it is
+
+    @functools.cached_property
+    def branches(self) -> int:
+        """The most places that its Concats choose among for one element. Each has its own code."""
+        found: dict[ir.Value | None, int] = {}
+        for node in self.nodes:
+            each = [found.get(value, 1) for value in node.inputs]
+            found |= dict.fromkeys(node.outputs, sum(each) if node.op_type == "Concat" else max(each, default=1))
+        return max(found.values())
 
 
 @dataclass(frozen=True)

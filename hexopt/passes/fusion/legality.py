@@ -11,6 +11,8 @@ from hexopt.passes.fusion.survey import MOST_OPERANDS
 
 _MOST_NODES = 128
 _LONGEST_CHAIN = 48  # expressions are built recursively
+# Beyond one for each node and buffer. Nested ones multiply, which an estimate with numbers for sizes may not show.
+_SPARE_BRANCHES = 32
 
 # Paths through a group, by the Reductions, Contractions, Opaque operators and wide Joins on them.
 _ATTENTION = "CRC"
@@ -44,3 +46,5 @@ def _faults(group: Group) -> Iterator[str]:
     buffers = len(group.operands) + len(group.outputs)
     if len(group.nodes) > _MOST_NODES or group.depth > _LONGEST_CHAIN or buffers > MOST_OPERANDS:
         yield "the kernel would be too large"
+    if group.branches > len(group.nodes) + buffers + _SPARE_BRANCHES:
+        yield "nested Concats would multiply the kernel's code"

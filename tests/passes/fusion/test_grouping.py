@@ -146,3 +146,9 @@ def test_reductions_are_not_tried_one_by_one_inside_a_wide_concat(width, is_refu
     model = parse(f"g ({', '.join(inputs)}) => (float[N,?] y) {LAST} {{ {' '.join(sums)} {join} }}")
     found = refusals(hexopt.optimize(model).model, Options())
     assert any("join of many" in refusal.reason for refusal in found) == is_refused
+
+
+@pytest.mark.parametrize(("steps", "nodes"), [(4, 1), (10, 2)])
+def test_concats_that_each_double_the_code_are_cut_into_kernels(steps, nodes):
+    chain = " ".join(f"s{n} = Sin(x{n})  x{n + 1} = Concat<axis=1>(x{n}, s{n})" for n in range(steps))
+    assert len(optimized(parse(f"g (float[N,M] x0) => (float[N,?] x{steps}) {{ {chain} }}")).graph.node) == nodes
