@@ -55,7 +55,9 @@ def test_a_case_is_judged_by_its_outputs_and_by_where_it_runs(cases):
     case = cases["Abs"][0]
     assert judge(replace(case, outputs=[case.outputs[0] * 1.001]), AS_GIVEN).fault
     with pytest.warns(UserWarning, match="can run no node"):
-        assert "depends on data" in judge(cases["Reshape"][0], AS_GIVEN).left_behind
+        verdict = judge(cases["Reshape"][0], AS_GIVEN)
+        assert verdict.fault is None
+    assert "depends on data" in verdict.left_behind
 
 
 def test_the_targets_are_no_fault_and_few_left_behind(capsys):
