@@ -54,6 +54,7 @@ def plan(
     model, notes = load(source), list[str]()
     feed = None if inputs is None else given_feed(inputs, model)
     shapes = shapes_from_options(model, options, notes) if feed is None else shapes_from_feed(model, feed)
+    assumptions = list(notes)
     if not any(node.domain == fused.DOMAIN for node in nodes_in(model.graph)):
         result = optimize(model, precision=precision or Options.precision, opset=opset, rules=rules, skip=skip, gpu=gpu)
         model = result.model
@@ -71,7 +72,7 @@ def plan(
         for region in regions:
             tally.add(region, {value: infos[value] for value in region.inputs})
     except ModelError as error:
-        raise ModelError(f"{describe(source)}: {error}") from error
+        raise ModelError("; ".join([f"{describe(source)}: {error}", *assumptions])) from error
 
     host_nodes = host_nodes_of(model, regions)
     if any(node.domain == fused.DOMAIN for node in nodes_in(filter(subgraphs, host_nodes))):

@@ -179,6 +179,8 @@ def test_sizes_that_do_not_fit_name_the_node():
     model = parse("g (float[n] a, float[m] b) => (float[n] y) { [sum] y = Add(a, b) }")
     with pytest.raises(hexopt.HexoptError, match="node 'sum' cannot run on these inputs"):
         hexopt.plan(model, dim={"n": 2, "m": 3})
+    with pytest.raises(hexopt.HexoptError, match=r"cannot run on these inputs.*assumed m=32.*--dim"):
+        hexopt.plan(parse("g (float[n] a, float[1,m] b) => (float[1,m] y) { y = Add(a, b) }"), dim={"n": 2})
 
 
 def test_it_needs_no_runtime_compiler_or_native_library(tmp_path, pytestconfig):

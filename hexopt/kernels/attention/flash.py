@@ -8,7 +8,7 @@ from onnx_ir import DataType
 from hexopt.expr.anchors import anchors
 from hexopt.expr.facts import Facts, divisible
 from hexopt.expr.index import Index, flatten, loop_index, unflatten
-from hexopt.expr.scalar import Buffer, Scalar, constant, load, walk
+from hexopt.expr.scalar import Scalar, constant, walk
 from hexopt.expr.size import Size, Symbol, ceil_div, clamp, substitute, variables
 from hexopt.kernels.attention.horizon import TAME, horizon_of
 from hexopt.kernels.attention.pattern import Attention, Guard
@@ -149,12 +149,6 @@ class Flash(Schedule):
         yield f"horizon<{str(horizon.needs_tame).lower()}>(first_hidden, {number(horizon.ceiling)}, {number(TAME)})"
 
 
-def given(writer: Writer, name: str) -> Scalar:
-    """A scalar that stands for a float of the template's, in a sealed block."""
-    writer.source.remember(value := load(Buffer(name, DataType.FLOAT, 1), 0), name)
-    return value
-
-
 class Whole(Flash):
     """Each block sees all of the keys, and so finishes its rows."""
 
@@ -169,7 +163,7 @@ class Whole(Flash):
     def write_stores(self, writer: Writer, member: Index, lane: Size) -> None:
         places = {store: place(member) for store, place in self._placed.items()}
         elements = [(s.buffer, flatten(index, s.tensor.shape), s.tensor.at(index)) for s, index in places.items()]
-        normalizer = writer.value(self.attention.weight.guard.normalizer(given(writer, "total")))
+        normalizer = writer.value(self.attention.weight.guard.normalizer(writer.named("total", DataType.FLOAT)))
         for dot in anchors(*(value for _, _, value in elements)):
             writer.source.remember(dot, f"multiply(sums[{'lane' if lane else 0}], {normalizer})")
         writer.store(lane, *elements)

@@ -11,7 +11,7 @@ from hexopt.expr.index import Index, Shape, count, flatten
 from hexopt.expr.rewriting import replacing
 from hexopt.expr.scalar import Scalar, apply, select
 from hexopt.expr.size import Size, ceil_div, minimum
-from hexopt.kernels.attention.flash import RESULTS_AT_ONCE, Flash, given
+from hexopt.kernels.attention.flash import RESULTS_AT_ONCE, Flash
 from hexopt.kernels.attention.pattern import Attention
 from hexopt.kernels.attention.tiling import Tiling
 from hexopt.kernels.map import Map
@@ -84,7 +84,8 @@ class _Split(Flash):
 
     def write_stores(self, writer: Writer, member: Index, lane: Size) -> None:
         def element(column: Size, name: str) -> tuple[Result, Size, Scalar]:
-            return self.outputs[0], flatten((*member[:2], self.split, column), self._shape), given(writer, name)
+            offset = flatten((*member[:2], self.split, column), self._shape)
+            return self.outputs[0], offset, writer.named(name, DataType.FLOAT)
 
         columns = self.attention.mix.columns
         writer.store(lane, element(member[2], "sums[lane]" if lane else "sums[0]"))
