@@ -37,23 +37,31 @@ def _is_legal(move: Move) -> bool:
 def _make_sure_moves(graph: GroupGraph, profit: Profit) -> None:
     """These repeat no work, so they need no estimate.
 
-    A reshape joins any consumers, another view those without loops, and an elementwise operator the next in its chain.
+    A reshape joins any consumers, and another view those without loops. Elementwise operators form chains, and one that
+    follows a product is its epilogue: as a later prologue it would keep an operand from being copied asynchronously.
     """
     survey = graph.survey
 
+    def is_elementwise(group: Group) -> bool:
+        return all(survey.members[node].kind in (Kind.ELEMENTWISE, Kind.BROADCAST) for node in group.nodes)
+
     def is_one_to_one(producer: Group, consumer: Group) -> bool:
         infos = (survey.likely.get(value) for node in (*producer.nodes, *consumer.nodes) for value in node.outputs)
-        kinds = {survey.members[node].kind for node in (*producer.nodes, *consumer.nodes)}
-        return kinds <= {Kind.ELEMENTWISE, Kind.BROADCAST} and len({info and info.shape for info in infos}) == 1
+        return is_elementwise(consumer) and len({info and info.shape for info in infos}) == 1
+
+    def sure_move(group: Group, consumers: list[Group]) -> Move | None:
+        is_chain = len(graph.consumers(group)) == 1 and is_one_to_one(group, consumers[0])
+        if group.kind == Kind.CONTRACTION and is_chain:
+            return graph.merged([group, *consumers])
+        if not may_be_cloned(group):
+            return None
+        move = graph.cloned(group, consumers)
+        is_sure = (is_chain and is_elementwise(group) and len(move.new) == 1) or profit.is_free(group)
+        return move if is_sure or (group.kind == Kind.VIEW and all(map(may_be_cloned, consumers))) else None
 
     for group in reversed(graph.in_order()):
         consumers = [each for each in graph.consumers(group) if each.kind is not None] if group in graph.ranks else []
-        if not consumers or not may_be_cloned(group):
-            continue
-        move = graph.cloned(group, consumers)
-        is_chain = len(move.new) == 1 and is_one_to_one(group, consumers[0])
-        is_sure = is_chain or (group.kind == Kind.VIEW and all(map(may_be_cloned, consumers))) or profit.is_free(group)
-        if is_sure and _is_legal(move):
+        if consumers and group.kind is not None and (move := sure_move(group, consumers)) and _is_legal(move):
             graph.apply(move)
 
 
