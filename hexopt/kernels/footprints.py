@@ -1,5 +1,6 @@
 """How many different elements of a buffer some loads touch, over all values of their loop variables."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -25,6 +26,7 @@ class Footprints:
 
     def __init__(self, number: Callable[[Size], int]) -> None:
         self._number = number
+        self._distinct = functools.cache(self._count)  # indices that come from data share their sources
 
     def combinations(self, loop_variables: Iterable[Variable]) -> int:
         return math.prod(self._number(variable.extent) for variable in loop_variables)
@@ -38,7 +40,7 @@ class Footprints:
         cuts = {digit.stride for digits in numerals for digit in digits}
         return min(sum(apart), length, *(_overlapping(numerals, cut) for cut in cuts))
 
-    def _distinct(self, offset: Size) -> int:
+    def _count(self, offset: Size) -> int:
         by_digits = math.prod(self._reach(part) for part, stride in strides(offset).items() if self._number(stride))
         return min(by_digits, self.combinations(variables(offset)))
 

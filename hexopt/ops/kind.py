@@ -1,5 +1,6 @@
 """The fusion kind of an operator, read off its lowering."""
 
+from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
 
@@ -7,7 +8,7 @@ from hexopt.expr.anchors import Anchor, Dot
 from hexopt.expr.index import flatten, loop_index
 from hexopt.expr.scalar import DATA, Load, Scalar, walk
 from hexopt.expr.size import terms, variables
-from hexopt.ops.results import results_in
+from hexopt.ops.results import results_in, sample
 from hexopt.ops.tensor import Tensor
 
 
@@ -26,6 +27,12 @@ class Kind(IntEnum):
 def kind_of(outputs: Sequence[Tensor]) -> Kind:
     """The kind of a node, from its outputs lowered over stored operands."""
     return max(_kind_of_output(output) for output in outputs)
+
+
+def taps_of(outputs: Sequence[Tensor]) -> int:
+    """The most places of one operand that are read for one element, outside any loop."""
+    parts = walk(*(sample(output) for output in outputs if output.length != 0), loops=False)
+    return max(Counter(part.buffer for part in parts if isinstance(part, Load)).values(), default=1)
 
 
 def _kind_of_output(output: Tensor) -> Kind:

@@ -28,6 +28,7 @@ class Group:
     paths: frozenset[str]  # to the outputs, each spelled by the kinds on it that take a loop
     depth: int  # the most nodes on one path
     kind: Kind | None  # the hardest among its nodes; None for a node that stays as it is
+    taps: int = 1  # the product of its nodes' along a path, at most
 
     @functools.cached_property
     def branches(self) -> int:
@@ -170,7 +171,13 @@ class GroupGraph:
         needs = frozenset(operands).union(*(members[node].measured for node in nodes))
         kind = max(members[node].kind for node in nodes)
         stored = tuple(value for value in made if value in outputs)
-        return Group(tuple(nodes), stored, tuple(operands), needs, *self._trace(nodes, stored), kind)
+        taps: dict[ir.Value | None, int] = {}
+        for node in nodes:
+            inner = max((taps.get(value, 1) for value in node.inputs), default=1)
+            taps |= dict.fromkeys(node.outputs, members[node].taps * inner)
+        return Group(
+            tuple(nodes), stored, tuple(operands), needs, *self._trace(nodes, stored), kind, max(taps.values())
+        )
 
     def _trace(self, nodes: Iterable[ir.Node], outputs: Iterable[ir.Value]) -> tuple[frozenset[str], int]:
         found: dict[ir.Value, tuple[set[str], int]] = {}

@@ -13,6 +13,7 @@ _MOST_NODES = 128
 _LONGEST_CHAIN = 48  # expressions are built recursively
 # Beyond one for each node and buffer. Nested ones multiply, which an estimate with numbers for sizes may not show.
 _SPARE_BRANCHES = 32
+_MOST_TAPS = 100  # of nested windows, which even an estimate has to write out
 
 # Paths through a group, by the Reductions, Contractions, Opaque operators and wide Joins on them.
 _ATTENTION = "CRC"
@@ -48,3 +49,5 @@ def _faults(group: Group) -> Iterator[str]:
         yield "the kernel would be too large"
     if group.branches > len(group.nodes) + buffers + _SPARE_BRANCHES:
         yield "nested Concats would multiply the kernel's code"
+    if group.taps > _MOST_TAPS:
+        yield "a window over windows would multiply the kernel's code"

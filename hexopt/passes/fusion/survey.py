@@ -13,7 +13,7 @@ from hexopt.graph.constants import constant_of, contents_key, operation_key
 from hexopt.graph.edit import reads
 from hexopt.graph.shapes import Analysis
 from hexopt.ops import Unsupported
-from hexopt.ops.kind import Kind, kind_of
+from hexopt.ops.kind import Kind, kind_of, taps_of
 from hexopt.ops.registry import settings_of
 from hexopt.passes.fusion.sizes import can_spell
 from hexopt.passes.fusion.strictness import nodes_that_decide_sizes
@@ -30,6 +30,7 @@ class Member:
     operands: tuple[ir.Value, ...]  # the inputs that are data. The others are written into the fused node's function.
     measured: frozenset[ir.Value]  # the values whose shapes those others are computed from
     is_strict: bool
+    taps: int
 
 
 class Survey:
@@ -41,6 +42,7 @@ class Survey:
         self.members: dict[ir.Node, Member] = {}
         self.places = {node: place for place, node in enumerate(graph)}
         self._kinds: dict[Hashable, Kind | None] = {}
+        self._taps: dict[Hashable, int] = {}
         self._strict = nodes_that_decide_sizes(graph, proved)
         self._absorbed: set[ir.Node] = set()  # size arithmetic that only members read; their `sizes` replace it
         for node in reversed(graph):
@@ -77,12 +79,14 @@ class Survey:
             self._kinds[key] = self._kind(node)
         if (kind := self._kinds[key]) is None:
             return None
+        if key not in self._taps:
+            self._taps[key] = taps_of(proved.lower(node)) if kind == Kind.INJECTIVE else 1
         inputs = dict.fromkeys(filter(None, node.inputs))
         operands = tuple(value for value in inputs if value not in settings and not self._is_embedded(value))
         sizes = (size for value in inputs for size in proved.values(value) or () if isinstance(size, Symbolic))
         measured = frozenset(proved.origins[symbol][0] for size in sizes for symbol in size.symbols)
         is_strict = node in self._strict or (node.domain == fused.DOMAIN and fused.precision_of(node) == "fp32")
-        return Member(kind, operation, operands, measured, is_strict and kind >= Kind.CONTRACTION)
+        return Member(kind, operation, operands, measured, is_strict and kind >= Kind.CONTRACTION, self._taps[key])
 
     def _is_embedded(self, value: ir.Value) -> bool:
         tensor = constant_of(value)

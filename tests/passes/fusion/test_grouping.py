@@ -152,3 +152,11 @@ def test_reductions_are_not_tried_one_by_one_inside_a_wide_concat(width, is_refu
 def test_concats_that_each_double_the_code_are_cut_into_kernels(steps, nodes):
     chain = " ".join(f"s{n} = Sin(x{n})  x{n + 1} = Concat<axis=1>(x{n}, s{n})" for n in range(steps))
     assert len(optimized(parse(f"g (float[N,M] x0) => (float[N,?] x{steps}) {{ {chain} }}")).graph.node) == nodes
+
+
+@pytest.mark.parametrize(("side", "is_refused"), [(3, False), (5, True)])
+def test_a_large_window_is_not_tried_inside_another(side, is_refused):
+    pool = f"MaxPool<kernel_shape=[{side},{side}], pads=[1,1,1,1]>"
+    model = parse(f"g (float[1,8,64,64] x) => (float[?,?,?,?] y) {{ a = {pool}(x)  y = {pool}(a) }}")
+    found = refusals(hexopt.optimize(model).model, Options())
+    assert any("window over windows" in refusal.reason for refusal in found) == is_refused
