@@ -56,7 +56,7 @@ def test_totals_before_and_after():
 
 def test_an_optimized_model_has_the_plan_of_its_original():
     model = to_proto(TINY["minilm"].build())
-    assert hexopt.plan(optimized(model), gpu="h100") == hexopt.plan(model, gpu="h100")
+    assert hexopt.plan(optimized(model, gpu="h100"), gpu="h100") == hexopt.plan(model, gpu="h100")
 
 
 def test_a_faster_gpu_is_modelled_as_faster():

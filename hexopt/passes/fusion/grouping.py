@@ -52,7 +52,9 @@ def _make_sure_moves(graph: GroupGraph, profit: Profit) -> None:
     def sure_move(group: Group, consumers: list[Group]) -> Move | None:
         is_chain = len(graph.consumers(group)) == 1 and is_one_to_one(group, consumers[0])
         if group.kind == Kind.CONTRACTION and is_chain:
-            return graph.merged([group, *consumers])
+            rivals = [each for each in graph.producers(consumers[0]) if each.kind == Kind.CONTRACTION]
+            is_contested = any(each is not group and len(graph.consumers(each)) == 1 for each in rivals)
+            return None if is_contested else graph.merged([group, *consumers])
         if not may_be_cloned(group):
             return None
         move = graph.cloned(group, consumers)
