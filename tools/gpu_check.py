@@ -13,12 +13,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 TOTAL_SECONDS = 450
+PATIENCE = {"cuda": 1, "sim": 4}  # time on a GPU is scarce, but a slow machine should not fail the simulator's run
 LOG_CHARACTERS = 8000
 
 # A step reports by printing this and a JSON object, as often as it likes, so that a crash loses only what came later.
@@ -58,7 +59,7 @@ class Step:
 def steps(device: str) -> list[Step]:
     # The whole suite runs on the simulator anyway; here a few tests are enough to show that this step works.
     tests = ["--numprocesses=auto", "--maxprocesses=8"] if device == "cuda" else ["tests/verifier"]
-    return [
+    listed = [
         Step("build", ["setup.py", "build_ext", "--inplace", "--parallel=2"], 180),
         # The build treats the libraries as optional, and succeeds without them.
         Step("libraries", ["-c", "import hexopt.sim; hexopt.library_path(); hexopt.sim.library_path()"], 30),
@@ -66,6 +67,7 @@ def steps(device: str) -> list[Step]:
         Step("tests", ["-m", "pytest", "-m", "device and not zoo", "-q", "--tb=short", *tests], 150),
         *(Step(name, ["-m", "tools.gpu_cases", device, name], 60) for name in CASES),
     ]
+    return [replace(step, seconds=step.seconds * PATIENCE[device]) for step in listed]
 
 
 def run_step(step: Step, device: str, deadline: float) -> Result:
@@ -132,7 +134,7 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="STEP", help=", ".join(names))
     arguments = parser.parse_args()
 
-    deadline = time.monotonic() + TOTAL_SECONDS
+    deadline = time.monotonic() + TOTAL_SECONDS * PATIENCE[arguments.device]
     arguments.output.parent.mkdir(parents=True, exist_ok=True)
     results: dict[str, Result] = {}
     for step in steps(arguments.device):
