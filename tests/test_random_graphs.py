@@ -1,14 +1,27 @@
+import functools
+
 import numpy as np
 import onnx
 import pytest
 
-from tests.harness import cpu_session, device_session, optimized
+from tests.harness import cpu_session, device_session, optimized, parse
 from tests.kernels.whole import as_one_node
 from tests.random_fusions import FusableGraph
 from tests.random_graphs import RandomGraph
 from tests.random_idioms import IdiomaticGraph
 
 TOLERANCES = {np.float16: 3e-2, np.float32: 1e-4, np.float64: 1e-6}
+
+
+@functools.cache
+def runtime_reduces_empty_tensors():
+    """ONNX Runtime 1.30 leaves a negative axis of an empty tensor unreduced."""
+    model = parse("g (float[N,5] x) => (y) <int64[1] last = {-1}> { y = ReduceSum(x, last) }")
+    return cpu_session(model).run(None, {"x": np.zeros((0, 5), np.float32)})[0].shape == (0, 1)
+
+
+def is_a_reference(feed, results):
+    return runtime_reduces_empty_tensors() or all(array.size for array in (*feed.values(), *results))
 
 
 def runnable(kind, seed):
@@ -19,9 +32,10 @@ def runnable(kind, seed):
         try:
             onnx.checker.check_model(model, full_check=True)
             session = cpu_session(model)
-            return model, graph.dtype, [(feed, session.run(None, feed)) for feed in graph.feeds()]
+            runs = [(feed, session.run(None, feed)) for feed in graph.feeds()]
         except Exception:
             continue
+        return model, graph.dtype, [run for run in runs if is_a_reference(*run)]
     raise AssertionError("the generator makes no valid models")
 
 

@@ -49,10 +49,22 @@ class TestScan:
         np.testing.assert_allclose(found, x.astype(np.float64).cumsum(1), rtol=1e-6)
 
 
+def sorting(k, largest=1):
+    """A reference for TopK. ONNX Runtime 1.30 crashes on an empty batch, and orders NaN in no fixed way."""
+
+    def reference(x):
+        keys = np.stack([np.where(np.isnan(x), 0, x), np.isnan(x)]).astype(np.float64)
+        order = np.lexsort(-keys if largest else keys, axis=1)[:, :k]
+        return [np.take_along_axis(x, order, 1), order]
+
+    return reference
+
+
 @pytest.mark.device
 class TestTopK:
     def test_dynamic_sizes_with_ties(self):
-        assert_kernels_give(top(3), whole_numbers((0, 3, 2), (5, 3, 1), (2, 65, 3), (1, 2049, 2), (1, 65539, 1)))
+        feeds = whole_numbers((0, 3, 2), (5, 3, 1), (2, 65, 3), (1, 2049, 2), (1, 65539, 1))
+        assert_kernels_give(top(3), feeds, sorting(3))
 
     @pytest.mark.parametrize(("k", "columns"), [(1, 1), (2, 8), (50, 4099), (4099, 4099)])
     def test_static_sizes(self, k, columns):
@@ -60,17 +72,13 @@ class TestTopK:
 
     @pytest.mark.parametrize("dtype", ["float16", "double", "uint8", "int64"])
     def test_other_types(self, dtype):
-        def reference(x):
-            order = np.argsort(-x.astype(np.float64), 1, kind="stable")[:, :7]
-            return [np.take_along_axis(x, order, 1), order]
-
         x = abs(random(1, 2053) * 9).astype(dtype)
-        assert_kernels_give(top(7, dtype, "A,B"), [{"x": x}], reference)
+        assert_kernels_give(top(7, dtype, "A,B"), [{"x": x}], sorting(7))
 
     @pytest.mark.parametrize("largest", [0, 1])
     def test_nan_is_the_largest(self, largest):
         x = np.array([[1, np.nan, np.inf, np.nan, -np.inf], [0, -0.0, 0, -np.inf, -np.inf]], np.float32)
-        assert_kernels_give(top(5, shape="A,B", largest=largest), [{"x": x}])
+        assert_kernels_give(top(5, shape="A,B", largest=largest), [{"x": x}], sorting(5, largest))
 
     def test_k_from_a_size(self):
         nodes = "n = Shape<start=1>(x)  k = Min(n, most)  p = Softmax(x)  v, i = TopK(p, k)  y = Neg(v)"
