@@ -53,7 +53,10 @@ class GroupGraph:
         self._owners: dict[ir.Value, Group] = {}
         self._readers: defaultdict[ir.Value, dict[Group, None]] = defaultdict(dict)
         self._known: dict[tuple[frozenset[ir.Node], frozenset[ir.Value]], Group] = {}
-        needed = {value for node in survey.nodes() for value in survey.needs(node)}
+        needed: set[ir.Value] = set()  # not a value of which only the shape is read, nor what leads to it alone
+        for node in reversed(list(survey.nodes())):
+            if node not in survey.members or any(value in needed or value.is_graph_output() for value in node.outputs):
+                needed.update(survey.needs(node))
         for place, node in enumerate(survey.nodes()):
             outputs = tuple(value for value in node.outputs if value in needed or value.is_graph_output())
             if node not in survey.members:

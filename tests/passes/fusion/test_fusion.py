@@ -69,3 +69,12 @@ def test_a_model_that_cannot_be_converted_keeps_its_opset():
     result = assert_device_agrees(model, on_cpu=["RandomUniformLike"])
     assert [entry.version for entry in result.functions[0].opset_import] == [11]
     assert "stays at opset 11" in hexopt.optimize(model).notes[0]
+
+
+@pytest.mark.device
+def test_values_that_only_lead_to_a_shape_get_no_kernel():
+    model = parse("""g (float[N] x, float[1] w) => (float[?] y) {
+        a = Softmax(x)  b = Concat<axis=0>(a, a)  c = Softmax(b)  n = Shape(c)  e = Expand(w, n)  y = Tanh(e) }""")
+    result = optimized(model, skip="read_sizes_at_source")
+    assert "Softmax" not in " ".join(bodies(result))
+    assert_device_agrees(model)
