@@ -23,7 +23,10 @@ from hexopt.graph.save import to_proto
 CPU_PROVIDER = "CPUExecutionProvider"
 
 # The inputs that decide a shape, by their names in the operators' schemas, and the operators all of whose inputs do.
-_SIZE_INPUTS = frozenset("K axes axis depth ends pads repeats roi scales shape size sizes split starts steps".split())  # noqa: SIM905
+_SIZE_INPUTS = {
+    *("K", "axes", "axis", "depth", "ends", "pads", "repeats", "roi"),
+    *("scales", "shape", "size", "sizes", "split", "starts", "steps"),
+}
 _SIZE_OPERATORS = ("ConstantOfShape", "Range")
 
 # Relative and absolute. Integers, bools and the 8-bit floats are exact.

@@ -20,7 +20,9 @@ struct TensorCore {
     for (int slice = 0; slice < SLICES; ++slice) {
       Fragment rights[ACROSS];
 #pragma unroll
-      for (int j = 0; j < ACROSS; ++j) rights[j] = right.template fragment<Side::right>(column + j * 16, first_slice + slice);
+      for (int j = 0; j < ACROSS; ++j) {
+        rights[j] = right.template fragment<Side::right>(column + j * 16, first_slice + slice);
+      }
 #pragma unroll
       for (int i = 0; i < DOWN; ++i) {
         const Fragment lefts = left.template fragment<Side::left>(row + i * 16, first_slice + slice);
@@ -110,7 +112,9 @@ struct PlainCore {
 #pragma unroll
     for (int i = 0; i < DOWN * SIDE; ++i) {
 #pragma unroll
-      for (int j = 0; j < ACROSS; ++j) store_shared(corner + (i / SIDE * 4 * SIDE + i % SIDE) * pitch + j * 8 * SIDE, sums[i][j]);
+      for (int j = 0; j < ACROSS; ++j) {
+        store_shared(corner + (i / SIDE * 4 * SIDE + i % SIDE) * pitch + j * 8 * SIDE, sums[i][j]);
+      }
     }
   }
 };
