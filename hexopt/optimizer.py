@@ -5,7 +5,8 @@ import gc
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
@@ -23,6 +24,9 @@ from hexopt.passes.placement import size_arithmetic
 from hexopt.rewrite.explaining import explanation
 from hexopt.rewrite.rule import Rule
 from hexopt.rewrite.rule_files import load_rules
+
+if TYPE_CHECKING:
+    from hexopt.verifier.inputs import Inputs
 
 _ALLOCATIONS_PER_COLLECTION = 100_000
 
@@ -67,13 +71,25 @@ def optimize(
     skip: str | Iterable[str] = (),
     explain: str | None = None,
     gpu: str | None = None,
+    keep_fp32: str | Iterable[str] = (),
+    inputs: "Inputs | Iterable[Inputs]" = (),
 ) -> Result:
     """Optimize a model, given as a path, an `onnx.ModelProto` or an `onnx_ir.Model`, which is left as it is.
 
     The result is written to `destination`, if there is one: whole, or not at all.
     """
     skipped = frozenset([skip] if isinstance(skip, str) else skip)
-    options = Options(target, precision, opset, dim or {}, input_shape or {}, skipped, explain, gpu)
+    options = Options(
+        target=target,
+        precision=precision,
+        opset=opset,
+        dim=dim or {},
+        input_shape=input_shape or {},
+        skip=skipped,
+        explain=explain,
+        gpu=gpu,
+        keep_fp32=(keep_fp32,) if isinstance(keep_fp32, str) else tuple(keep_fp32),
+    )
     user_rules = load_rules(rules if isinstance(rules, list | tuple) else [rules])
     steps = pipelines.steps_by_name(user_rules)
     all_rules = {name: step for name, step in steps.items() if isinstance(step, Rule)}
@@ -85,6 +101,7 @@ def optimize(
         check_choice("rule", explain, all_rules)
 
     model = load(source)
+    options = replace(options, samples=_samples(inputs, model))
     nodes_before, notes = count_nodes(model), list[str]()
     is_file = isinstance(source, str | os.PathLike)
     bytes_before = sum(file.stat().st_size for file in Origin.of(model).files) if is_file else None
@@ -106,6 +123,14 @@ def optimize(
         notes=tuple(notes),
         explanation=() if explain is None else tuple(explanation(all_rules[explain], context)),
     )
+
+
+def _samples(inputs: "Inputs | Iterable[Inputs]", model: ir.Model) -> tuple[Mapping[str, Any], ...]:
+    if not (given := [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else list(inputs)):
+        return ()
+    from hexopt.verifier.inputs import given_feed  # its package is slow to import
+
+    return tuple(given_feed(each, model).arrays for each in given)
 
 
 def _left_behind(model: ir.Model) -> dict[str, int]:

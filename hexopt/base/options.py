@@ -4,11 +4,13 @@ import difflib
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from hexopt.base.errors import UsageError
 
 TARGETS = ("cuda", "onnx")
-PRECISIONS = ("tf32", "fp32")
+PRODUCT_PRECISIONS = ("tf32", "fp32")  # how a kernel may multiply float32 operands
+PRECISIONS = (*PRODUCT_PRECISIONS, "fp16", "bf16", "bf16-matmul")
 GPUS = {
     "a100": "sm_80",
     "a10": "sm_86",
@@ -52,6 +54,8 @@ class Options:
     skip: frozenset[str] = frozenset()
     explain: str | None = None
     gpu: str | None = None
+    keep_fp32: tuple[str, ...] = ()
+    samples: tuple[Mapping[str, Any], ...] = ()  # the inputs of some typical runs
 
     def __post_init__(self) -> None:
         check_choice("target", self.target, TARGETS)
@@ -60,3 +64,8 @@ class Options:
             architecture_of(self.gpu)
         if not isinstance(self.opset, int | None):
             raise UsageError(f"the opset must be an integer, not {self.opset!r}")
+
+    @property
+    def product_precision(self) -> str:
+        """Of the products whose operands stay float32."""
+        return "fp32" if self.precision == "fp32" else "tf32"

@@ -48,6 +48,8 @@ def _once_each(flag: str, pairs: Sequence[tuple[str, T]]) -> dict[str, T]:
 _REPEATABLE: dict[str, tuple[Callable[[str], object], str]] = {
     "--dim": (_dimension, "NAME=N"),
     "--input-shape": (_shape, "NAME=1,128"),
+    "--inputs": (str, "FEED.npz"),
+    "--keep-fp32": (str, "PATTERN"),
     "--rules": (str, "FILE"),
     "--skip": (str, "NAME"),
 }

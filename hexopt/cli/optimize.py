@@ -24,8 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--precision",
         choices=PRECISIONS,
         default=Options.precision,
-        help="how the GPU multiplies float32 matrices; fp32 is strict (default: %(default)s)",
+        help="tf32 rounds the operands of products on the GPU; fp32 is strict; fp16 and bf16 narrow weights and "
+        "tensors; bf16-matmul only the operands of products (default: %(default)s)",
     )
+    add_repeatable(parser, "--keep-fp32", "keep the nodes whose names match in strict float32; * matches anything")
+    add_repeatable(parser, "--inputs", "the inputs of a typical run, to find the tensors that would overflow fp16")
     parser.add_argument("--opset", type=int, metavar="N", help="raise the model to this opset")
     add_repeatable(parser, "--dim", "fix a dynamic dimension")
     add_repeatable(parser, "--input-shape", "fix the shape of an input")
@@ -46,7 +49,7 @@ def run(arguments: argparse.Namespace) -> Status:
         **sizes_in(arguments),
         **{
             name: getattr(arguments, name)
-            for name in ("target", "precision", "opset", "rules", "skip", "explain", "gpu")
+            for name in ("target", "precision", "opset", "rules", "skip", "explain", "gpu", "keep_fp32", "inputs")
         },
     )
     seconds = time.perf_counter() - start

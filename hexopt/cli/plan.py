@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--why", nargs="?", const="", metavar="NODE", help="say why neighbours were not fused: all, or those of a node"
     )
     plain = parser.add_argument_group("for a plain model, as for `hexopt optimize`")
-    plain.add_argument("--precision", choices=PRECISIONS, help="how the GPU multiplies float32 matrices")
+    plain.add_argument("--precision", choices=PRECISIONS, help="the types that tensors are stored and multiplied in")
     plain.add_argument("--opset", type=int, metavar="N", help="raise the model to this opset")
     add_repeatable(plain, "--rules", "also apply the rules in this Python file")
     add_repeatable(plain, "--skip", "leave out a pass or a rule")

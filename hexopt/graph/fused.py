@@ -13,7 +13,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from hexopt.base.errors import ModelError
-from hexopt.base.options import PRECISIONS
+from hexopt.base.options import PRODUCT_PRECISIONS
 from hexopt.expr.facts import Facts, ShapeError
 from hexopt.ops import Tensor, Unsupported, lower
 
@@ -121,7 +121,7 @@ def digest(function: onnx.FunctionProto) -> str:
 def body_of(node: ir.Node) -> Body:
     """The definition in a fused node's attribute."""
     text = node.attributes.get_string("body")
-    if not isinstance(text, str) or node.attributes.get_string("precision") not in PRECISIONS:
+    if not isinstance(text, str) or node.attributes.get_string("precision") not in PRODUCT_PRECISIONS:
         raise ModelError(f"node {node.name!r} lacks a body or a known precision; upgrade hexopt, or {_CURE}")
     body = Body.decode(text)
     if body.function.name != node.op_type or node.overload not in ("", body.function.overload):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import onnx_ir as ir
 
 from hexopt.base.errors import ModelError, UsageError
-from hexopt.base.options import PRECISIONS, Options
+from hexopt.base.options import PRODUCT_PRECISIONS, Options
 from hexopt.ep.pool import Lifetime, pack
 from hexopt.ep.program import Call, Constant, Program
 from hexopt.ep.trace import Trace
@@ -133,7 +133,7 @@ class _Tally:
 def _precision_of(model: ir.Model) -> str:
     """The one that the model was optimized for. Nodes without products are marked as strict under any."""
     used = {node.attributes.get_string("precision") for node in model.graph if node.domain == fused.DOMAIN}
-    return next((precision for precision in PRECISIONS if precision in used), Options.precision)
+    return next((precision for precision in PRODUCT_PRECISIONS if precision in used), Options.precision)
 
 
 def _peak(lifetimes: Sequence[Lifetime]) -> int:

@@ -33,7 +33,7 @@ class Verdict:
 
 class Profit:
     def __init__(self, graph: GroupGraph, options: Options) -> None:
-        self._survey, self._precision, self._gpu = graph.survey, options.precision, gpu_named(options.gpu)
+        self._survey, self._precision, self._gpu = graph.survey, options.product_precision, gpu_named(options.gpu)
         self._scenarios = scenarios(graph.survey.proved)
         self._numbers: dict[Hashable, int] = {}
         self._structures = functools.cache(self._structure)
