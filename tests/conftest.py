@@ -1,4 +1,7 @@
 import os
+from pathlib import Path
 
 # Device tests run on the simulator unless the caller names a GPU.
 os.environ.setdefault("HEXOPT_DEVICE", "sim")
+# Workers and runs share their compiled kernels, and leave the user's own cache alone.
+os.environ.setdefault("HEXOPT_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "cache"))

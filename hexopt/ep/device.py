@@ -1,6 +1,7 @@
 """The devices that kernels run on: an NVIDIA GPU, or the simulator behind the same driver table."""
 
 import os
+import tempfile
 import threading
 import weakref
 from abc import ABC, abstractmethod
@@ -87,13 +88,16 @@ class Gpu(Device):
     def _compile(self, source: str, name: str) -> _Kernel:
         import cupy  # slow to import, and optional
 
-        kernel = cupy.RawKernel(source, name, options=nvrtc.OPTIONS)
-        # CuPy compiles for the device whose context is current, and loads the module into that context.
+        portable = os.environ.get("CUPY_COMPILE_WITH_PTX", "0") not in ("", "0")
+        image = nvrtc.image(source, nvrtc.architecture_for(self.compute_capability, portable), name)
+        # CuPy loads the module into the context that is current.
         bridge.checked(bridge.library().hexopt_enter(self.handle))
         try:
-            return _Kernel(kernel.kernel.ptr, owner=kernel)
-        except cupy.cuda.compiler.CompileException as error:
-            raise nvrtc.compile_error(name, str(error)) from error
+            with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+                file.write(image)
+                file.flush()
+                kernel = cupy.RawModule(path=file.name).get_function(name)
+                return _Kernel(kernel.kernel.ptr, owner=kernel)
         finally:
             bridge.library().hexopt_leave(self.handle, True)
 
@@ -104,8 +108,8 @@ class Simulator(Device):
 
     def _compile(self, source: str, name: str) -> _Kernel:
         major, minor = self.compute_capability
-        ptx = nvrtc.compile_source(source, f"compute_{major}{minor}", name).ptx
-        return _Kernel(bridge.checked(bridge.library().hexopt_load_ptx(self.handle, ptx.encode(), name.encode())))
+        ptx = nvrtc.image(source, f"compute_{major}{minor}", name)
+        return _Kernel(bridge.checked(bridge.library().hexopt_load_ptx(self.handle, ptx, name.encode())))
 
 
 KINDS: dict[str, type[Gpu | Simulator]] = {"cuda": Gpu, "sim": Simulator}

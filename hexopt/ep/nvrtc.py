@@ -1,10 +1,13 @@
 """CUDA C++ to PTX and SASS with NVRTC, which needs no GPU and no driver."""
 
+import functools
+import os
 from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
 
 from hexopt.base.errors import DeviceError
+from hexopt.ep import cache
 
 # What hexopt asks of every compile.
 OPTIONS = ("--std=c++17",)
@@ -28,6 +31,35 @@ def load_nvrtc() -> ModuleType:
         cure = "Install CuPy and NVRTC with: pip install 'hexopt[cuda]'"
         raise DeviceError(f"cannot compile kernels: {error}. {cure}") from error
     return nvrtc
+
+
+@functools.cache
+def compiler_version() -> str:
+    """NVRTC reports no patch level, so the size of its library stands in for one."""
+    major, minor = load_nvrtc().getVersion()
+    path = import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvrtc").abs_path
+    return f"{major}.{minor} ({os.path.getsize(path) if path else 0} bytes)"
+
+
+def architecture_for(compute_capability: tuple[int, int], portable: bool = False) -> str:
+    """A GPU that is newer than NVRTC gets PTX, which its driver compiles."""
+    wanted = 10 * compute_capability[0] + compute_capability[1]
+    known = max(each for each in load_nvrtc().getSupportedArchs() if each <= wanted)
+    return f"sm_{known}" if known == wanted and not portable else f"compute_{known}"
+
+
+def image(source: str, architecture: str, name: str = "kernel") -> bytes:
+    """What a driver loads: a cubin, or PTX for a virtual architecture. It is compiled only if the disk has none."""
+
+    def make() -> bytes:
+        compiled = compile_source(source, architecture, name)
+        return compiled.cubin or compiled.ptx.encode()
+
+    return cache.cached(_entry(source, architecture), make)
+
+
+def _entry(source: str, architecture: str) -> str:
+    return cache.entry_name("kernel", source, *OPTIONS, *RAW_KERNEL_OPTIONS, architecture, compiler_version())
 
 
 def compile_source(source: str, architecture: str, name: str = "kernel") -> Compiled:

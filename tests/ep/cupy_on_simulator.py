@@ -7,13 +7,13 @@ once, when they are imported. A stand-in libcuda would not do: CuPy's static run
 import ctypes
 import os
 from ctypes import PYFUNCTYPE, byref, c_char_p, c_int, c_ssize_t, c_void_p, py_object
+from pathlib import Path
 
 from cupy_backends.cuda.api import driver, runtime
 
 from hexopt import sim
 
 os.environ["CUPY_COMPILE_WITH_PTX"] = "1"  # the simulator takes no cubin
-os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
 
 simulator = ctypes.CDLL(sim.library_path())
 calls = []  # the names of the replaced functions that CuPy has called
@@ -73,7 +73,8 @@ def deviceGetAttribute(attribute, ordinal):
 
 
 @replaces(driver, c_ssize_t, py_object)
-def moduleLoadData(image):
+def moduleLoad(path):
+    image = Path(path).read_bytes()
     images.append(image.decode())
     return result_of(c_void_p, "cuModuleLoadData", image)
 

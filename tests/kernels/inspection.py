@@ -31,7 +31,7 @@ def kernels_for(model, *shapes, gpu=A100):
 
 
 def ptx_of(kernel):
-    return nvrtc.compile_source(kernel.source, "compute_80").ptx
+    return nvrtc.image(kernel.source, "compute_80").decode()
 
 
 def _nvdisasm():
