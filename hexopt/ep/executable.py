@@ -1,16 +1,18 @@
 """A partition, or a single fused node, ready to run on a device: its weights there, and its programs so far."""
 
+import secrets
 import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from hexopt.ep.device import Device, DeviceBuffer
 from hexopt.ep.plan import Plan
-from hexopt.ep.program import Constant, Program
+from hexopt.ep.program import COUNTERS, Constant, Program
 from hexopt.graph import fused
-from hexopt.graph.constants import constant_info
+from hexopt.graph.constants import RANDOM, constant_info
 from hexopt.kernels import Gpu, Kernel
 from hexopt.ops import TensorInfo
 
@@ -29,6 +31,9 @@ class Executable:
         self.value_inputs = tuple(position for position, value in enumerate(self._inputs) if value in sizes)
         self._buffers: list[DeviceBuffer] = []
         self._constants = {value: self._take(value) for value in model.graph.initializers.values()}
+        if any(not RANDOM.isdisjoint(fused.body_of(node).operators) for node in calls):
+            counters = ir.tensor(np.array([0, secrets.randbits(64)], np.uint64))
+            self._constants[COUNTERS] = self._take(ir.Value(const_value=counters))
         self._programs: deque[Program] = deque(maxlen=_MOST_PROGRAMS)
         self._lock = threading.Lock()
 

@@ -17,6 +17,7 @@ from hexopt.expr.scalar import Buffer
 from hexopt.expr.size import Size, Symbol, evaluate
 from hexopt.kernels import Gpu, Grid, Kernel, Target, launches_for
 from hexopt.ops import TensorInfo
+from hexopt.ops.randomness import Counters
 from hexopt.ops.results import Result, storage_of
 
 
@@ -25,6 +26,9 @@ class Constant:
     info: TensorInfo
     address: int | None  # on the device; None if its values are in `info`
 
+
+# Stands among the constants for the random operators' counters, the only memory that a run leaves changed.
+COUNTERS = ir.Value(name="counters")
 
 # A piece of device memory: an input, a constant, or a buffer that a node fills. Views share one.
 Storage: TypeAlias = ir.Value | tuple[ir.Node, Buffer]
@@ -93,6 +97,8 @@ class Program:
         operands = dict(zip(computation.operands, filter(None, node.inputs), strict=False))
 
         def storage(buffer: Buffer) -> Storage:
+            if isinstance(buffer, Counters):
+                return COUNTERS
             return (node, buffer) if (value := operands.get(buffer)) is None else self._storage.get(value, value)
 
         wanted: dict[Result, None] = {}

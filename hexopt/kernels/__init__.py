@@ -1,7 +1,7 @@
 """From lazy tensors to the CUDA kernels that store them."""
 
 # Importing a template's module registers its schedule.
-from hexopt.kernels import scan, scatter, top_k  # noqa: F401
+from hexopt.kernels import draw, scan, scatter, top_k  # noqa: F401
 from hexopt.kernels.gpu import Gpu
 from hexopt.kernels.grid import Grid
 from hexopt.kernels.kernel import Kernel

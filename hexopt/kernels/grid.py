@@ -61,6 +61,8 @@ def grids_for(independent: Sequence[Schedule], target: Target) -> Iterator[Grid]
 def _may_join(part: Schedule, greediest: Schedule, target: Target) -> bool:
     """Every block takes the shared memory of the greediest, so fewer are resident. Only a small part affords that."""
     gpu, taken = target.gpu, greediest.shared_bytes
+    if part.is_solitary or greediest.is_solitary:
+        return False
     if part.threads != greediest.threads or taken + _STATIC_SHARED_BYTES > gpu.shared_bytes:
         return False
     if taken <= max(2 * part.shared_bytes, _STATIC_SHARED_BYTES):

@@ -79,6 +79,7 @@ class Schedule(ABC):
     blocks: Size
     threads: int
     shared_bytes: int = 0  # dynamic ones
+    is_solitary = False  # whether it must have a launch to itself
 
     @abstractmethod
     def work(self) -> Work: ...

@@ -197,21 +197,6 @@ def gelu(x: Scalar, *, approximate: str) -> Scalar:
     return x * 0.5 * (1 + real("erf", x * math.sqrt(0.5)))
 
 
-@operator("Dropout")
-def dropout(x: Tensor) -> Tensor:
-    """Before opset 12, runtimes disagree on the mask."""
-    return x
-
-
-@operator("Dropout", since=12)
-def dropout_with_mask(
-    x: Tensor, ratio: Tensor | None, training: Tensor | None, *, seed: int | None, outputs: int
-) -> list[Tensor]:
-    if training is not None and training.info.values != (0,):
-        raise Unsupported("Dropout that may be in training")
-    return [x, Tensor(x.facts, DataType.BOOL, x.shape, lambda index: scalar.constant(True, DataType.BOOL))][:outputs]
-
-
 @operator("Clip")
 def clip_to_attributes(x: Tensor, *, min: float, max: float) -> Tensor:
     return clip(x, *(Tensor.literal(x.facts, x.dtype, (), [bound]) for bound in (min, max)))

@@ -111,16 +111,20 @@ def _place_of(extreme: str, x: Tensor, axis: int, *, last: bool = False) -> Tens
     return pointwise(lambda place, value: select(test("equal", value, value), place, -1), found, leading)
 
 
+def search(extreme: str, x: Tensor, axis: int, *, last: bool = False) -> Tensor:
+    """The position of the maximum or minimum along an axis, which is kept with length 1."""
+    others = count(replaced(x.shape, axis))
+    x.facts.require(at_least(if_zero(others, 1, x.shape[axis]), 1), "the axis to search is empty")
+    return pointwise(lambda place: apply("maximum", place, 0), _place_of(extreme, x, axis, last=last))
+
+
 def _register_place(op_type: str, extreme: str) -> None:
     @operator(op_type)
     def lowering(x: Tensor, *, axis: int, keepdims: int, select_last_index: int | None) -> Tensor:
         if x.rank == 0:
             raise Unsupported(f"{op_type} of a scalar")
-        others = replaced(x.shape, axis := x.axis(axis))
-        x.facts.require(at_least(if_zero(count(others), 1, x.shape[axis]), 1), "the axis to search is empty")
-        found = _place_of(extreme, x, axis, last=bool(select_last_index))
-        found = pointwise(lambda place: apply("maximum", place, 0), found)
-        return found if keepdims else found.reshape(others)
+        found = search(extreme, x, axis := x.axis(axis), last=bool(select_last_index))
+        return found if keepdims else found.reshape(replaced(x.shape, axis))
 
 
 _register_place("ArgMax", "maximum")

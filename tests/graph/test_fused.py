@@ -11,7 +11,7 @@ from hexopt.graph.fused import Body, digest
 from tests.harness import assert_close, cpu_session, optimized, parse, run_on_device
 
 TWICE = """g (float[N,8] x) => (float[N,8] b) <float c = {2}> {
-    s = Softmax(x)  a = Mul(s, c)  r = Bernoulli(a)  t = Softmax(r)  b = Mul(t, c) }"""
+    s = Softmax(x)  a = Mul(s, c)  r = LRN<size=99>(a)  t = Softmax(r)  b = Mul(t, c) }"""
 
 
 def attribute(node, name):
@@ -39,7 +39,7 @@ def test_optimizing_again_gives_the_same_bodies():
     once = optimized(parse(TWICE))
     assert list(optimized(once).functions) == list(once.functions)
     plain = optimized(once, target="onnx")
-    assert [node.op_type for node in plain.graph.node] == ["Softmax", "Mul", "Bernoulli", "Softmax", "Mul"]
+    assert [node.op_type for node in plain.graph.node] == ["Softmax", "Mul", "LRN", "Softmax", "Mul"]
 
 
 def edit_function(model):

@@ -38,8 +38,7 @@ def test_the_kind_follows_from_the_lowering(node, kind):
     [
         ("y = Relu<novel=1>(x)", 23),
         ("y = Softsign<novel=1>(x)", 23),
-        ("y = Bernoulli(x)", 21),
-        ("y = Dropout(x, row, i)", 23),
+        ("y = Det(x)", 21),
         ("y = BitCast<to=7>(x)", 26),
         ('y = Einsum<equation="...i->i">(x)', 23),
         ("y = Neg(x, x)", 23),

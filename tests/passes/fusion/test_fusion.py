@@ -66,7 +66,7 @@ def test_a_model_that_cannot_be_converted_keeps_its_opset():
         r = RandomUniformLike<low=1.0, high=1.0>(x)  m = Mul(x, r)  y = Softmax(m) }""",
         opset=11,
     )
-    result = assert_device_agrees(model, on_cpu=["RandomUniformLike"])
+    result = assert_device_agrees(model)
     assert [entry.version for entry in result.functions[0].opset_import] == [11]
     assert "stays at opset 11" in hexopt.optimize(model).notes[0]
 

@@ -80,7 +80,7 @@ BRANCHES = """z = If(flag) <then_branch = t () => (float[N,40] p) { n = Neg(x)  
         (", int64[3] ids", ", float[3,40] z", "z = Gather(w, ids)"),
         (", float[N,40] u", ", float[N,64] z", "z = Gemm<transB=1>(u, w)"),
         (", float[40] u", ", float[64,40] z", "z = Add(u, w)"),
-        ("", ", float[64,40] z", "z = Bernoulli(w)"),
+        ("", ", float[64,40] z", "z = LRN<size=99>(w)"),
     ],
     ids=["a default", "an output", "in a subgraph", "tied", "in two orders", "no product", "on the host"],
 )
