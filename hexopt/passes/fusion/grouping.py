@@ -4,6 +4,7 @@ import heapq
 import itertools
 from collections.abc import Iterable, Iterator
 
+from hexopt.graph.edit import is_standard
 from hexopt.ops.kind import Kind
 from hexopt.passes.fusion.groups import Group, GroupGraph, Move
 from hexopt.passes.fusion.legality import may_be_cloned, objection
@@ -20,6 +21,7 @@ _LEAST_SIDE_BY_SIDE_GAIN = 0.02
 
 
 def form_groups(graph: GroupGraph, profit: Profit) -> None:
+    _quantize_at_source(graph)
     _make_sure_moves(graph, profit)
     while _Round(graph, profit).run():
         pass
@@ -34,6 +36,21 @@ def _is_legal(move: Move) -> bool:
     return objection(move) is None
 
 
+def _quantize_at_source(graph: GroupGraph) -> None:
+    """A result that is only ever quantized is stored as integers."""
+    for group in graph.in_order():
+        if group.kind is None or not is_standard(node := group.nodes[-1], "QuantizeLinear"):
+            continue
+        for producer in graph.producers(group):
+            is_source = producer.kind not in (None, Kind.VIEW) and node.inputs[0] in producer.outputs
+            if (
+                is_source
+                and graph.consumers(producer) == [group]
+                and _is_legal(move := graph.merged([producer, group]))
+            ):
+                graph.apply(move)
+
+
 def _make_sure_moves(graph: GroupGraph, profit: Profit) -> None:
     """These repeat no work, so they need no estimate.
 
@@ -46,7 +63,8 @@ def _make_sure_moves(graph: GroupGraph, profit: Profit) -> None:
         return all(survey.members[node].kind in (Kind.ELEMENTWISE, Kind.BROADCAST) for node in group.nodes)
 
     def is_one_to_one(producer: Group, consumer: Group) -> bool:
-        infos = (survey.likely.get(value) for node in (*producer.nodes, *consumer.nodes) for value in node.outputs)
+        nodes = (node for node in (*producer.nodes, *consumer.nodes) if node not in survey.feeders)
+        infos = (survey.likely.get(value) for node in nodes for value in node.outputs)
         return is_elementwise(consumer) and len({info and info.shape for info in infos}) == 1
 
     def sure_move(group: Group, consumers: list[Group]) -> Move | None:

@@ -65,7 +65,7 @@ class GroupGraph:
                     place * _RANK_SPACING,
                 )
             elif outputs:
-                self._add(self.group([node], outputs), place * _RANK_SPACING)
+                self._add(self.group(survey.with_feeders(node), outputs), place * _RANK_SPACING)
 
     def in_order(self) -> list[Group]:
         return sorted(self.ranks, key=self.ranks.__getitem__)

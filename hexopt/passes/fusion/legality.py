@@ -18,6 +18,7 @@ _MOST_TAPS = 100  # of nested windows, which even an estimate has to write out
 # Paths through a group, by the Reductions, Contractions, Opaque operators and wide Joins on them.
 _ATTENTION = "CRC"
 _SCHEDULABLE = ("", "R", "C", "RC", _ATTENTION, "O")
+_CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose")  # which are no part of attention
 _OBSTACLES = {
     "J": "a reduction or a product is not computed inside a join of many tensors",  # trying each takes quadratic time
     "O": "a scan, a sort or a scatter shares its kernels with no reduction or product",
@@ -44,6 +45,8 @@ def _faults(group: Group) -> Iterator[str]:
         yield "the sizes of one are computed from the shape of the other's result"
     for path in sorted(group.paths.difference(_SCHEDULABLE)):
         yield next(reason for part, reason in _OBSTACLES.items() if part in path)
+    if _ATTENTION in group.paths and any(node.op_type in _CONVOLUTIONS for node in group.nodes):
+        yield _OBSTACLES["CR"]
     buffers = len(group.operands) + len(group.outputs)
     if len(group.nodes) > _MOST_NODES or group.depth > _LONGEST_CHAIN or buffers > MOST_OPERANDS:
         yield "the kernel would be too large"

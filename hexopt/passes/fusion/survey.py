@@ -15,6 +15,7 @@ from hexopt.graph.shapes import Analysis
 from hexopt.ops import Unsupported
 from hexopt.ops.kind import Kind, kind_of, taps_of
 from hexopt.ops.registry import settings_of
+from hexopt.passes.fusion.feeders import feeders_among
 from hexopt.passes.fusion.sizes import can_spell
 from hexopt.passes.fusion.strictness import nodes_that_decide_sizes
 
@@ -51,6 +52,14 @@ class Survey:
                     self._absorbed.add(node)
             elif (node.domain != fused.DOMAIN or with_fused) and (member := self._member(node)):
                 self.members[node] = member
+        self.feeders = feeders_among(
+            {node: (each.kind, each.operands) for node, each in reversed(self.members.items())}
+        )
+        # Beside a reader on another provider, a quantized weight is neither expanded here nor copied there.
+        for node, is_weight in reversed(list(self.feeders.items())):
+            readers = [reader in self.members for value in node.outputs for reader in value.consumers()]
+            if is_weight and readers and not any(readers) and not self.members[node].measured:
+                del self.members[node], self.feeders[node]
 
     def nodes(self) -> Iterator[ir.Node]:
         """Those that something will have to run, in order."""
@@ -58,8 +67,19 @@ class Survey:
 
     def needs(self, node: ir.Node) -> list[ir.Value]:
         """The values that must exist before a node can run."""
-        member = self.members.get(node)
-        return reads(node) if member is None else [*member.operands, *member.measured]
+        if node not in self.members:
+            return reads(node)
+        members = [self.members[each] for each in self.with_feeders(node)]
+        loaded = (value for member in members for value in member.operands if value.producer() not in self.feeders)
+        return [*loaded, *(value for member in members for value in member.measured)]
+
+    def with_feeders(self, node: ir.Node) -> list[ir.Node]:
+        """A member, and the nodes that dequantize its operands. No kernel has one without the others."""
+        found = [node]
+        for each in found:
+            producers = dict.fromkeys(value.producer() for value in self.members[each].operands)
+            found += [other for other in producers if other and other in self.feeders and other not in found]
+        return found
 
     def _is_exposed(self, value: ir.Value) -> bool:
         readers = (use.node for use in value.uses())
