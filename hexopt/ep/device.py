@@ -1,21 +1,32 @@
 """The devices that kernels run on: an NVIDIA GPU, or the simulator behind the same driver table."""
 
+import ctypes
 import os
 import tempfile
 import threading
+import uuid
 import weakref
 from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from hexopt import sim
 from hexopt.base.errors import DeviceError, UsageError
 from hexopt.ep import bridge, nvrtc
+from hexopt.ep.compiling import images_of
 
 CUDA_DRIVER = "libcuda.so.1"
 # The kernels use `cp.async` and TF32 tensor cores.
 OLDEST_COMPUTE_CAPABILITY = (8, 0)
+# Kernels that no session uses stay loaded for the next session, up to this many.
+MOST_IDLE_MODULES = 512
+
+_MEMORY_FOLDER = "/dev/shm"
 
 
 class DeviceBuffer:
@@ -29,11 +40,18 @@ class DeviceBuffer:
         weakref.finalize(self, library.hexopt_free, device.handle, self.address).atexit = False
 
 
-@dataclass
-class _Kernel:
+@dataclass(eq=False)
+class LoadedKernel:
+    """Its function can be launched for as long as this object is held."""
+
     function: int
-    owner: object = None  # keeps the function's module loaded
-    shared_bytes: int = 0
+    shared_bytes: int = 0  # the most dynamic shared memory that a launch may ask for
+
+
+@dataclass(frozen=True)
+class _Module:
+    handle: int
+    function: int
 
 
 class Device(ABC):
@@ -44,7 +62,9 @@ class Device(ABC):
         self.compute_capability: tuple[int, int] = (properties.major, properties.minor)
         self.multiprocessors: int = properties.multiprocessors
         self.shared_bytes: int = properties.shared_bytes  # the most that one block can have
-        self._kernels: dict[tuple[str, str], _Kernel] = {}
+        self._modules: OrderedDict[tuple[str, str], _Module] = OrderedDict()  # the last used at the end
+        self._held: weakref.WeakValueDictionary[tuple[str, str], LoadedKernel] = weakref.WeakValueDictionary()
+        self._pinned: set[LoadedKernel] = set()
         self._lock = threading.Lock()
         if self.compute_capability < OLDEST_COMPUTE_CAPABILITY:
             found, needed = (
@@ -58,22 +78,55 @@ class Device(ABC):
         return DeviceBuffer(self, array)
 
     def load(self, source: str, name: str, shared_bytes: int) -> int:
-        """The CUfunction of an extern "C" kernel that may be launched with this much dynamic shared memory."""
-        if shared_bytes > self.shared_bytes:
-            raise DeviceError(
-                f"kernel {name} needs {shared_bytes} bytes of shared memory, and {self.name} has {self.shared_bytes}"
-            )
+        """The CUfunction of a kernel that stays loaded until the process ends."""
+        self._pinned.add(kernel := self.load_all([(source, name, shared_bytes)])[0])
+        return kernel.function
+
+    def load_all(self, kernels: Sequence[tuple[str, str, int]]) -> list[LoadedKernel]:
+        """Each is a source, the name of an extern "C" kernel in it, and the dynamic shared memory that it needs."""
+        for _, name, shared_bytes in kernels:
+            if shared_bytes > self.shared_bytes:
+                lack = f"{shared_bytes} bytes of shared memory, and {self.name} has {self.shared_bytes}"
+                raise DeviceError(f"kernel {name} needs {lack}")
+        keys = list(dict.fromkeys((source, name) for source, name, _ in kernels))
         with self._lock:
-            kernel = self._kernels.get((source, name))
-            if kernel is None:
-                kernel = self._kernels[source, name] = self._compile(source, name)
-            if shared_bytes > kernel.shared_bytes:
-                bridge.checked(bridge.library().hexopt_allow_shared_bytes(self.handle, kernel.function, shared_bytes))
-                kernel.shared_bytes = shared_bytes
-            return kernel.function
+            held = {key: self._hold(key) for key in keys if key in self._modules}
+        missing = [key for key in keys if key not in held]
+        images = images_of(missing, self._architecture())  # other sessions need not wait for this
+        with self._lock:
+            for key, image in zip(missing, images, strict=True):
+                if key not in self._modules:
+                    self._modules[key] = self._load_module(image, key[1])
+                held[key] = self._hold(key)
+            for source, name, shared_bytes in kernels:
+                self._allow(held[source, name], shared_bytes)
+            if missing:
+                self._unload_idle_modules()
+        return [held[source, name] for source, name, _ in kernels]
+
+    def _hold(self, key: tuple[str, str]) -> LoadedKernel:
+        self._modules.move_to_end(key)
+        return self._held.setdefault(key, LoadedKernel(self._modules[key].function))
+
+    def _allow(self, kernel: LoadedKernel, shared_bytes: int) -> None:
+        if shared_bytes > kernel.shared_bytes:
+            bridge.checked(bridge.library().hexopt_allow_shared_bytes(self.handle, kernel.function, shared_bytes))
+            kernel.shared_bytes = shared_bytes
+
+    def _unload_idle_modules(self) -> None:
+        """Many at a time, since unloading waits for the device."""
+        idle = [key for key in self._modules if key not in self._held]
+        for key in idle[: len(idle) - MOST_IDLE_MODULES // 2] if len(idle) > MOST_IDLE_MODULES else ():
+            self._unload_module(self._modules.pop(key))
+
+    def _unload_module(self, module: _Module) -> None:
+        bridge.checked(bridge.library().hexopt_unload(self.handle, module.handle))
 
     @abstractmethod
-    def _compile(self, source: str, name: str) -> _Kernel: ...
+    def _architecture(self) -> str: ...
+
+    @abstractmethod
+    def _load_module(self, image: bytes, name: str) -> _Module: ...
 
 
 class Gpu(Device):
@@ -84,32 +137,54 @@ class Gpu(Device):
             raise DeviceError(
                 f"no usable GPU: {error}. To run on the simulator instead, set HEXOPT_DEVICE=sim"
             ) from error
+        self._raw_kernels: dict[_Module, Any] = {}
 
-    def _compile(self, source: str, name: str) -> _Kernel:
+    def _architecture(self) -> str:
+        portable = os.environ.get("CUPY_COMPILE_WITH_PTX", "0") not in ("", "0")
+        return nvrtc.architecture_for(self.compute_capability, portable)
+
+    def _load_module(self, image: bytes, name: str) -> _Module:
         import cupy  # slow to import, and optional
 
-        portable = os.environ.get("CUPY_COMPILE_WITH_PTX", "0") not in ("", "0")
-        image = nvrtc.image(source, nvrtc.architecture_for(self.compute_capability, portable), name)
         # CuPy loads the module into the context that is current.
         bridge.checked(bridge.library().hexopt_enter(self.handle))
         try:
-            with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-                file.write(image)
-                file.flush()
-                kernel = cupy.RawModule(path=file.name).get_function(name)
-                return _Kernel(kernel.kernel.ptr, owner=kernel)
+            with _file_of(image) as path:
+                raw = cupy.RawModule(path=path).get_function(name)
+                module = _Module(raw.kernel.module.ptr, raw.kernel.ptr)
         finally:
             bridge.library().hexopt_leave(self.handle, True)
+        self._raw_kernels[module] = raw.kernel
+        return module
+
+    def _unload_module(self, module: _Module) -> None:
+        # CuPy remembers every module for good, so it never unloads one. It must not try to at exit either.
+        self._raw_kernels.pop(module).module.ptr = 0
+        super()._unload_module(module)
+
+
+@contextmanager
+def _file_of(image: bytes) -> Iterator[str]:
+    """CuPy takes compiled code only from a file, and remembers it by its path. In memory, a full disk is no harm."""
+    folder = _MEMORY_FOLDER if os.access(_MEMORY_FOLDER, os.W_OK) else None
+    with tempfile.NamedTemporaryFile(prefix=f"hexopt-{uuid.uuid4().hex}", suffix=".cubin", dir=folder) as file:
+        file.write(image)
+        file.flush()
+        yield file.name
 
 
 class Simulator(Device):
     def __init__(self, ordinal: int) -> None:
         super().__init__(sim.library_path(), ordinal)
 
-    def _compile(self, source: str, name: str) -> _Kernel:
+    def _architecture(self) -> str:
         major, minor = self.compute_capability
-        ptx = nvrtc.image(source, f"compute_{major}{minor}", name)
-        return _Kernel(bridge.checked(bridge.library().hexopt_load_ptx(self.handle, ptx, name.encode())))
+        return f"compute_{major}{minor}"
+
+    def _load_module(self, image: bytes, name: str) -> _Module:
+        module = ctypes.c_void_p()
+        function = bridge.checked(bridge.library().hexopt_load_ptx(self.handle, image, name.encode(), module))
+        return _Module(module.value or 0, function)
 
 
 KINDS: dict[str, type[Gpu | Simulator]] = {"cuda": Gpu, "sim": Simulator}

@@ -58,6 +58,10 @@ def image(source: str, architecture: str, name: str = "kernel") -> bytes:
     return cache.cached(_entry(source, architecture), make)
 
 
+def stored_image(source: str, architecture: str) -> bytes | None:
+    return cache.read(_entry(source, architecture))
+
+
 def _entry(source: str, architecture: str) -> str:
     return cache.entry_name("kernel", source, *OPTIONS, *RAW_KERNEL_OPTIONS, architecture, compiler_version())
 

@@ -51,6 +51,7 @@ typedef enum {
   F(cuEventSynchronize, (CUevent)) \
   F(cuEventDestroy_v2, (CUevent)) \
   F(cuModuleLoadData, (CUmodule*, const void*)) \
+  F(cuModuleUnload, (CUmodule)) \
   F(cuModuleGetFunction, (CUfunction*, CUmodule, const char*)) \
   F(cuFuncSetAttribute, (CUfunction, CUfunction_attribute, int)) \
   F(cuLaunchKernel, (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, \

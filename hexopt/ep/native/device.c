@@ -94,12 +94,23 @@ CUdeviceptr hexopt_upload(Device* device, const void* data, size_t bytes) {
 
 void hexopt_free(Device* device, CUdeviceptr address) { pool_give_back(device, address); }
 
-CUfunction hexopt_load_ptx(const Device* device, const char* ptx, const char* name) {
-  CUmodule module;
+static bool find_function(const Device* device, CUmodule module, const char* name, CUfunction* function) {
+  if (DRIVER(device, cuModuleGetFunction, function, module, name)) return true;
+  device->driver.cuModuleUnload(module);
+  return false;
+}
+
+CUfunction hexopt_load_ptx(const Device* device, const char* ptx, const char* name, CUmodule* module) {
   CUfunction function;
-  bool loaded = IN_CONTEXT(device, DRIVER(device, cuModuleLoadData, &module, ptx) &&
-                                       DRIVER(device, cuModuleGetFunction, &function, module, name));
+  bool loaded = IN_CONTEXT(
+      device, DRIVER(device, cuModuleLoadData, module, ptx) && find_function(device, *module, name, &function));
   return loaded ? function : NULL;
+}
+
+bool hexopt_unload(Device* device, CUmodule module) {
+  device->unloads++;
+  return IN_CONTEXT(device, driver_ok(device, "cuCtxSynchronize", device->driver.cuCtxSynchronize()) &&
+                                DRIVER(device, cuModuleUnload, module));
 }
 
 bool hexopt_allow_shared_bytes(const Device* device, CUfunction function, int bytes) {

@@ -32,6 +32,7 @@ struct Device {
   Pool pool;
   Stream* idle_streams;   // see stream.c
   Stream* shared_stream;  // likewise
+  _Atomic uint64_t unloads;  // what was built from function handles is stale once this has changed
   Device* next;
 };
 
@@ -70,5 +71,7 @@ bool copy(const Device* device, Location to, Location from, size_t bytes, CUstre
 EXPORT CUdeviceptr hexopt_upload(Device* device, const void* data, size_t bytes);
 EXPORT void hexopt_free(Device* device, CUdeviceptr address);
 
-EXPORT CUfunction hexopt_load_ptx(const Device* device, const char* ptx, const char* name);
+EXPORT CUfunction hexopt_load_ptx(const Device* device, const char* ptx, const char* name, CUmodule* module);
+// Waits for the device first. The module's function handles may be given out again.
+EXPORT bool hexopt_unload(Device* device, CUmodule module);
 EXPORT bool hexopt_allow_shared_bytes(const Device* device, CUfunction function, int bytes);
