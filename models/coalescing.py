@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from hexopt import sim
-from hexopt.ep.program import Call, Constant, Program
+from hexopt.ep.program import Call, Program
 from hexopt.graph import fused
 from hexopt.graph.constants import constant_info
 from hexopt.kernels import Gpu
@@ -46,7 +46,7 @@ class Coalescing:
 
 def _calls(model: ir.Model, feed: Arrays) -> list[Call]:
     weights = {value: value.const_value for value in model.graph.initializers.values()}
-    constants = {value: Constant(constant_info(tensor), 0) for value, tensor in weights.items() if tensor is not None}
+    constants = {value: constant_info(tensor) for value, tensor in weights.items() if tensor is not None}
     given = {value: feed[value.name or ""] for value in model.graph.inputs}
     inputs = {value: TensorInfo(ir.DataType.from_numpy(array.dtype), array.shape) for value, array in given.items()}
     return Program(model, constants, inputs, Gpu()).calls

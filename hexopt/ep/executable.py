@@ -1,22 +1,18 @@
-"""A partition, or a single fused node, ready to run on a device: its weights there, and its programs so far."""
+"""A partition, or a single fused node, ready to run on a device: its weights there, and a way to compile variants."""
 
 import secrets
-import threading
-from collections import deque
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from hexopt.ep.device import Device, DeviceBuffer
-from hexopt.ep.plan import Plan
-from hexopt.ep.program import COUNTERS, Constant, Program
+from hexopt.ep.plan import Variant
+from hexopt.ep.program import COUNTERS, Program
 from hexopt.graph import fused
 from hexopt.graph.constants import RANDOM, constant_info
-from hexopt.kernels import Gpu, Kernel
+from hexopt.kernels import Gpu
 from hexopt.ops import TensorInfo
-
-_MOST_PROGRAMS = 32
 
 
 class Executable:
@@ -29,38 +25,25 @@ class Executable:
         sizes = {node.inputs[0] for node in calls}
         # The inputs whose values, and not only their shapes, decide a plan.
         self.value_inputs = tuple(position for position, value in enumerate(self._inputs) if value in sizes)
-        self._buffers: list[DeviceBuffer] = []
+        self._buffers: list[DeviceBuffer | None] = []  # for each constant
         self._constants = {value: self._take(value) for value in model.graph.initializers.values()}
         if any(not RANDOM.isdisjoint(fused.body_of(node).operators) for node in calls):
             counters = ir.tensor(np.array([0, secrets.randbits(64)], np.uint64))
             self._constants[COUNTERS] = self._take(ir.Value(const_value=counters))
-        self._programs: deque[Program] = deque(maxlen=_MOST_PROGRAMS)
-        self._lock = threading.Lock()
+        self.addresses = [buffer.address if buffer else 0 for buffer in self._buffers]
 
-    def plan(self, shapes: Sequence[tuple[int, ...]], values: Mapping[int, tuple[int, ...]]) -> Plan:
+    def specialize(self, shapes: Sequence[tuple[int, ...]], values: Mapping[int, tuple[int, ...]]) -> Variant:
         inputs = {}
         for position, (value, shape) in enumerate(zip(self._inputs, shapes, strict=True)):
             assert value.dtype is not None
             inputs[value] = TensorInfo(value.dtype, shape, values.get(position))
-        with self._lock:
-            for program in self._programs:
-                if (symbols := program.accepts(list(inputs.values()))) is not None:
-                    return program.plan(symbols, self._load)
-            gpu = Gpu(self._device.multiprocessors, self._device.shared_bytes)
-            program = Program(self._model, self._constants, inputs, gpu)
-            self._programs.appendleft(program)
-            symbols = program.accepts(list(inputs.values()))
-            assert symbols is not None
-            return program.plan(symbols, self._load)
+        gpu = Gpu(self._device.multiprocessors, self._device.shared_bytes)
+        return Program(self._model, self._constants, inputs, gpu).variant()
 
-    def _take(self, value: ir.Value) -> Constant:
+    def _take(self, value: ir.Value) -> TensorInfo:
         """Move a constant to the device. Its host memory is ONNX Runtime's, and is about to be freed."""
         tensor, value.const_value = value.const_value, None
         assert tensor is not None
-        if (info := constant_info(tensor)).values is not None:
-            return Constant(info, None)
-        self._buffers.append(self._device.upload(tensor.numpy()))
-        return Constant(info, self._buffers[-1].address)
-
-    def _load(self, kernel: Kernel) -> int:
-        return self._device.load(kernel.source, kernel.name, kernel.shared_bytes)
+        info = constant_info(tensor)
+        self._buffers.append(self._device.upload(tensor.numpy()) if info.values is None else None)
+        return info

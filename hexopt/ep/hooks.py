@@ -12,8 +12,9 @@ from hexopt.ep import bridge, custom_op, output_types
 from hexopt.ep.cpu_function import CpuFunction
 from hexopt.ep.custom_op import KernelNode
 from hexopt.ep.device import default_kind, open_device
+from hexopt.ep.native_variant import NativeVariant
 from hexopt.ep.ort_api import Handle
-from hexopt.ep.replay import NativePlan, NativeProgram, Replayable
+from hexopt.ep.replay import NativeProgram, Replayable
 from hexopt.ep.session import Session
 
 
@@ -40,7 +41,7 @@ def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}\n" + "".join(traceback.format_tb(error.__traceback__))
 
 
-def _hand_over(native: NativePlan | NativeProgram, owner: object) -> int:
+def _hand_over(native: NativeVariant | NativeProgram, owner: object) -> int:
     native.owner = bridge.retain(owner)
     return ctypes.addressof(native)
 
@@ -76,9 +77,9 @@ def compile_node(info: Handle, device_kind: bytes) -> int:
 
 
 @hook(c_void_p, py_object, POINTER(c_int64), c_size_t)
-def plan(program: Replayable, key: Any, key_length: int) -> int:
-    native = program.plan(key[:key_length])
-    return _hand_over(native, native)
+def specialize(program: Replayable, key: Any, key_length: int) -> int:
+    variant = program.specialize(key[:key_length])
+    return _hand_over(variant.native, variant)
 
 
 @hook(c_bool, c_void_p)
@@ -106,7 +107,7 @@ CALLBACKS = {
     "claim": claim,
     "compile_partition": compile_partition,
     "compile_node": compile_node,
-    "plan": plan,
+    "specialize": specialize,
     "infer_outputs": infer_outputs,
     "open_function": open_function,
     "run_function": run_function,

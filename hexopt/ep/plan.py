@@ -1,17 +1,23 @@
-"""A plan: a program with every size filled in. It is all that the C bridge needs to replay one run."""
+"""A variant: a compiled program as plain data. The bridge fills in its sizes to make a plan for each new shape."""
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
+
+from hexopt.ep.shape_program import Operand, ShapeProgram
 
 
 class Space(IntEnum):
-    """What the number in an `Argument` means. The bridge fills in the addresses on every run."""
+    """What the number in an `Argument` means."""
 
-    IMMEDIATE = 0  # the value itself: a size, or the address of an uploaded weight
+    IMMEDIATE = 0  # the value itself
     INPUT = 1  # the position of an input
     OUTPUT = 2  # the position of an output
-    POOL = 3  # a byte offset into the run's scratch memory
+    POOL = 3  # the position of a temporary; in a plan, its byte offset into the run's scratch memory
     FAULT = 4  # unused: the argument is the address of the run's fault word
+    # In a plan these two have become immediate.
+    SIZE = 8  # a register of the shape program
+    WEIGHT = 9  # the position of a constant
 
 
 @dataclass(frozen=True)
@@ -25,17 +31,36 @@ class Argument:
 @dataclass(frozen=True)
 class Launch:
     name: str
-    function: int  # a CUfunction
-    blocks: int  # grids and blocks are one-dimensional, and never empty
+    kernel: int  # a position in the variant's `kernels`
+    blocks: Operand  # grids and blocks are one-dimensional, and never empty
     threads: int
     shared_bytes: int
     arguments: tuple[Argument, ...]
 
 
+class Code(NamedTuple):
+    source: str
+    name: str
+    shared_bytes: int
+
+
 @dataclass(frozen=True)
-class Plan:
-    output_shapes: tuple[tuple[int, ...], ...]
-    pool_bytes: int
+class Temporary:
+    """A buffer in the pool."""
+
+    name: str
+    length: Operand
+    bits: int  # of an element
+    first: int  # the launch that writes it
+    last: int  # the last launch that reads it, or any view of it
+
+
+@dataclass(frozen=True)
+class Variant:
+    shapes: ShapeProgram
+    output_shapes: tuple[tuple[Operand, ...], ...]
+    temporaries: tuple[Temporary, ...]  # in the order of their first launches
+    kernels: tuple[Code, ...]
     launches: tuple[Launch, ...]
     # The fault word is a uint32 that starts at 0. A kernel that meets bad data, such as an index out of range,
     # raises it to n, and the run then fails with faults[n - 1]. With no faults there is nothing to read back.

@@ -1,34 +1,72 @@
-"""Packs a run's temporary buffers into one block of memory. Two may overlap if they are never live together."""
+"""Packs a run's temporary buffers into one block of memory. Two may overlap if they are never live together.
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
-from typing import TypeVar
+`native/packing.c` does this for each new shape. The twin here lets `hexopt plan` work without the bridge.
+"""
 
-Key = TypeVar("Key", bound=Hashable)
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 
-ALIGNMENT = 256  # as the driver's own allocations have
+from hexopt.ep.plan import Temporary
+from hexopt.ep.shape_program import Operand
 
-
-@dataclass(frozen=True)
-class Lifetime:
-    size: int  # in bytes
-    first: int  # the launch that writes it
-    last: int  # the last launch that reads it
+ALIGNMENT = 128  # a cache line
+_MOST_ROUNDS = 16
+_SLACK = 32  # a pool within this fraction of the least possible is good enough
 
 
-def pack(lifetimes: Mapping[Key, Lifetime]) -> tuple[dict[Key, int], int]:
-    """Each buffer's offset, and the size of the pool. The largest go first, each into the lowest gap that fits."""
-    offsets: dict[Key, int] = {}
-    placed: list[tuple[int, Lifetime]] = []
-    for key, life in sorted(lifetimes.items(), key=lambda item: -item[1].size):
+def rivals_of(temporaries: Sequence[Temporary]) -> list[list[int]]:
+    """For each temporary, those that are live together with it. That does not depend on the sizes."""
+    rivals: list[list[int]] = []
+    live: list[int] = []
+    for position, temporary in enumerate(temporaries):
+        live = [other for other in live if temporaries[other].last >= temporary.first]
+        rivals.append(list(live))
+        for other in live:
+            rivals[other].append(position)
+        live.append(position)
+    return rivals
+
+
+def sizes_of(temporaries: Sequence[Temporary], number: Callable[[Operand], int]) -> list[int]:
+    return [-(-number(each.length) * each.bits // 8) for each in temporaries]
+
+
+def peak(temporaries: Sequence[Temporary], sizes: Sequence[int]) -> int:
+    """The most bytes that are live at once."""
+    changes = [0] * (max((each.last for each in temporaries), default=0) + 2)
+    for temporary, size in zip(temporaries, sizes, strict=True):
+        changes[temporary.first] += size
+        changes[temporary.last + 1] -= size
+    return max(accumulate(changes))
+
+
+def pack(temporaries: Sequence[Temporary], sizes: Sequence[int]) -> tuple[list[int], int]:
+    """Each buffer's offset, and the size of the pool.
+
+    The largest go first, each into the lowest gap that fits. Those that stick out above the peak then go first instead.
+    """
+    rivals, padded = rivals_of(temporaries), [-(-size // ALIGNMENT) * ALIGNMENT for size in sizes]
+    least = peak(temporaries, padded)
+    enough = least + least // _SLACK
+    order = sorted(range(len(sizes)), key=lambda position: -sizes[position])
+    attempts = []
+    for _ in range(_MOST_ROUNDS):
+        offsets = _place(order, padded, rivals)
+        ends = [offset + size for offset, size in zip(offsets, sizes, strict=True)]
+        attempts.append((offsets, max(ends, default=0)))
+        if attempts[-1][1] <= enough:
+            break
+        order.sort(key=[end <= enough for end in ends].__getitem__)
+    return min(attempts, key=lambda attempt: attempt[1])
+
+
+def _place(order: Sequence[int], sizes: Sequence[int], rivals: Sequence[Sequence[int]]) -> list[int]:
+    offsets: dict[int, int] = {}
+    for position in order:
         offset = 0
-        rivals = [
-            (start, other.size) for start, other in placed if other.first <= life.last and life.first <= other.last
-        ]
-        for start, size in sorted(rivals):
-            if offset + life.size <= start:
+        for start, size in sorted((offsets[other], sizes[other]) for other in rivals[position] if other in offsets):
+            if offset + sizes[position] <= start:
                 break
-            offset = max(offset, -(-(start + size) // ALIGNMENT) * ALIGNMENT)
-        offsets[key] = offset
-        placed.append((offset, life))
-    return offsets, max((offset + life.size for offset, life in placed), default=0)
+            offset = max(offset, start + size)
+        offsets[position] = offset
+    return [offsets[position] for position in range(len(sizes))]

@@ -1,34 +1,28 @@
 """A program: a partition's launches, with sizes still symbolic, for all the inputs that its guards accept."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import onnx_ir as ir
 
 from hexopt.base.errors import ModelError
-from hexopt.ep.plan import Argument, Launch, Plan, Space
-from hexopt.ep.pool import Lifetime, pack
-from hexopt.ep.signature import Signature
-from hexopt.ep.trace import Computation, Trace
+from hexopt.ep.assembler import Assembler
+from hexopt.ep.plan import Argument, Code, Launch, Space, Temporary, Variant
+from hexopt.ep.shape_program import Operand
+from hexopt.ep.signature import Signature, key_of
+from hexopt.ep.trace import Computation, Misfit, Trace
 from hexopt.expr.facts import Guards, ShapeError
 from hexopt.expr.scalar import Buffer
-from hexopt.expr.size import Size, Symbol, evaluate
 from hexopt.kernels import Gpu, Grid, Kernel, Target, launches_for
 from hexopt.ops import TensorInfo
 from hexopt.ops.randomness import Counters
 from hexopt.ops.results import Result, storage_of
 
-
-@dataclass(frozen=True)
-class Constant:
-    info: TensorInfo
-    address: int | None  # on the device; None if its values are in `info`
-
-
 # Stands among the constants for the random operators' counters, the only memory that a run leaves changed.
 COUNTERS = ir.Value(name="counters")
+
+_MOST_SUSPECTS = 4
 
 # A piece of device memory: an input, a constant, or a buffer that a node fills. Views share one.
 Storage: TypeAlias = ir.Value | tuple[ir.Node, Buffer]
@@ -44,14 +38,15 @@ class Call:
 
 class Program:
     def __init__(
-        self, model: ir.Model, constants: Mapping[ir.Value, Constant], inputs: Mapping[ir.Value, TensorInfo], gpu: Gpu
+        self, model: ir.Model, constants: Mapping[ir.Value, TensorInfo], inputs: Mapping[ir.Value, TensorInfo], gpu: Gpu
     ) -> None:
         """Specialize the model as little as these actual inputs allow."""
         self._signature, self._guards, trace = _specialize(model, constants, inputs)
+        self.symbols = self._guards.values  # on these inputs
         self._infos, self._gpu = trace.infos, gpu
         self._outputs = list(model.graph.outputs)
         self._places: dict[Storage, Argument] = {v: Argument(Space.INPUT, n) for n, v in enumerate(inputs)}
-        self._places |= {v: Argument(Space.IMMEDIATE, c.address) for v, c in constants.items() if c.address is not None}
+        self._places |= {value: Argument(Space.WEIGHT, position) for position, value in enumerate(constants)}
         self._storage: dict[ir.Value, Storage] = {}  # of what nodes compute
         self._kernels: dict[tuple[Result, ...], list[tuple[Grid, Kernel]]] = {}
         self.calls: list[Call] = []
@@ -59,39 +54,39 @@ class Program:
             try:
                 self._add(node, computation)
             except ShapeError as error:
-                raise ModelError(f"node {node.name!r} cannot run on these inputs: {error}") from None
+                raise _blame(Misfit(node, error, trace.infos), self._signature, self._guards, inputs) from None
 
-    def accepts(self, inputs: Sequence[TensorInfo]) -> dict[Symbol, int] | None:
-        """The values of the program's symbols, if it is right for these inputs."""
-        values = self._signature.bind(inputs)
-        return values if values is not None and self._guards.hold_for(values) else None
-
-    def plan(self, values: Mapping[Symbol, int], load: Callable[[Kernel], int]) -> Plan:
-        number: Callable[[Size], int] = cache(lambda size: evaluate(size, values))
-        offsets, pool_bytes = pack(self.lifetimes(number))
-        places = self._places | {storage: Argument(Space.POOL, offset) for storage, offset in offsets.items()}
-        launches, faults = [], list[str]()
+    def variant(self) -> Variant:
+        assembler = Assembler(key_of(self._signature.inputs), self._guards.answers)
+        temporaries = self._temporaries(assembler)
+        places = self._places | {storage: Argument(Space.POOL, n) for n, storage in enumerate(temporaries)}
+        launches, codes, faults = [], dict[Code, int](), list[str]()
         for call in self.calls:
             kernel = call.kernel
             arguments = [places[storage] for storage in call.storage.values()]
-            arguments += [Argument(Space.IMMEDIATE, number(size)) for size in kernel.sizes]
+            arguments += [_size_argument(assembler.operand(size)) for size in kernel.sizes]
             if kernel.faults:
                 arguments += [Argument(Space.FAULT, 0), Argument(Space.IMMEDIATE, len(faults) + 1)]
                 faults += [f"node {call.node.name!r}: {fault}; check the inputs" for fault in kernel.faults]
-            geometry = number(kernel.blocks), kernel.threads, kernel.shared_bytes
-            launches.append(Launch(kernel.name, load(kernel), *geometry, tuple(arguments)))
-        shapes = tuple(tuple(map(number, self._infos[value].shape)) for value in self._outputs)
-        return Plan(shapes, pool_bytes, tuple(launches), tuple(faults))
+            code = codes.setdefault(Code(kernel.source, kernel.name, kernel.shared_bytes), len(codes))
+            geometry = assembler.operand(kernel.blocks), kernel.threads, kernel.shared_bytes
+            launches.append(Launch(kernel.name, code, *geometry, tuple(arguments)))
+        shapes = tuple(tuple(map(assembler.operand, self._infos[value].shape)) for value in self._outputs)
+        tables = tuple(temporaries.values()), tuple(codes), tuple(launches), tuple(faults)
+        return Variant(assembler.finish(), shapes, *tables)
 
-    def lifetimes(self, number: Callable[[Size], int]) -> dict[Storage, Lifetime]:
-        """Of all that lives in the pool."""
-        lifetimes: dict[Storage, Lifetime] = {}
+    def _temporaries(self, assembler: Assembler) -> dict[Storage, Temporary]:
+        names = {storage: value.name for value, storage in reversed(self._storage.items())}
+        found: dict[Storage, Temporary] = {}
         for time, call in enumerate(self.calls):
             for buffer, storage in call.storage.items():
-                if storage not in self._places:
-                    first = lifetimes[storage].first if storage in lifetimes else time
-                    lifetimes[storage] = Lifetime(number(buffer.length) * buffer.dtype.bitwidth // 8, first, time)
-        return lifetimes
+                if storage in found:
+                    found[storage] = replace(found[storage], last=time)
+                elif storage not in self._places:
+                    name = names.get(storage) or f"inside {call.node.name}"
+                    length = assembler.operand(buffer.length)
+                    found[storage] = Temporary(name, length, buffer.dtype.bitwidth, time, time)
+        return found
 
     def _add(self, node: ir.Node, computation: Computation) -> None:
         operands = dict(zip(computation.operands, filter(None, node.inputs), strict=False))
@@ -122,8 +117,12 @@ class Program:
             self.calls.append(Call(node, grid, kernel, {b: storage(b) for b in (*kernel.outputs, *kernel.inputs)}))
 
 
+def _size_argument(size: Operand) -> Argument:
+    return Argument(Space.IMMEDIATE, size) if isinstance(size, int) else Argument(Space.SIZE, size.position)
+
+
 def _specialize(
-    model: ir.Model, constants: Mapping[ir.Value, Constant], inputs: Mapping[ir.Value, TensorInfo]
+    model: ir.Model, constants: Mapping[ir.Value, TensorInfo], inputs: Mapping[ir.Value, TensorInfo]
 ) -> tuple[Signature, Guards, Trace]:
     """Lowering discovers which input sizes must agree. Each such size is then eliminated, and lowering repeated,
     so that equal sizes are the same expression and index arithmetic cancels."""
@@ -133,8 +132,18 @@ def _specialize(
         values = signature.bind(actual)
         assert values is not None
         guards = Guards(values)
-        given = {value: constant.info for value, constant in constants.items()}
-        trace = Trace(model, given | dict(zip(inputs, signature.inputs, strict=True)), guards)
+        try:
+            trace = Trace(model, {**constants, **dict(zip(inputs, signature.inputs, strict=True))}, guards)
+        except Misfit as misfit:
+            raise _blame(misfit, signature, guards, inputs) from None
         if not (solutions := guards.solutions()):
             return signature, guards, trace
         signature = signature.replace(solutions)
+
+
+def _blame(misfit: Misfit, signature: Signature, guards: Guards, inputs: Mapping[ir.Value, TensorInfo]) -> ModelError:
+    """Names the inputs' sizes in the broken guard, or else all that reach the node. An empty axis is no symbol."""
+    involved = [guards.broken.zero] if guards.broken and not isinstance(guards.broken.zero, int) else misfit.sizes
+    suspects = signature.sources([*involved, *(size for size in misfit.sizes if size == 0)], inputs)
+    more = f" and {len(suspects) - _MOST_SUSPECTS} more" if len(suspects) > _MOST_SUSPECTS else ""
+    return ModelError(f"{misfit}; check {', '.join(suspects[:_MOST_SUSPECTS])}{more}" if suspects else str(misfit))

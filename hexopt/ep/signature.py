@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from hexopt.expr.size import Size, Symbol, substitute
+from hexopt.expr.size import Size, Symbol, Symbolic, substitute
 from hexopt.ops import TensorInfo
+
+
+def key_of(inputs: Iterable[TensorInfo]) -> list[Size]:
+    """For each input: its rank, its dimensions and, if they are known, its values."""
+    return [word for info in inputs for word in (len(info.shape), *info.shape, *(info.values or ()))]
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,21 @@ class Signature:
             return tuple(substitute(size, symbols) for size in sizes)
 
         return Signature(tuple(TensorInfo(i.dtype, each(i.shape), i.values and each(i.values)) for i in self.inputs))
+
+    def sources(self, sizes: Sequence[Size], actual: Mapping[ir.Value, TensorInfo]) -> list[str]:
+        """In words, the dimensions and the values that these sizes come from. A 0 may be any empty axis."""
+        symbols = {symbol for size in sizes if isinstance(size, Symbolic) for symbol in size.symbols}
+        found = []
+        for formal, (value, given) in zip(self.inputs, actual.items(), strict=True):
+            for noun, words, numbers in (
+                ("dimension", formal.shape, given.shape),
+                ("element", formal.values or (), given.values or ()),
+            ):
+                for position, (word, number) in enumerate(zip(words, numbers, strict=True)):
+                    is_empty = noun == "dimension" and word == 0 and 0 in sizes
+                    if is_empty or (isinstance(word, Symbolic) and word.symbols & symbols):
+                        found.append(f"{noun} {position} of input {value.name!r} ({number})")
+        return found
 
     def bind(self, actual: Sequence[TensorInfo]) -> dict[Symbol, int] | None:
         """The value of each symbol, if these inputs are an instance of the signature."""

@@ -16,6 +16,15 @@ from hexopt.ops import Tensor, TensorInfo, Unsupported
 from hexopt.ops.results import Result, result_of
 
 
+class Misfit(ModelError):
+    """A node cannot take its operands. `sizes` are theirs."""
+
+    def __init__(self, node: ir.Node, cause: Exception, infos: Mapping[ir.Value, TensorInfo]) -> None:
+        super().__init__(f"node {node.name!r} cannot run on these inputs: {cause}")
+        operands = [infos[value] for value in node.inputs if value is not None]
+        self.sizes = [size for info in operands for size in (*info.shape, *filter(None, info.values or ()))]
+
+
 @dataclass(eq=False)
 class Computation:
     """A body's outputs. Nodes with equal bodies and equal operand sizes share it, and so share its kernels."""
@@ -41,7 +50,7 @@ class Trace:
             try:
                 self._add(node)
             except (ShapeError, Unsupported) as error:
-                raise ModelError(f"node {node.name!r} cannot run on these inputs: {error}") from None
+                raise Misfit(node, error, self.infos) from None
 
     def _add(self, node: ir.Node) -> None:
         operands = tuple(self.infos[value] for value in node.inputs if value is not None)

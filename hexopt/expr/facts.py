@@ -145,31 +145,28 @@ class Guesses(Facts):
 class Guards(Facts):
     def __init__(self, values: Mapping[Symbol, int]) -> None:
         super().__init__()
-        self._values = values
-        self._answers: dict[Condition, bool] = {}
+        self.values = values
+        self.answers: dict[Condition, bool] = {}
+        self.broken: Condition | None = None  # the last requirement that these sizes failed
 
     def decide(self, condition: Condition) -> bool:
         truth = condition.truth
-        return self._answers.setdefault(condition, condition.holds(self._values)) if truth is None else truth
-
-    def hold_for(self, values: Mapping[Symbol, int]) -> bool:
-        """Whether every answer given so far is right for these sizes too."""
-        # In the order asked: an earlier guard may be what keeps a later one from dividing by zero.
-        return all(condition.holds(values) == answer for condition, answer in self._answers.items())
+        return self.answers.setdefault(condition, condition.holds(self.values)) if truth is None else truth
 
     def solutions(self) -> dict[Symbol, Size]:
         """Symbols that the accepted equations express through the remaining ones."""
         solved: dict[Symbol, Size] = {}
-        for condition, answer in self._answers.items():
+        for condition, answer in self.answers.items():
             if answer and (solution := _solve(substitute(condition.zero, solved))):
                 solved = {symbol: substitute(size, solution) for symbol, size in solved.items()} | solution
         return solved
 
     def _is_broken(self, condition: Condition) -> bool:
-        return not self.decide(condition)
+        self.broken = None if self.decide(condition) else condition
+        return self.broken is not None
 
     def _show(self, size: Size | tuple[Size, ...]) -> str:
-        return super()._show(size if isinstance(size, tuple) else evaluate(size, self._values))
+        return super()._show(size if isinstance(size, tuple) else evaluate(size, self.values))
 
 
 def _solve(zero: Size) -> dict[Symbol, Size]:

@@ -7,8 +7,9 @@ import onnx_ir as ir
 
 from hexopt.base.errors import ModelError, UsageError
 from hexopt.base.options import PRODUCT_PRECISIONS, Options
-from hexopt.ep.pool import Lifetime, pack
-from hexopt.ep.program import Call, Constant, Program
+from hexopt.ep.pool import pack, peak, sizes_of
+from hexopt.ep.program import Call, Program
+from hexopt.ep.signature import key_of
 from hexopt.ep.trace import Trace
 from hexopt.expr.facts import Facts
 from hexopt.expr.size import evaluate
@@ -101,20 +102,18 @@ class _Tally:
         self._gpu, self._partition = gpu, 0
 
     def add(self, region: Region, inputs: Mapping[ir.Value, TensorInfo]) -> None:
-        """Builds the program that the provider would build, with every weight at address 0."""
+        """Builds the program that the provider would build."""
         weights = {value: constant_info(tensor) for value, tensor in region.constants.items()}
-        constants = {value: Constant(info, 0 if info.values is None else None) for value, info in weights.items()}
-        program = Program(region.model, constants, inputs, self._gpu)
-        symbols = program.accepts(list(inputs.values()))
-        assert symbols is not None
-        number: Number = functools.cache(lambda size: evaluate(size, symbols))
+        program = Program(region.model, weights, inputs, self._gpu)
+        number: Number = functools.cache(lambda size: evaluate(size, program.symbols))
         price = functools.cache(lambda grid: cost_of([grid], self._gpu, number))
         for call in program.calls:
             self._add_launch(call, price(call.grid), number)
 
-        lifetimes = program.lifetimes(number)
-        self.pool_bytes = max(self.pool_bytes, pack(lifetimes)[1])
-        self.peak_live_bytes = max(self.peak_live_bytes, _peak(list(lifetimes.values())))
+        variant = program.variant()
+        sizes = sizes_of(variant.temporaries, variant.shapes.evaluate(list(map(number, key_of(inputs.values())))))
+        self.pool_bytes = max(self.pool_bytes, pack(variant.temporaries, sizes)[1])
+        self.peak_live_bytes = max(self.peak_live_bytes, peak(variant.temporaries, sizes))
         infos = Trace(region.model, weights | dict(inputs), Facts()).infos
         for node in region.nodes:
             if node.domain == fused.DOMAIN:
@@ -134,12 +133,6 @@ def _precision_of(model: ir.Model) -> str:
     """The one that the model was optimized for. Nodes without products are marked as strict under any."""
     used = {node.attributes.get_string("precision") for node in model.graph if node.domain == fused.DOMAIN}
     return next((precision for precision in PRODUCT_PRECISIONS if precision in used), Options.precision)
-
-
-def _peak(lifetimes: Sequence[Lifetime]) -> int:
-    """The bytes in use can only rise when a buffer is first written."""
-    times = {life.first for life in lifetimes}
-    return max((sum(life.size for life in lifetimes if life.first <= time <= life.last) for time in times), default=0)
 
 
 def _totals(cost: Cost) -> Totals:

@@ -10,7 +10,7 @@ from hexopt import sim
 from hexopt.base.errors import DeviceError, UsageError
 from hexopt.ep import device
 from hexopt.ep.device import default_kind, open_device
-from hexopt.ep.plan import Argument, Launch, Plan, Space
+from hexopt.ep.plan import Argument, Code, Launch, Space
 from tests.ep import toy
 
 # Writes to the last word of its dynamic shared memory.
@@ -77,10 +77,12 @@ def test_an_array_is_uploaded_in_row_major_order():
 def test_a_kernel_keeps_the_most_shared_memory_that_it_was_loaded_with(monkeypatch):
     gpu = open_device(default_kind())
     functions = {gpu.load(LAST_WORD, "last_word", size) for size in (4, gpu.shared_bytes, 8)}
-    (function,) = functions
+    assert len(functions) == 1
     words = gpu.shared_bytes // 4
     arguments = (Argument(Space.OUTPUT, 0), Argument(Space.IMMEDIATE, words))
-    plan = Plan(((1,),), 0, (Launch("last_word", function, 1, 1, gpu.shared_bytes, arguments),))
+    plan = toy.Plan(
+        ((1,),), 0, (Launch("last_word", Code(LAST_WORD, "last_word", 8), 1, 1, gpu.shared_bytes, arguments),)
+    )
     monkeypatch.setattr(toy.Executable, "plan", lambda *_: plan)
     assert toy.open_session(toy.DOUBLE).run(None, {"x": toy.ramp(1)}) == [words]
     with pytest.raises(DeviceError, match=f"last_word needs {gpu.shared_bytes + 1} bytes of shared memory"):

@@ -64,15 +64,13 @@ def test_reused_memory_counts_as_unwritten(monkeypatch):
 
 def test_sessions_leave_nothing_behind(empty_pool, monkeypatch):
     alive = weakref.WeakSet()
-    plan = replay.Replayable.plan
+    specialize = replay.Replayable.specialize
 
-    def recording_plan(self, key):
-        native = plan(self, key)
-        native.witness = witness = toy.Executable.__new__(toy.Executable)
-        alive.update([self, witness])
-        return native
+    def recording(self, key):
+        alive.update([self, variant := specialize(self, key)])
+        return variant
 
-    monkeypatch.setattr(replay.Replayable, "plan", recording_plan)
+    monkeypatch.setattr(replay.Replayable, "specialize", recording)
     model = parse("g (float[N] x) => (float[N] y) { t = Neg(x)  y = Add(t, w) }", w=ramp(2000))
     for _ in range(50):
         session = open_session(model)

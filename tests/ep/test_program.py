@@ -1,15 +1,11 @@
 """Real models through partitions, programs and plans."""
 
-import random as seeded
-
 import numpy as np
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 from hexopt.ep.partition import partitions
-from hexopt.ep.pool import ALIGNMENT, Lifetime, pack
 from hexopt.graph.load import load
-from hexopt.ops import TensorInfo
 from tests.harness import (
     assert_close,
     assert_device_agrees,
@@ -24,7 +20,7 @@ from tests.kernels.inspection import program_for
 
 
 def accepts(program, *shapes):
-    return program.accepts([TensorInfo(None, shape) for shape in shapes]) is not None
+    return program.variant().shapes.accepts([word for shape in shapes for word in (len(shape), *shape)])
 
 
 ADD = "g (float[?,?] a, float[?,?] b) => (float[?,?] y) { y = Add(a, b) }"
@@ -96,15 +92,3 @@ def test_partitions_never_enclose_a_node_that_they_leave_out():
     )
     groups = [[node.outputs[0].name for node in group] for group in partitions(load(model))]
     assert groups == [["a", "b"], ["y"]]
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_buffers_that_are_live_together_never_overlap(seed):
-    generator = seeded.Random(seed)
-    lives = {n: Lifetime(generator.randint(1, 5000), n, n + generator.randint(0, 6)) for n in range(60)}
-    offsets, total = pack(lives)
-    for a, life in lives.items():
-        assert offsets[a] % ALIGNMENT == 0 and offsets[a] + life.size <= total
-        for b in range(a + 1, min(life.last + 1, len(lives))):
-            assert offsets[a] + life.size <= offsets[b] or offsets[b] + lives[b].size <= offsets[a]
-    assert total < sum(life.size for life in lives.values()) / 4

@@ -5,6 +5,7 @@ It runs four standard operators on float32, one launch each, with its intermedia
 
 import itertools
 import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -12,7 +13,8 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 import hexopt.provider
-from hexopt.ep.plan import Argument, Launch, Plan, Space
+from hexopt.ep.plan import Argument, Code, Launch, Space, Temporary, Variant
+from hexopt.ep.shape_program import ShapeProgram
 
 PROVIDER = "HexoptExecutionProvider"
 THREADS = 64
@@ -47,12 +49,36 @@ def partitions(model):
     return [list(nodes) for is_ours, nodes in runs if is_ours]
 
 
+@dataclass(frozen=True)
+class Plan:
+    """In numbers. A launch has its kernel's `Code`, and an argument in the pool its offset."""
+
+    output_shapes: tuple
+    pool_bytes: int
+    launches: tuple
+    faults: tuple = ()
+
+    def variant(self, key):
+        """It accepts only this key."""
+        pooled = {each for launch in self.launches for each in launch.arguments if each.space is Space.POOL}
+        offsets = sorted(each.value for each in pooled)
+        spans = itertools.pairwise([*offsets, self.pool_bytes])
+        temporaries = tuple(Temporary("t", end - start, 8, 0, len(self.launches)) for start, end in spans)
+        places = {each: Argument(Space.POOL, offsets.index(each.value)) for each in pooled}
+        launches = tuple(
+            replace(launch, kernel=number, arguments=tuple(places.get(each, each) for each in launch.arguments))
+            for number, launch in enumerate(self.launches)
+        )
+        codes = tuple(launch.kernel for launch in self.launches)
+        return Variant(ShapeProgram(key, (), (), 0), self.output_shapes, temporaries, codes, launches, self.faults)
+
+
 class Executable:
+    addresses = ()
     planned = []  # noqa: RUF012 - the shapes of every call to `plan`
 
     def __init__(self, model, device):
         graph = model.graph
-        self.device = device
         self.nodes = [(node.op_type, [value.name for value in node.inputs], node.outputs[0].name) for node in graph]
         self.inputs = [value.name for value in graph.inputs]
         self.outputs = [value.name for value in graph.outputs]
@@ -61,6 +87,10 @@ class Executable:
         self.value_inputs = tuple(
             self.inputs.index(operands[0]) for op_type, operands, _ in self.nodes if op_type == "ConstantOfShape"
         )
+
+    def specialize(self, shapes, values):
+        key = tuple(word for n, shape in enumerate(shapes) for word in (len(shape), *shape, *values.get(n, ())))
+        return self.plan(shapes, values).variant(key)
 
     def plan(self, input_shapes, values):
         self.planned.append(tuple(input_shapes))
@@ -81,9 +111,9 @@ class Executable:
                 pool_bytes += -(-n // 4) * 16
             sizes = Argument(Space.IMMEDIATE, n), Argument(Space.IMMEDIATE, m)
             arguments = (places[result], places[a], places[b], *sizes, Argument(Space.FAULT, 0))
-            function = self.device.load(kernel_source(BODIES[op_type]), "toy", 0)
+            code = Code(kernel_source(BODIES[op_type]), "toy", 0)
             if n:
-                launches.append(Launch(op_type, function, -(-n // THREADS), THREADS, 0, arguments))
+                launches.append(Launch(op_type, code, -(-n // THREADS), THREADS, 0, arguments))
         faults = (INDEX_FAULT,) if any(op_type == "Gather" for op_type, *_ in self.nodes) else ()
         return Plan(tuple(shapes[name] for name in self.outputs), pool_bytes, tuple(launches), faults)
 

@@ -30,9 +30,8 @@ def test_guards_hold_only_where_each_answer_does():
     guards = Guards({n: 8, m: 3})
     assert guards.decide(divisible(n, 4))
     assert not guards.decide(equal(n, m))
-    assert guards.hold_for({n: 12, m: 5})
-    assert not guards.hold_for({n: 6, m: 5})
-    assert not guards.hold_for({n: 4, m: 4})
+    for values, alike in (({n: 12, m: 5}, True), ({n: 6, m: 5}, False), ({n: 4, m: 4}, False)):
+        assert all(condition.holds(values) == answer for condition, answer in guards.answers.items()) == alike
 
 
 def test_guards_complain_in_numbers():

@@ -9,7 +9,7 @@ import tempfile
 import onnx_ir as ir
 
 from hexopt.ep import nvrtc
-from hexopt.ep.program import Constant, Program
+from hexopt.ep.program import Program
 from hexopt.graph.constants import constant_info
 from hexopt.graph.load import load
 from hexopt.kernels import Gpu
@@ -21,7 +21,7 @@ A100 = Gpu(multiprocessors=108, shared_bytes=163 * 1024)
 def program_for(model, shapes, gpu=A100):
     """For an optimized model that runs wholly on the device. Nothing is allocated, so the sizes may be huge."""
     model = model if isinstance(model, ir.Model) else load(model)
-    constants = {value: Constant(constant_info(value.const_value), 0) for value in model.graph.initializers.values()}
+    constants = {value: constant_info(value.const_value) for value in model.graph.initializers.values()}
     inputs = {value: TensorInfo(value.dtype, shape) for value, shape in zip(model.graph.inputs, shapes, strict=True)}
     return Program(model, constants, inputs, gpu)
 

@@ -3,7 +3,7 @@
 
 #include "device.h"
 #include "ort_abi.h"
-#include "plan.h"
+#include "variant.h"
 
 // A reference to a Python object, to be given to python_release.
 typedef struct PythonObject PythonObject;
@@ -27,7 +27,7 @@ typedef struct {
   bool (*claim)(PythonObject* session, const OrtGraph*, OrtEpGraphSupportInfo*);
   const Program* (*compile_partition)(PythonObject* session, const OrtGraph*, const OrtNode* fused_node);
   const Program* (*compile_node)(const OrtKernelInfo*, const char* device_kind);
-  const Plan* (*plan)(PythonObject* program, const int64_t* key, size_t key_length);
+  const Variant* (*specialize)(PythonObject* program, const int64_t* key, size_t key_length);
 
   bool (*infer_outputs)(OrtShapeInferContext*);
   PythonObject* (*open_function)(const OrtKernelInfo*);

@@ -1,4 +1,4 @@
-// A plan as C reads it. hexopt/ep/plan.py says what the fields mean; hexopt/ep/replay.py mirrors and fills them.
+// A plan: a variant with every size filled in. It is all that one run needs. hexopt/ep/plan.py explains the fields.
 #pragma once
 
 #include <stdint.h>
@@ -7,7 +7,14 @@
 
 typedef struct Program Program;
 
-typedef enum { SPACE_IMMEDIATE = 0, SPACE_INPUT = 1, SPACE_OUTPUT = 2, SPACE_POOL = 3, SPACE_FAULT = 4 } Space;
+typedef enum {
+  SPACE_IMMEDIATE = 0,
+  SPACE_INPUT = 1,
+  SPACE_OUTPUT = 2,
+  SPACE_POOL = 3,
+  SPACE_FAULT = 4,
+  SPACE_SIZE = 8,  // only in a variant
+} Space;
 
 typedef struct {
   Space space;
@@ -28,7 +35,6 @@ typedef struct {
 } Shape;
 
 typedef struct {
-  struct PythonObject* owner;  // keeps everything here alive
   const Shape* output_shapes;
   size_t pool_bytes;
   size_t launch_count;
