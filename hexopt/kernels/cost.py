@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from onnx_ir import DataType
 
 from hexopt.expr.anchors import Anchor, anchors
-from hexopt.expr.scalar import HALVES, Apply, Branch, Buffer, Checked, Load, Scalar, walk
+from hexopt.expr.scalar import Apply, Branch, Buffer, Checked, Load, Scalar, walk
 from hexopt.expr.size import Size
 from hexopt.kernels.access import strides
 from hexopt.kernels.footprints import Footprints
@@ -106,7 +106,7 @@ class _Tally:
         self._instructions += number(work.flops) / 2  # they come as fused multiply-adds
         self._instructions += number(work.moves)
         self._loaded += number(work.wasted)
-        self._tensor_flops += number(work.tensor_flops) * (1 if work.tensor_type in HALVES else 2)
+        self._tensor_flops += number(work.tensor_flops) * work.tensor_type.itemsize / 2
         counts: dict[Scalar, float] = {}
         pending = [(root, float(number(times))) for root, times in work.evaluations]
         while pending:

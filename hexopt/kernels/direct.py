@@ -26,7 +26,8 @@ from hexopt.kernels.placing import Placement, placements
 from hexopt.kernels.schedule import Schedule, Store, Target, Work
 from hexopt.kernels.spelling import TYPES
 from hexopt.kernels.writer import Writer
-from hexopt.ops.convolution import Convolution, Form
+from hexopt.ops.convolution import Convolution
+from hexopt.ops.levels import levels_of
 
 _FEW_OUTPUTS = 8  # of a group; a thread takes them all
 _SHALLOW = 512  # terms of a sum that one thread adds up alone
@@ -39,7 +40,7 @@ _MOST_UNROLLED = 640  # multiply-adds
 def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | Family | None:
     """For stores that each use every sum of one convolution once. A family is one to keep in memory first."""
     product = lead.anchors[0].family
-    if not isinstance(product, Convolution) or not _suits(product.form):
+    if not isinstance(product, Convolution) or not _suits(product):
         return None
     if lead not in (placed := placements((lead, *others), product)):
         return None
@@ -47,18 +48,20 @@ def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | Fam
     return inner[0].family if inner else Direct(product, placed, target)
 
 
-def _suits(form: Form) -> bool:
+def _suits(product: Convolution) -> bool:
     """A single pixel is a product with few rows, which other schedules spread better."""
+    form, of_bytes = product.form, levels_of(product) is not None
     inputs, outputs, depth = form.inputs, form.outputs, count(form.terms)
     if not (isinstance(inputs, int) and isinstance(outputs, int) and isinstance(depth, int)):
         return False
-    return is_narrow(inputs, outputs, depth, form.phases) and count(form.pixels[1:]) != 1
+    return is_narrow(inputs, outputs, depth, form.phases, of_bytes=of_bytes) and count(form.pixels[1:]) != 1
 
 
-def is_narrow(inputs: int, outputs: int, depth: int, phases: int) -> bool:
+def is_narrow(inputs: int, outputs: int, depth: int, phases: int, *, of_bytes: bool = False) -> bool:
     """Whether a convolution with so many channels in a group is one for this schedule."""
     has_few_outputs = outputs <= _FEW_OUTPUTS and outputs * phases <= _MOST_SUMS
-    is_stem = inputs <= _STEM_INPUTS and outputs <= _STEM_OUTPUTS and phases == 1
+    # Ordinary units multiply bytes no faster than floats, while a tile of bytes is a quarter of the work to fill.
+    is_stem = inputs <= _STEM_INPUTS and outputs <= _STEM_OUTPUTS and phases == 1 and not of_bytes
     return (has_few_outputs or is_stem) and depth <= _SHALLOW
 
 
@@ -79,11 +82,11 @@ class _Tile:
 
 
 class Direct(Schedule):
-    name = "direct"
     threads = THREADS
 
     def __init__(self, product: Convolution, placed: Mapping[Store, Placement], target: Target) -> None:
         self.product, self._form, self._facts = product, product.form, target.facts
+        self.name = "integer_direct" if product.dtype.is_integer() else "direct"
         self.outputs = [store.buffer for store in placed]
         self._extents = (self._form.groups, self._form.outputs, *self._form.pixels)
         self._terms = [extent for extent in self._form.terms if isinstance(extent, int)]

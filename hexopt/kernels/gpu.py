@@ -17,7 +17,7 @@ class Gpu:
     shared_bytes: int = 163 << 10  # the most that one block can ask for
     bytes_per_second: float = 1555e9
     flops: float = 19.5e12  # float32, outside the tensor cores
-    tensor_flops: float = 312e12  # float16 with float32 sums; TF32 runs at half of that
+    tensor_flops: float = 312e12  # float16 with float32 sums; TF32 runs at half of that, and int8 at twice
     launch_seconds: float = 2.1e-6
 
 

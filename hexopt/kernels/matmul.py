@@ -1,5 +1,6 @@
 """The tiled schedule of matrix products: picks a tiling, and fills the hooks of the template in `cuda/matmul.cuh`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from onnx_ir import DataType
@@ -93,14 +94,15 @@ def choose_tiling(product: Contraction, target: Target, least_rows: int) -> Tili
 
 
 class Matmul(Schedule):
-    headers = ("tiles", "cores", "matmul")
+    headers: Sequence[str] = ("tiles", "cores", "matmul")
 
     def __init__(self, epilogue: Epilogue, target: Target) -> None:
         self.epilogue, self.target, facts = epilogue, target, target.facts
         # The template stores along its rows, so the operands trade places where the output runs the other way.
         self.swapped = epilogue.runs_down
         product = transposed(epilogue.product(GRANULE)) if self.swapped else epilogue.product(GRANULE)
-        self.tiling = tiling = choose_tiling(product, target, GRANULE * epilogue.strands if self.swapped else 0)
+        product, for_right = self._as_stored(product)
+        self.tiling = tiling = self._tiling(product, GRANULE * epilogue.strands if self.swapped else 0)
         self.on_tensor_cores = fits_tensor_cores(product, target.precision)
         self.name = f"{'matmul' if self.on_tensor_cores else 'exact_matmul'}_{tiling.rows}x{tiling.columns}"
         self.outputs = [store.buffer for store in epilogue.stores]
@@ -108,11 +110,18 @@ class Matmul(Schedule):
         self.shared_bytes = tiling.shared_bytes(product.dtype)
         self.lines = tiling.rows + tiling.columns  # of the operands, that a block reads
         self.matrix = loop_index("matrix", product.batch)
-        self.left, self.right = left_of(product, self.matrix, facts), right_of(product, self.matrix, facts)
+        self.left, self.right = left_of(product, self.matrix, facts), right_of(for_right, self.matrix, facts)
         if self._is_better_kept(self.left, ceil_div(product.columns, tiling.columns)):
             self.left = left_of(keeping_left(product, facts), self.matrix, facts)
         if self._is_better_kept(self.right, ceil_div(product.rows, tiling.rows)):
-            self.right = right_of(keeping_right(product, facts), self.matrix, facts)
+            self.right = right_of(keeping_right(for_right, facts), self.matrix, facts)
+
+    def _as_stored(self, product: Contraction) -> tuple[Contraction, Contraction]:
+        """The product of what goes into the tiles, with the type of the left operand and with that of the right."""
+        return product, product
+
+    def _tiling(self, product: Contraction, least_rows: int) -> Tiling:
+        return choose_tiling(product, self.target, least_rows)
 
     def _is_better_kept(self, operand: Operand, uses: Size) -> bool:
         """Whether computing an operand for each tile that uses it takes longer than a launch that stores it."""
@@ -141,8 +150,7 @@ class Matmul(Schedule):
     def write(self, writer: Writer) -> None:
         tiling, epilogue, sums = self.tiling, self.epilogue, sum_type(self.epilogue.dtype)
         down, across, deep = tiling.warps
-        core = "TensorCore" if self.on_tensor_cores else "PlainCore"
-        core += f"<{TYPES[epilogue.dtype]}, {TYPES[sums]}, {tiling.rows // down}, {tiling.columns // across}>"
+        core = self._core(tiling.rows // down, tiling.columns // across)
         shape = ", ".join(map(writer.index, (self.left.outers, self.right.outers, self.left.depth)))
         pipeline = f"{tiling.stages}, {tiling.step_bytes}"
         writer.source.line(f"const Matmul<{core}, {down}, {across}, {deep}, {pipeline}> matmul(block, {shape});")
@@ -150,4 +158,14 @@ class Matmul(Schedule):
         operands = f"{self.left.write(writer, 'left')}, {self.right.write(writer, 'right')}"
         width = epilogue.write(writer, self.matrix, WIDEST_ACCESS // bytes_of(sums), down=self.swapped)
         strands = f"{epilogue.strands}, 1" if self.swapped else f"1, {epilogue.strands}"
-        writer.source.line(f"matmul.run<{width}, {strands}>({operands}, epilogue);")
+        hooks = ", ".join([operands, "epilogue", *self._further_hooks(writer)])
+        writer.source.line(f"matmul.run<{width}, {strands}>({hooks});")
+
+    def _core(self, rows: int, columns: int) -> str:
+        """The C++ type of a warp with so many sums."""
+        kind, dtype = "TensorCore" if self.on_tensor_cores else "PlainCore", self.epilogue.dtype
+        return f"{kind}<{TYPES[dtype]}, {TYPES[sum_type(dtype)]}, {rows}, {columns}>"
+
+    def _further_hooks(self, writer: Writer) -> list[str]:
+        """Write those that the core needs, and return their names."""
+        return []

@@ -46,6 +46,7 @@ class Operand:
         self.dtype, self.outers, self.depth, self.at, self._facts = dtype, outers, depth, at, facts
         self._outer, self._k = loop_index("outer", outers), loop_index("k", depth)
         self.sample = at(self._outer, self._k)
+        self._padding = _padding_of(self.sample, dtype)
         if by_depth is None:
             by_depth = not any(runs_along(load.offset, self._outer, self._k) for load in _main_loads(self.sample))
         self.by_depth = by_depth
@@ -60,12 +61,12 @@ class Operand:
     @functools.cached_property
     def is_moved(self) -> bool:
         """Whether each element is one in memory, or padding, so that there is nothing to compute."""
-        return _origin(self.sample, self.dtype) is not None
+        return self._origin_of(self.sample) is not None
 
     @property
     def is_copied(self) -> bool:
         """Whether whole chunks go from global to shared memory as they are."""
-        return self._fetch in ("copies", "ragged_copies")
+        return self._fetch in ("copies", "ragged_copies", "padded_copies")
 
     @property
     def has_chunks(self) -> bool:
@@ -74,11 +75,11 @@ class Operand:
 
     def evaluations(self, elements: Size) -> list[tuple[Scalar, Size]]:
         """The work of fetching so many elements. A copy tests once for a whole chunk, and reads from one place."""
-        origin = _origin(self.sample, self.dtype)
+        origin = self._origin_of(self.sample)
         if origin is None or not self.is_copied:
             return [(self.sample, elements)]
         loads = list(origin.loads)
-        tests = [(test, elements // self.width) for test in origin.tests]
+        tests = [(test, elements // self.width) for test in (*origin.tests, *self._padding)]
         return [*((load, elements // len(loads)) for load in loads), *tests]
 
     def unused_bytes(self) -> int:
@@ -103,12 +104,14 @@ class Operand:
                 source.line("return elements;")
             else:
                 lane = Variable("lane", self.width) if self.is_copied else 0
-                origin = _origin(self._in_chunk(lane) if self.is_copied else self.sample, self.dtype)
+                origin = self._origin_of(self._in_chunk(lane) if self.is_copied else self.sample)
                 assert origin is not None
-                source.line(
-                    f"return Origin<{element_type}>{{{origin.address(writer, lane)}, {writer.value(origin.real)}}};"
-                )
+                fields = origin.address(writer, lane), *map(writer.value, (origin.real, *self._padding))
+                source.line(f"return Origin<{element_type}>{{{', '.join(fields)}}};")
         return f"operand<{self.major}, Fetch::{self._fetch}>({name})"
+
+    def _origin_of(self, element: Scalar) -> _Origin | None:
+        return _origin(element, self.dtype, *self._padding)
 
     def _in_chunk(self, lane: Size) -> Scalar:
         position = self._chunk * self.width + lane
@@ -123,10 +126,10 @@ class Operand:
         def is_vector(load: Load) -> bool:
             return vector_start(load.offset, lane, facts) is not None
 
-        origin = _origin(element, self.dtype)
+        origin = self._origin_of(element)
         if origin and not any(lane in test.variables for test in origin.tests) and all(map(is_vector, origin.loads)):
             if facts.decide(divisible(self._run, self.width)):
-                return "copies"
+                return "padded_copies" if self._padding else "copies"
             # The last chunk of a line overhangs its end, as it does a padded tile's, but it stays inside the buffer.
             if not origin.tests and all(
                 facts.decide(divisible(load.buffer.length, self.width)) for load in origin.loads
@@ -157,7 +160,7 @@ def _main_loads(element: Scalar) -> list[Load]:
 
 @dataclass(frozen=True)
 class _Origin:
-    """An element that is `source` if it is `real`, and otherwise 0."""
+    """An element that is `source` if it is `real`, and otherwise padding."""
 
     source: Load | tuple[Scalar, _Origin, _Origin]  # a load, or a test that chooses between two more
     real: Scalar
@@ -184,16 +187,28 @@ class _Origin:
         return f"({writer.value(test)} ? {then.address(writer, lane)} : {otherwise.address(writer, lane)})"
 
 
-def _origin(element: Scalar, dtype: DataType) -> _Origin | None:
+def _padding_of(element: Scalar, dtype: DataType) -> tuple[Scalar, ...]:
+    """The one value that bytes are padded with, such as a zero point. Nothing if that is 0."""
+    match element:
+        case Apply(name="select", operands=(_, then, otherwise)) if bytes_of(dtype) == 1:
+            return tuple(side for side in (otherwise, then) if not side.variables and not _is_padding(side, None))[:1]
+    return ()
+
+
+def _is_padding(element: Scalar, padding: Scalar | None) -> bool:
+    return isinstance(element, Constant) and element.value == 0 if padding is None else element is padding
+
+
+def _origin(element: Scalar, dtype: DataType, padding: Scalar | None = None) -> _Origin | None:
     match element:
         case Load() if element.buffer.dtype == dtype:
             return _Origin(element, constant(True, DataType.BOOL))
-        case Apply(name="select", operands=(test, Constant(value=0), otherwise)):
-            return _padded(~test, _origin(otherwise, dtype))
-        case Apply(name="select", operands=(test, then, Constant(value=0))):
-            return _padded(test, _origin(then, dtype))
+        case Apply(name="select", operands=(test, then, otherwise)) if _is_padding(then, padding):
+            return _padded(~test, _origin(otherwise, dtype, padding))
+        case Apply(name="select", operands=(test, then, otherwise)) if _is_padding(otherwise, padding):
+            return _padded(test, _origin(then, dtype, padding))
         case Apply(name="select", operands=(test, then, otherwise)):
-            if (first := _origin(then, dtype)) and (second := _origin(otherwise, dtype)):
+            if (first := _origin(then, dtype, padding)) and (second := _origin(otherwise, dtype, padding)):
                 return _Origin((test, first, second), select(test, first.real, second.real))
     return None
 
@@ -204,7 +219,7 @@ def _padded(inside: Scalar, origin: _Origin | None) -> _Origin | None:
 
 def sum_type(dtype: DataType) -> DataType:
     """What the products of operands are added up in. Integers are unsigned there, so that they may wrap around."""
-    return DataType[f"UINT{dtype.bitwidth}"] if dtype.is_integer() else computed_as(dtype)
+    return DataType[f"UINT{max(dtype.bitwidth, 32)}"] if dtype.is_integer() else computed_as(dtype)
 
 
 def transposed(product: Contraction) -> Contraction:

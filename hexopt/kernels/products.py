@@ -2,24 +2,32 @@
 
 from collections.abc import Sequence
 
-from hexopt.expr.anchors import anchors
+from hexopt.expr.anchors import Contraction, Family, Reduce, anchors
 from hexopt.expr.facts import at_least
+from hexopt.expr.index import loop_index
 from hexopt.expr.scalar import HALVES
 from hexopt.kernels.access import bytes_of
-from hexopt.kernels.epilogue import Epilogue, epilogue_of
+from hexopt.kernels.byte_matmul import ByteMatmul
+from hexopt.kernels.epilogue import GRANULE, Epilogue, epilogue_of
 from hexopt.kernels.gemv import MOST_ROWS, Gemv
 from hexopt.kernels.map import Map
 from hexopt.kernels.matmul import Matmul
 from hexopt.kernels.schedule import Schedule, Store, Target
 from hexopt.kernels.splitting import in_pieces
+from hexopt.ops.levels import levels_of
 
 _TINY_PRODUCT = 512  # multiply-adds, which cannot keep even the smallest block busy
 _SHALLOW = 32  # a depth that leaves a block's threads nothing to split
 _BYTES_WORTH_A_LAUNCH = 1 << 20  # that one block reads, which takes it several times as long
 
 
-def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | None:
-    """For stores that each use every sum of a product, or of some ranges of its columns, once."""
+def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | Family | None:
+    """For stores that each use every sum of a product, or of some ranges of its columns, once.
+
+    A family is one to keep in memory first.
+    """
+    if parameter := _parameter_of_bytes(lead):
+        return parameter
     if (epilogue := epilogue_of(lead, others)) is None:
         return None
     if epilogue.dtype not in HALVES and epilogue.dtype.bitwidth < 32:
@@ -28,13 +36,15 @@ def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | Non
         return Map([lead])
     decide = target.facts.decide
     schedule: Gemv | Matmul
-    if decide(at_least(MOST_ROWS, epilogue.rows)):
+    if levels_of(epilogue.product(GRANULE)):
+        schedule = ByteMatmul(epilogue, target)
+    elif decide(at_least(MOST_ROWS, epilogue.rows)):
         schedule = Gemv(epilogue, target, swapped=False)
     elif _has_few_long_columns(epilogue, target):
         schedule = Gemv(epilogue, target, swapped=True)
     else:
         schedule = Matmul(epilogue, target)
-    is_long = at_least(schedule.lines * epilogue.depth * bytes_of(epilogue.dtype), _BYTES_WORTH_A_LAUNCH)
+    is_long = at_least(schedule.lines * epilogue.depth * bytes_of(schedule.left.dtype), _BYTES_WORTH_A_LAUNCH)
     is_few = at_least(target.gpu.multiprocessors // 4, schedule.blocks)
     if (
         all(store.tensor.length == lead.tensor.length for store in epilogue.stores)
@@ -43,6 +53,20 @@ def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | Non
     ):
         return in_pieces(epilogue.families, epilogue.stores, target.facts)
     return schedule
+
+
+def _parameter_of_bytes(store: Store) -> Family | None:
+    """A reduction in a scale or a zero point, as dynamic quantization has. It is far smaller than the sums."""
+    for product in (anchor.family for anchor in store.anchors):
+        if isinstance(product, Contraction) and (levels := levels_of(product)):
+            matrix, *outers = (loop_index("i", extent) for extent in product.shape)
+            zeros = [each.zero(matrix, outer) for each, outer in zip(levels, outers, strict=True)]
+            for anchor in anchors(store.sample, *zeros):
+                if isinstance(anchor, Reduce) and all(
+                    inner.family is not product for inner in anchors(anchor, nested=True)
+                ):
+                    return anchor.family
+    return None
 
 
 def _has_few_long_columns(epilogue: Epilogue, target: Target) -> bool:

@@ -14,7 +14,7 @@ from hexopt.ops import Tensor
 from hexopt.ops.results import kept
 
 _PIECES = 16
-_ALIGNMENT = 8  # elements, so that each piece starts on a chunk of any type
+_ALIGNMENT = 16  # elements, so that each piece starts on a chunk of any type
 
 
 def in_pieces(products: Sequence[Contraction], stores: Sequence[Store], facts: Facts) -> Map:
@@ -39,7 +39,7 @@ def _rewritten(tensor: Tensor, rewrite: Callable[[Scalar], Scalar]) -> Tensor:
 def _pieces(product: Contraction, facts: Facts) -> Contraction:
     """Each matrix becomes `_PIECES` matrices. Past the end of the depth both operands are 0."""
     depth, length = product.depth, ceil_div(product.depth, _PIECES * _ALIGNMENT) * _ALIGNMENT
-    unit = _ALIGNMENT if facts.decide(divisible(depth, _ALIGNMENT)) else 1
+    unit = next((n for n in (_ALIGNMENT, _ALIGNMENT // 2) if facts.decide(divisible(depth, n))), 1)
 
     def padded(matrix: Size, k: Size, operand: Callable[[Size, Size], Scalar]) -> Scalar:
         # Counted in whole chunks where that is possible, so that they can still be copied.

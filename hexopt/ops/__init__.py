@@ -16,6 +16,7 @@ from hexopt.ops import (  # noqa: F401
     padding,
     pooling,
     quantization,
+    quantized_products,
     randomness,
     reduction,
     resizing,

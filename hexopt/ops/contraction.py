@@ -3,6 +3,7 @@
 from hexopt.expr.anchors import Contraction
 from hexopt.expr.facts import ShapeError, equal
 from hexopt.expr.index import count, unflatten
+from hexopt.ops.levels import sums_of
 from hexopt.ops.movement import transpose
 from hexopt.ops.registry import operator
 from hexopt.ops.tensor import Tensor, Unsupported, broadcast_shapes, pointwise
@@ -18,7 +19,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     batch = broadcast_shapes(a.facts, left.shape[:-2], right.shape[:-2])
     shape = (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.rank > 1 else ()))
     product = _contraction(left.broadcast_to((*batch, *left.shape[-2:])), right)
-    return a.like(product.shape, product.at).reshape(shape)
+    return a.like(product.shape, sums_of(product, a.facts)).reshape(shape)
 
 
 def _contraction(left: Tensor, right: Tensor) -> Contraction:

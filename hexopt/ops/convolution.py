@@ -12,6 +12,7 @@ from hexopt.expr.facts import ShapeError, at_least, divisible, equal
 from hexopt.expr.index import Index, Shape, count, flatten, unflatten
 from hexopt.expr.scalar import Scalar
 from hexopt.expr.size import Size
+from hexopt.ops.levels import sums_of
 from hexopt.ops.registry import operator
 from hexopt.ops.spreading import Spread, spread
 from hexopt.ops.tensor import Tensor, Unsupported, pointwise
@@ -106,11 +107,11 @@ def _convolve(x: Tensor, w: Tensor, groups: int, windows: Sequence[Window]) -> T
         return w.at((group * outputs + output, term[-1], *term[:-1]))
 
     form = Form(groups, inputs, outputs, (x.shape[0], *(window.places for window in windows)), windows)
-    product = form.product(x.dtype, image, weight)
+    sums = sums_of(form.product(x.dtype, image, weight), x.facts)
 
     def element(index: Index) -> Scalar:
         group, output = unflatten(index[1], (groups, outputs))
-        return product.at(form.member(group, 0, output, (index[0], *index[2:])))
+        return sums(form.member(group, 0, output, (index[0], *index[2:])))
 
     return x.like((x.shape[0], w.shape[0], *form.pixels[1:]), element)
 
@@ -160,13 +161,13 @@ def _convolve_transposed(x: Tensor, w: Tensor, groups: int, axes: Sequence[Sprea
     pixels, windows = (x.shape[0], *(axis.places for axis in axes)), [axis.of_a_phase for axis in axes]
     alike = all(axis.phases_read_alike for axis in axes)
     form = Form(groups, inputs, outputs, pixels, windows, math.prod(strides), alike)
-    product = form.product(x.dtype, image, weight)
+    sums = sums_of(form.product(x.dtype, image, weight), x.facts)
 
     def element(index: Index) -> Scalar:
         group, output = unflatten(index[1], (groups, outputs))
         places = [at // stride for at, stride in zip(index[2:], strides, strict=True)]
         phase = flatten([at % stride for at, stride in zip(index[2:], strides, strict=True)], strides)
-        return product.at(form.member(group, phase, output, (index[0], *places)))
+        return sums(form.member(group, phase, output, (index[0], *places)))
 
     return x.like((x.shape[0], groups * outputs, *(axis.length for axis in axes)), element)
 

@@ -7,6 +7,7 @@ from hexopt.expr.facts import ShapeError, equal
 from hexopt.expr.scalar import Scalar, apply, select
 from hexopt.expr.size import ceil_div
 from hexopt.ops.elementwise import cast, real
+from hexopt.ops.levels import distance
 from hexopt.ops.reduction import reduce
 from hexopt.ops.registry import operator
 from hexopt.ops.tensor import Tensor, Unsupported, pointwise, replaced
@@ -39,7 +40,7 @@ def _parameters(
     return spread(scale), spread(zero or Tensor.literal(x.facts, dtype, (), [0]).broadcast_to(scale.shape))
 
 
-def _quantized(x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+def quantized(x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     lowest, highest = scalar.finite_range(zero.dtype)
 
     def formula(value: Scalar, step: Scalar, offset: Scalar) -> Scalar:
@@ -49,6 +50,15 @@ def _quantized(x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     return pointwise(formula, x, scale, zero)
 
 
+def dequantized(x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    """`levels.py` recognizes this formula."""
+
+    def formula(step: Scalar, offset: Scalar, level: Scalar) -> Scalar:
+        return scalar.cast(distance(level, offset), DataType.FLOAT) * step
+
+    return pointwise(formula, scale, zero, x)
+
+
 @operator("QuantizeLinear")
 def quantize_linear(
     x: Tensor, scale: Tensor, zero: Tensor | None, *, axis: int | None, block_size: int | None, output_dtype: int | None
@@ -56,18 +66,14 @@ def quantize_linear(
     dtype = zero.dtype if zero else DataType(output_dtype or DataType.UINT8)
     if dtype == DataType.INT32 or output_dtype not in (None, 0, dtype):
         raise Unsupported("quantization to int32, or to two types at once")
-    return _quantized(x, *_parameters(x, scale, zero, dtype, axis, block_size))
+    return quantized(x, *_parameters(x, scale, zero, dtype, axis, block_size))
 
 
 @operator("DequantizeLinear")
 def dequantize_linear(
     x: Tensor, scale: Tensor, zero: Tensor | None, *, axis: int | None, block_size: int | None, output_dtype: int | None
 ) -> Tensor:
-    def formula(step: Scalar, offset: Scalar, level: Scalar) -> Scalar:
-        distance = scalar.cast(level, DataType.INT32) - scalar.cast(offset, DataType.INT32)
-        return scalar.cast(distance, DataType.FLOAT) * step
-
-    y = pointwise(formula, *_parameters(x, scale, zero, x.dtype, axis, block_size), x)
+    y = dequantized(x, *_parameters(x, scale, zero, x.dtype, axis, block_size))
     return cast(y, to=output_dtype) if output_dtype and output_dtype != y.dtype else y
 
 
@@ -80,5 +86,5 @@ def dynamic_quantize_linear(x: Tensor) -> list[Tensor]:
 
     low, high = bound("minimum"), bound("maximum")
     scale = pointwise(lambda a, b: select(a < b, (b - a) / 255, 1), low, high)
-    zero = _quantized(pointwise(Scalar.__neg__, low), scale, Tensor.literal(x.facts, DataType.UINT8, (), [0]))
-    return [_quantized(x, scale, zero), scale, zero]
+    zero = quantized(pointwise(Scalar.__neg__, low), scale, Tensor.literal(x.facts, DataType.UINT8, (), [0]))
+    return [quantized(x, scale, zero), scale, zero]

@@ -20,6 +20,7 @@ from hexopt.expr.size import Size, broadcast, if_zero
 
 # Integer tensors up to this length are followed value by value, because they may be shapes, axes or bounds.
 LONGEST_LITERAL = 32
+_LONGEST_INT32 = 15  # a longer one is more likely a quantized layer's bias, which a kernel had better load
 
 
 class Unsupported(HexoptError):
@@ -42,7 +43,8 @@ class TensorInfo:
 def may_hold_sizes(dtype: DataType, shape: Sequence[Size]) -> bool:
     """Whether a tensor is of the kind that is followed value by value."""
     static = [extent for extent in shape if isinstance(extent, int)]
-    short = len(static) == len(shape) and max([math.prod(static), *static]) <= LONGEST_LITERAL
+    longest = _LONGEST_INT32 if dtype == DataType.INT32 else LONGEST_LITERAL
+    short = len(static) == len(shape) and max([math.prod(static), *static]) <= longest
     return dtype in (DataType.INT64, DataType.INT32, DataType.BOOL) and short
 
 

@@ -33,8 +33,10 @@ struct Matmul {
   // The epilogue is `(row, chunk, sums)`, for the WIDTH columns from `chunk * WIDTH` on. WIDTH divides `columns`.
   // The rows or else the columns may be several strands, interleaved. The epilogue then counts within one strand, and
   // gets a vector from each.
-  template <int WIDTH, int STRANDS_DOWN, int STRANDS_ACROSS, class Left, class Right, class Epilogue>
-  INLINE void run(const Left& left, const Right& right, const Epilogue& epilogue) const {
+  // A core of integers may have a correction, `(row, column, sum, row's sum, column's sum, depth) -> sum`. It is
+  // linear, so each layer of warps applies it to its own share, and the first one stands for the whole depth.
+  template <int WIDTH, int STRANDS_DOWN, int STRANDS_ACROSS, class Left, class Right, class Epilogue, class... Correction>
+  INLINE void run(const Left& left, const Right& right, const Epilogue& epilogue, const Correction&... correction) const {
     extern __shared__ __align__(128) char shared[];
     using LeftTile = typename Core::template Stage<ROWS, DEPTH, Left::MAJOR>;
     using RightTile = typename Core::template Stage<COLUMNS, DEPTH, Right::MAJOR>;
@@ -62,6 +64,13 @@ struct Matmul {
       core.template accumulate<SLICES>(left_tile(ready), warp_row, right_tile(ready), warp_column, layer * SLICES);
       spent = ready;
       ready = ready == STAGES - 1 ? 0 : ready + 1;
+    }
+    if constexpr (sizeof...(Correction) > 0) {
+      core.correct([&](int row, int column, auto... sums) {
+        const Index whole_row = smaller(first_row + warp_row + row, rows - 1);
+        const Index whole_column = smaller(first_column + warp_column + column, columns - 1);
+        return (correction(whole_row, whole_column, sums..., layer == 0 ? depth : 0), ...);
+      });
     }
     __syncthreads();  // the stages are free: every copy was of a stage that has since been awaited
     Sum* staged = reinterpret_cast<Sum*>(shared);

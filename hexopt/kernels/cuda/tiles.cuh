@@ -12,16 +12,23 @@ enum class Major { depth, outer };
 enum class Fetch {
   copies,          // (line, chunk) -> Origin
   ragged_copies,   // the same, but the depth may end within a chunk
+  padded_copies,   // as `copies`, for bytes whose padding is not 0
   element_copies,  // (outer, k) -> Origin, for elements of 32 bits or more
   chunks,          // (line, chunk) -> Vector
   elements,        // (outer, k) -> number
 };
 
-// Where a copy comes from. One that is not `real` is padding: it is all zeros, and its address is not read.
+// Where a copy comes from. One that is not `real` is all `padding`, and its address is not read.
 template <class T>
 struct Origin {
   const T* address;
   bool real;
+  Uint8 padding = 0;
+
+  INLINE uint4 padded_chunk() const {
+    const unsigned word = padding * 0x01010101u;
+    return {word, word, word, word};
+  }
 };
 
 template <Major MAJOR_, Fetch FETCH_, class Hook>
@@ -56,11 +63,14 @@ INLINE Vector<T, WIDTH> read_chunk(const Source& source, Index outer, Index oute
       else elements[i] = answer.real & (this_k < depth) ? *answer.address : T(0);
     }
   } else if constexpr (Source::IS_COMPUTED) {
-    elements = source.template ask<WIDTH>(outer, outers, k, depth);
+    elements.pieces[0] = source.template ask<WIDTH>(outer, outers, k, depth).pieces[0];
     if (k >= depth) elements.pieces[0] = {};
   } else {
     const Origin<T> origin = source.template ask<WIDTH>(outer, outers, k, depth);
     elements.pieces[0] = {};
+    if constexpr (Source::FETCH == Fetch::padded_copies) {
+      if (k < depth) elements.pieces[0] = origin.padded_chunk();
+    }
     if (origin.real & (k < depth)) elements = load<WIDTH>(origin.address);
     if constexpr (Source::FETCH == Fetch::ragged_copies) {
 #pragma unroll
@@ -137,7 +147,7 @@ INLINE void mma(float (&sums)[4], const Fragment& left, const Fragment& right, i
 }
 
 // OUTER positions by DEPTH of one operand in shared memory, in the operand's own order.
-// The lines that a warp reads together are SPACING apart.
+// The lines that a warp reads together are SPACING apart. A tile of bytes serves either sign.
 template <class T, int OUTER, int DEPTH, Major MAJOR, int SPACING = 1>
 struct Tile {
   static constexpr bool BY_DEPTH = MAJOR == Major::depth;
@@ -162,10 +172,10 @@ struct Tile {
   // sums are never stored. The caller commits and awaits the copies.
   template <int THREADS, class Source>
   INLINE void fill(const Source& source, Index first_outer, Index outers, Index first_k, Index depth) const {
-    // Neighbouring threads take neighbouring pieces, of what the hook gives at once.
-    constexpr int PIECE = Source::BY_ELEMENT ? 1 : WIDTH, PIECES = CHUNKS * WIDTH / PIECE;
+    // Neighbouring threads take neighbouring pieces: what the hook gives at once, but a whole word of bytes.
+    constexpr int PIECE = !Source::BY_ELEMENT ? WIDTH : sizeof(T) == 1 ? 4 : 1, PIECES = CHUNKS * WIDTH / PIECE;
     // A hook that computes may be long, and many copies of it would take minutes to compile.
-#pragma unroll(Source::IS_COMPUTED ? 4 * WIDTH / PIECE : LINES * PIECES)
+#pragma unroll(Source::IS_COMPUTED ? (sizeof(T) == 1 ? 2 : 4) * WIDTH / PIECE : LINES * PIECES)
     for (int first = 0; first < LINES * PIECES; first += THREADS) {
       const unsigned number = first + threadIdx.x;
       if (first + THREADS > LINES * PIECES && number >= LINES * PIECES) break;
@@ -176,7 +186,15 @@ struct Tile {
       if constexpr (Source::IS_COMPUTED) {
         store_shared(reinterpret_cast<T*>(place), read_chunk<T, PIECE>(source, outer, outers, k, depth));
       } else {
-        const Origin<T> origin = source.template ask<PIECE>(outer, outers, k, depth);
+        const auto origin = source.template ask<PIECE>(outer, outers, k, depth);
+        if constexpr (Source::FETCH == Fetch::padded_copies) {
+          if (!origin.real & (k < depth)) {
+            Vector<T, WIDTH> padding;
+            padding.pieces[0] = origin.padded_chunk();
+            store_shared(reinterpret_cast<T*>(place), padding);
+            continue;
+          }
+        }
         const int count = Source::FETCH == Fetch::ragged_copies ? smaller(PIECE, depth - k) : PIECE;
         copy_async<PIECE * sizeof(T)>(place, origin.address, origin.real & (k < depth) ? count * sizeof(T) : 0);
       }

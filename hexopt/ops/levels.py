@@ -1,0 +1,187 @@
+"""The products of quantized operands, recognized in their expressions, so that any data movement may come between.
+
+A *level* is a stored byte, and its *distance* is the level less the zero point, as an int32. A dequantized element is a
+distance times a scale. Where the scales are the same along the depth they move out of the sums, which leaves an
+ordinary product of int32 distances. Its schedule then finds the bytes in those.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from onnx_ir import DataType
+
+from hexopt.expr import scalar
+from hexopt.expr.anchors import Contraction
+from hexopt.expr.facts import Facts, at_least
+from hexopt.expr.index import Index, loop_index
+from hexopt.expr.scalar import Apply, Branch, Constant, Scalar
+from hexopt.expr.size import Size, variables
+
+BYTES = (DataType.INT8, DataType.UINT8)
+_LARGEST_SUM = 2**31 - 1
+
+_Matrix = Callable[[Size, Size, Size], Scalar]  # (matrix, outer, k)
+
+
+def distance(level: Scalar, zero: Scalar) -> Scalar:
+    return scalar.cast(level, DataType.INT32) - scalar.cast(zero, DataType.INT32)
+
+
+@dataclass(frozen=True)
+class Levels:
+    """An operand of an int32 product, as bytes and a zero point for each row or column."""
+
+    dtype: DataType
+    distances: _Matrix
+    k: Size  # a variable over the depth
+
+    def zero(self, matrix: Size, outer: Size) -> Scalar:
+        """As an int32."""
+        return _shared(self.distances(matrix, outer, self.k), lambda leaf: leaf.operands[1])
+
+    def level(self, matrix: Size, outer: Size, k: Size) -> Scalar:
+        """Padding is the zero point."""
+        padding = self._byte(self.zero(matrix, outer))
+        return _each(self.distances(matrix, outer, k), lambda leaf: self._byte(leaf.operands[0]), padding)
+
+    def _byte(self, value: Scalar) -> Scalar:
+        return scalar.cast(_before_cast(value), self.dtype)
+
+
+def levels_of(product: Contraction) -> tuple[Levels, Levels] | None:
+    """Of the left and the right operand, if both are bytes whose zero points are the same along the depth."""
+    if product.dtype != DataType.INT32:
+        return None
+    matrix, k = loop_index("matrix", product.batch), loop_index("k", product.depth)
+    found = []
+    for at, outers in _sides(product):
+        dtypes = set(map(_byte_type, _leaves(at(matrix, outer := loop_index("outer", outers), k))))
+        if len(dtypes) != 1 or (dtype := dtypes.pop()) is None:
+            return None
+        found.append(levels := Levels(dtype, at, k))
+        if levels.zero(matrix, outer).variables & variables(k):
+            return None
+    return found[0], found[1]
+
+
+def sums_of(product: Contraction, facts: Facts) -> Callable[[Index], Scalar]:
+    """As `product.at`, but summed as integers where that is proved to give the same."""
+
+    @functools.cache
+    def integers() -> Contraction | None:
+        is_exact = _is_dequantized(product) and reason_for_floats(product, facts) is None
+        return _of_distances(product) if is_exact else None
+
+    def at(index: Index) -> Scalar:
+        if (sums := integers()) is None:
+            return product.at(index)
+        left, right = _scales(product, index, loop_index("k", product.depth))
+        return scalar.cast(sums.at(index), DataType.FLOAT) * (left * right)
+
+    return at
+
+
+def reason_for_floats(product: Contraction, facts: Facts) -> str | None:
+    """Why a product of two dequantized operands is not one of integers. None for any other product."""
+    if not _is_dequantized(product):
+        return None
+    index, k = tuple(loop_index("i", extent) for extent in product.shape), loop_index("k", product.depth)
+    if any(scale.variables & variables(k) for scale in _scales(product, index, k)):
+        return "a scale varies along the axis that is summed over"
+    if (levels := levels_of(_of_distances(product))) is None:
+        return "its operands are not 8-bit integers with one zero point along the axis that is summed over"
+    matrix, *outers = index
+    left, right = (_farthest(each.dtype, each.zero(matrix, outer)) for each, outer in zip(levels, outers, strict=True))
+    if not facts.decide(at_least(deepest := _LARGEST_SUM // (left * right), product.depth)):
+        return f"a sum of more than {deepest} terms could overflow int32"
+    return None
+
+
+def _sides(product: Contraction) -> tuple[tuple[_Matrix, Size], tuple[_Matrix, Size]]:
+    """Each operand, and the extent of its outer axis."""
+    return (product.left, product.rows), (lambda matrix, column, k: product.right(matrix, k, column), product.columns)
+
+
+def _is_dequantized(product: Contraction) -> bool:
+    if not product.dtype.is_floating_point() or 0 in (*product.shape, product.depth):
+        return False
+    matrix, k = loop_index("matrix", product.batch), loop_index("k", product.depth)
+    samples = (list(_leaves(at(matrix, loop_index("i", outers), k))) for at, outers in reversed(_sides(product)))
+    return all(leaves and all(map(_is_scaled, leaves)) for leaves in samples)
+
+
+def _is_scaled(element: Scalar) -> bool:
+    match element:
+        case Apply(name="multiply", operands=(Apply(name="cast", operands=(Apply(name="subtract") as inner,)), _)):
+            return inner.dtype == DataType.INT32 and element.dtype == DataType.FLOAT
+    return False
+
+
+def _scales(product: Contraction, index: Index, k: Size) -> Iterator[Scalar]:
+    matrix, *outers = index
+    for (at, _), outer in zip(_sides(product), outers, strict=True):
+        yield _shared(at(matrix, outer, k), lambda leaf: leaf.operands[1])
+
+
+def _of_distances(product: Contraction) -> Contraction:
+    def unscaled(operand: Callable[..., Scalar]) -> Callable[..., Scalar]:
+        padding = scalar.constant(0, DataType.INT32)
+        return lambda *index: _each(operand(*index), lambda leaf: _before_cast(leaf.operands[0]), padding)
+
+    fields = {field.name: getattr(product, field.name) for field in dataclasses.fields(product)}
+    operands: dict[str, Any] = {name: unscaled(each) for name, each in fields.items() if callable(each)}
+    return dataclasses.replace(product, dtype=DataType.INT32, **operands)
+
+
+def _byte_type(element: Scalar) -> DataType | None:
+    """That of the level in a distance, if the zero point is of it too."""
+    match element:
+        case Apply(name="subtract", operands=(Apply(name="cast", operands=(level,)), zero)) if level.dtype in BYTES:
+            lowest, highest = scalar.finite_range(level.dtype)
+            fits = lowest <= zero.value <= highest if isinstance(zero, Constant) else False
+            return level.dtype if fits or _before_cast(zero).dtype == level.dtype else None
+    return None
+
+
+def _farthest(dtype: DataType, zero: Scalar) -> int:
+    lowest, highest = scalar.finite_range(dtype)
+    return int(max(zero.value - lowest, highest - zero.value) if isinstance(zero, Constant) else highest - lowest)
+
+
+def _before_cast(value: Scalar) -> Scalar:
+    return value.operands[0] if isinstance(value, Apply) and value.name == "cast" else value
+
+
+# Joins and padding make an element a tree of selects. Its leaves are what it chooses among, other than zeros.
+
+
+def _leaves(element: Scalar) -> Iterator[Scalar]:
+    match element:
+        case Apply(name="select", operands=(_, then, otherwise)):
+            yield from _leaves(then)
+            yield from _leaves(otherwise)
+        case _ if not (isinstance(element, Constant) and element.value == 0):
+            yield element
+
+
+def _each(element: Scalar, part: Callable[[Apply], Scalar], padding: Scalar | None) -> Scalar:
+    """The same choice among a part of each leaf. Without `padding`, any leaf's part will do for a zero."""
+    if not isinstance(element, Apply):
+        return scalar.constant(0, element.dtype) if padding is None else padding
+    if element.name != "select":
+        return part(element)
+    test, *sides = element.operands
+    if padding is None and len(real := [side for side in sides if any(True for _ in _leaves(side))]) == 1:
+        return _each(real[0], part, None)
+    choose = scalar.branch if isinstance(element, Branch) else scalar.select
+    return choose(test, _each(sides[0], part, padding), _each(sides[1], part, padding))
+
+
+def _shared(element: Scalar, part: Callable[[Apply], Scalar]) -> Scalar:
+    """A parameter of the leaves, which padding takes from its neighbours."""
+    return _each(element, part, None)
