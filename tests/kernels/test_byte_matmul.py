@@ -159,7 +159,8 @@ LAYERS = {
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_quantized_layer_is_one_launch_of_integers(name):
     schedule, layer = LAYERS[name]
-    assert (case := layer()).schedules == [schedule]
+    case = layer()
+    assert case.schedules == [schedule]
     case.check()
 
 
