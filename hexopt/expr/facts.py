@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from hexopt.base.errors import ModelError
@@ -74,6 +74,10 @@ class Facts:
     def decide(self, condition: Condition) -> bool | None:
         """Whether the condition holds; None if that is unknown."""
         return condition.truth
+
+    def decide_all(self, conditions: Iterable[Condition]) -> bool:
+        """Whether each of them is known to hold."""
+        return all(map(self.decide, conditions))
 
     def choose(self, condition: Condition, then: Size, otherwise: Size) -> Size:
         """One of two sizes; an expression that picks one later if the condition is unknown."""
@@ -152,6 +156,15 @@ class Guards(Facts):
     def decide(self, condition: Condition) -> bool:
         truth = condition.truth
         return self.answers.setdefault(condition, condition.holds(self.values)) if truth is None else truth
+
+    def decide_all(self, conditions: Iterable[Condition]) -> bool:
+        """If one fails, the guard is only that some one does, so sizes that fail another need no new variant."""
+        unproved = [each for each in conditions if not each.truth]
+        if any(each.truth is False for each in unproved):
+            return False
+        if len(unproved) < 2 or all(each.holds(self.values) for each in unproved):
+            return super().decide_all(unproved)
+        return self.decide(Condition(sum(if_zero(each.zero, 0, 1) for each in unproved)))
 
     def solutions(self) -> dict[Symbol, Size]:
         """Symbols that the accepted equations express through the remaining ones."""

@@ -65,7 +65,7 @@ def vector_start(offset: Size, lane: Variable, facts: Facts) -> Size | None:
     if not is_contiguous(offset, lane):
         return None
     start = offset - lane
-    return start if all(facts.decide(divisible(stride, lane.extent)) for stride in strides(start).values()) else None
+    return start if facts.decide_all(divisible(stride, lane.extent) for stride in strides(start).values()) else None
 
 
 def widest_vector(output: Tensor, element: Scalar) -> int:

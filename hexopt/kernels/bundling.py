@@ -79,4 +79,4 @@ def _has_run(row: Mapping[int, object], first: int, width: int) -> bool:
 def _is_aligned(offset: Size, width: int, facts: Facts) -> bool:
     conditions = [divisible(stride, width) for stride in strides(offset).values()]
     # No guard is spent on a question that a constant stride settles.
-    return all(condition.truth is not False for condition in conditions) and all(map(facts.decide, conditions))
+    return all(condition.truth is not False for condition in conditions) and facts.decide_all(conditions)

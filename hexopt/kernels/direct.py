@@ -128,7 +128,7 @@ class Direct(Schedule):
                 at_least(self._form.pixels[axis], larger.pixels[axis]),
                 at_least(count(self._grid(larger)), wanted_threads),
             )
-            tile = larger if all(map(self._facts.decide, wishes)) else tile
+            tile = larger if self._facts.decide_all(wishes) else tile
         return tile
 
     def _unrolling(self) -> list[int]:

@@ -154,7 +154,7 @@ class Epilogue:
     def _can_store(self, width: int, down: bool, facts: Facts) -> bool:
         """Whether neighbouring sums go to neighbouring memory. If not, neighbouring threads had better take them."""
         extents = [self.rows] if down else [size for each in self._windows for size in (each.start, each.columns)]
-        if not all(facts.decide(divisible(extent, width)) for extent in extents):
+        if not facts.decide_all(divisible(extent, width) for extent in extents):
             return False
         window, lane = self._windows[0], Variable("lane", width)
 

@@ -20,6 +20,7 @@ from hexopt.kernels.writer import Writer
 
 MOST_ROWS = 8
 _DYNAMIC_ROWS = (1, 4, MOST_ROWS)  # few, since each is another compilation
+_SMALL_BYTES = 4 << 20  # of weights, which arrive in about the time that a launch takes
 _WARPS = (2, 4, 8)
 _LOADS_IN_FLIGHT = 8  # for each thread; twice as many if they are single elements
 _MOST_LEFT_BYTES = 32 << 10  # in shared memory, which leaves room for several blocks
@@ -58,14 +59,18 @@ def _choose_strip(right: Operand, batch: Size, strands: int, target: Target) -> 
     for strip in strips[:-1]:
         blocks = batch * ceil_div(right.outers, strip.columns)
         wishes = at_least(blocks, target.gpu.multiprocessors), at_least(right.outers, strip.columns // 2 + 1)
-        if all(map(target.facts.decide, wishes)):
+        if target.facts.decide_all(wishes):
             return strip
     return strips[-1]
 
 
-def _rows_held(rows: Size, facts: Facts) -> int:
+def _rows_held(rows: Size, right: Operand, facts: Facts) -> int:
+    """Absent rows cost only registers, and a small product has too few blocks to miss those."""
     if isinstance(rows, int):
         return power_of_two_from(rows)
+    weights = right.outers * right.depth * bytes_of(right.dtype)
+    if right.is_moved and isinstance(weights, int) and weights <= _SMALL_BYTES:
+        return MOST_ROWS
     return next(most for most in _DYNAMIC_ROWS if most == MOST_ROWS or facts.decide(at_least(most, rows)))
 
 
@@ -81,7 +86,7 @@ class Gemv(Schedule):
         product = transposed(epilogue.strand()) if swapped else epilogue.strand()
         self.rows, self.row = product.rows, loop_index("row", product.rows)
         self.left, self.right = self._left(product, facts), self._right(product, facts)
-        self.rows_held = _rows_held(product.rows, facts)
+        self.rows_held = _rows_held(product.rows, self.right, facts)
         self.strip = strip = _choose_strip(self.right, product.batch, epilogue.strands, target)
         self.warps, self.turns = self._split(product.depth)
         self.blocks = product.batch * ceil_div(self.right.outers, strip.columns)
@@ -129,7 +134,7 @@ class Gemv(Schedule):
         return warps, math.ceil(turns / math.ceil(turns / most))
 
     def work(self) -> Work:
-        depth, rows, columns = self.left.depth, self.blocks * self.rows_held, self.strip.columns
+        depth, rows, columns = self.left.depth, self.blocks * self.rows, self.strip.columns
         reductions = anchors(self.left.sample, nested=True)
         evaluations = [
             *((each.body, rows * each.loop.extent) for each in reductions),

@@ -87,7 +87,7 @@ def choose_tiling(product: Contraction, target: Target, least_rows: int) -> Tili
             at_least(tiling.blocks(product), gpu.multiprocessors),
             at_least(product.rows, tiling.rows // 2 + 1),
         )
-        if all(map(decide, wishes)):
+        if target.facts.decide_all(wishes):
             return tiling
     is_deep = at_least(product.depth * bytes_of(product.dtype), 2 * DEEP_TILING.step_bytes)
     return DEEP_TILING if fits(DEEP_TILING) and decide(is_deep) else TILINGS[-1]

@@ -46,11 +46,8 @@ def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | Fam
         schedule = Matmul(epilogue, target)
     is_long = at_least(schedule.lines * epilogue.depth * bytes_of(schedule.left.dtype), _BYTES_WORTH_A_LAUNCH)
     is_few = at_least(target.gpu.multiprocessors // 4, schedule.blocks)
-    if (
-        all(store.tensor.length == lead.tensor.length for store in epilogue.stores)
-        and decide(is_long)
-        and decide(is_few)
-    ):
+    is_whole = all(store.tensor.length == lead.tensor.length for store in epilogue.stores)
+    if is_whole and target.facts.decide_all((is_long, is_few)):
         return in_pieces(epilogue.families, epilogue.stores, target.facts)
     return schedule
 
@@ -71,7 +68,7 @@ def _parameter_of_bytes(store: Store) -> Family | None:
 
 def _has_few_long_columns(epilogue: Epilogue, target: Target) -> bool:
     conditions = at_least(MOST_ROWS, epilogue.columns), at_least(epilogue.depth, _SHALLOW + 1)
-    return epilogue.strands == 1 and all(map(target.facts.decide, conditions))
+    return epilogue.strands == 1 and target.facts.decide_all(conditions)
 
 
 def _are_many_and_tiny(epilogue: Epilogue, target: Target) -> bool:
@@ -80,4 +77,4 @@ def _are_many_and_tiny(epilogue: Epilogue, target: Target) -> bool:
         at_least(epilogue.batch, target.gpu.multiprocessors),
         at_least(_TINY_PRODUCT, epilogue.rows * epilogue.columns * epilogue.depth),
     )
-    return all(map(target.facts.decide, conditions))
+    return target.facts.decide_all(conditions)

@@ -175,7 +175,7 @@ def _is_window(frame: Frame, load: Load, target: Target) -> bool:
     if isinstance(frame.columns, int) and frame.columns <= _LONGEST_WINDOW_OF_FEW_ROWS:
         return True
     conditions = at_least(frame.rows, _ROWS_THAT_FILL_A_GPU), at_least(_LONGEST_WINDOW, frame.columns)
-    return all(map(target.facts.decide, conditions))
+    return target.facts.decide_all(conditions)
 
 
 def _team_for(frame: Frame, target: Target) -> Team:

@@ -141,7 +141,7 @@ class Writer:
         shared_bytes: int = 0,
         headers: Sequence[str] = (),
     ) -> Kernel:
-        narrow = all(self.facts.decide(at_least(NARROW_INDEX_LIMIT, reach)) for reach in self._reach)
+        narrow = self.facts.decide_all(at_least(NARROW_INDEX_LIMIT, reach) for reach in dict.fromkeys(self._reach))
         parameters = [
             *(f"{TYPES[buffer.dtype]}* __restrict__ {name}" for buffer, name in self._outputs.items()),
             *(f"const {TYPES[buffer.dtype]}* __restrict__ {name}" for buffer, name in self._inputs.items()),

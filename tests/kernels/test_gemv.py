@@ -76,7 +76,8 @@ def test_a_small_matrix_makes_many_blocks_of_wide_loads_without_spills(dtype, ro
     assert machine_code(kernel, architecture).count("LDG.E.128") >= 8
 
 
-def test_dynamic_rows_fall_into_three_classes():
-    case = Case(PLAIN, N=64, K=64)
-    assert len({case.kernels(M=rows)[0].source for rows in range(1, 9)}) == 3
+@pytest.mark.parametrize(("size", "classes"), [(64, 1), (2048, 3)])
+def test_dynamic_rows_fall_into_few_classes(size, classes):
+    case = Case(PLAIN, N=size, K=size)
+    assert len({case.kernels(M=rows)[0].source for rows in range(1, 9)}) == classes
     assert case.names(M=9) != ["gemv"]

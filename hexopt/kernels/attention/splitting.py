@@ -28,7 +28,7 @@ _BLOCKS_EACH = 2  # that a multiprocessor is to get
 def count_splits(attention: Attention, tiling: Tiling, target: Target) -> Size:
     """It is a size, so that a growing cache compiles nothing."""
     blocks, keys, multiprocessors = tiling.blocks(attention), attention.mix.depth, target.gpu.multiprocessors
-    if not all(map(target.facts.decide, (at_least(keys, 2 * _FEWEST_KEYS + 1), at_least(multiprocessors, blocks)))):
+    if not target.facts.decide_all((at_least(keys, 2 * _FEWEST_KEYS + 1), at_least(multiprocessors, blocks))):
         return 1
     wanted = minimum(ceil_div(_BLOCKS_EACH * multiprocessors, blocks), _MOST_SPLITS)
     return target.facts.settle(minimum(ceil_div(keys, _FEWEST_KEYS), wanted))

@@ -71,7 +71,7 @@ def choose_tiling(attention: Attention, target: Target) -> Tiling | None:
             at_least(attention.rows, tiling.rows // 2 + 1),
             at_least(tiling.blocks(attention), target.gpu.multiprocessors),
         )
-        if tiling.rows == fitting[-1].rows or all(map(facts.decide, wishes)):
+        if tiling.rows == fitting[-1].rows or facts.decide_all(wishes):
             return tiling
     return None
 

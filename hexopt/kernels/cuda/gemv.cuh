@@ -84,7 +84,7 @@ struct Gemv {
     Sum sums[SUMS] = {};
 #pragma unroll 1
     for (Index k = 0;;) {
-      stage(left, k, lefts + threadIdx.x / TEAM * STEP);
+      if (threadIdx.x / TEAM < rows) stage(left, k, lefts + threadIdx.x / TEAM * STEP);
       __syncthreads();
       accumulate(sums, lefts + own_k);
       if ((k += STEP) >= depth) break;
@@ -113,9 +113,10 @@ struct Gemv {
 
   INLINE void accumulate(Sum (&sums)[SUMS], const T* lefts) const {
 #pragma unroll
-    for (int turn = 0; turn < TURNS; ++turn) {
+    for (int i = 0; i < ROWS; ++i) {
+      if (i > 0 && i >= rows) break;  // a row that is not there was not staged, and costs nothing
 #pragma unroll
-      for (int i = 0; i < ROWS; ++i) {
+      for (int turn = 0; turn < TURNS; ++turn) {
         const Vector<T, DEEP> factors = load<DEEP>(lefts + i * STEP + turn * TURN);
 #pragma unroll
         for (int n = 0; n < GROUPS * WIDTH; ++n) {
