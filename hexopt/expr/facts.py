@@ -68,6 +68,9 @@ def divisible(a: Size, divisor: Size) -> Condition:
 
 
 class Facts:
+    # A lowering that is asked at run time cannot leave its node to another provider, so it does as ONNX Runtime does.
+    at_run_time = False
+
     def __init__(self) -> None:
         self.assumed: list[Condition] = []  # what was required and could not be proved
 
@@ -85,6 +88,10 @@ class Facts:
         if choice in (then, otherwise) or (truth := self.decide(condition)) is None:
             return choice
         return then if truth else otherwise
+
+    def fix(self, size: Size) -> Size:
+        """The number that a size is, if that can be known, for a lowering that cannot do with a symbol."""
+        return size
 
     def settle(self, size: Size) -> Size:
         """`size` with every choice in it made that can be: each minimum and maximum, and whether it is 0."""
@@ -147,6 +154,8 @@ class Guesses(Facts):
 
 
 class Guards(Facts):
+    at_run_time = True
+
     def __init__(self, values: Mapping[Symbol, int]) -> None:
         super().__init__()
         self.values = values
@@ -165,6 +174,10 @@ class Guards(Facts):
         if len(unproved) < 2 or all(each.holds(self.values) for each in unproved):
             return super().decide_all(unproved)
         return self.decide(Condition(sum(if_zero(each.zero, 0, 1) for each in unproved)))
+
+    def fix(self, size: Size) -> int:
+        self.decide(equal(size, number := evaluate(size, self.values)))
+        return number
 
     def solutions(self) -> dict[Symbol, Size]:
         """Symbols that the accepted equations express through the remaining ones."""

@@ -7,7 +7,7 @@ import dataclasses
 
 from hexopt.expr import scalar
 from hexopt.expr.facts import at_least
-from hexopt.expr.index import count, loop_index
+from hexopt.expr.index import count, loop_index, unflatten
 from hexopt.expr.scalar import Scalar
 from hexopt.expr.size import Size, Variable
 from hexopt.kernels.access import widest_vector
@@ -17,6 +17,7 @@ from hexopt.kernels.teams import Team, team_across, team_along
 from hexopt.kernels.writer import Writer
 from hexopt.ops.ordering import Scan
 from hexopt.ops.results import Result, sample
+from hexopt.ops.selection import Selection
 
 
 class _OverSegments(Schedule):
@@ -92,11 +93,30 @@ class _Steps(_OverSegments):
             arguments = f"terms, total, {neutral}, {combiner(scan.combine, dtype)}"
             source.line(f"scan_team<{team.geometry}, {str(scan.exclusive).lower()}>({arguments});")
             with source.block(f"if ({has_row} && inside)"):
-                offset = scan.offset(self._row, column, scan.columns)
-                writer.store(lane, (self.outputs[0], offset, writer.named(term, dtype)))
+                self._store(writer, lane, column, writer.named(term, dtype))
+
+    def _store(self, writer: Writer, lane: Size, column: Size, total: Scalar) -> None:
+        writer.store(lane, (self.outputs[0], self._scan.offset(self._row, column, self._scan.columns), total))
 
     def _total_of(self, segment: Size) -> Scalar:
         return scalar.load(self._totals, self._row * self._segments + segment)
+
+
+class _Select(_Steps):
+    """Where the term is 1, the total before it is the place for its coordinates."""
+
+    name = "select"
+    _scan: Selection
+
+    def _store(self, writer: Writer, lane: Size, column: Size, total: Scalar) -> None:
+        source, found = writer.source, self._scan.found
+        with writer.each(lane):
+            # The bound holds anyway, unless another stream changes the input between the count and this.
+            is_kept = f"{writer.value(self._scan.at(0, column))} && {writer.value(total)} < {writer.index(found)}"
+            with source.block(f"if ({is_kept})"):
+                for axis, coordinate in enumerate(unflatten(column, self._scan.shape)):
+                    place = f"{writer.index(axis * found)} + {writer.value(total)}"
+                    source.line(f"{writer.pointer(self.outputs[0])}[{place}] = {writer.index(coordinate)};")
 
 
 @schedule_template.register
@@ -110,5 +130,5 @@ def _(scan: Scan, result: Result, target: Target) -> list[Schedule]:
         team = team_along(scan.columns, width, target.facts)
     segments = team.segments(scan.rows, scan.columns, target)
     totals = Result("totals", scalar.computed_as(x.dtype), scan.rows * segments, scan)
-    steps = _Steps(scan, team, segments, totals, result)
+    steps = (_Select if isinstance(scan, Selection) else _Steps)(scan, team, segments, totals, result)
     return [steps] if segments == 1 else [_Totals(scan, team, segments, totals, totals), steps]

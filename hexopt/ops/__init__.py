@@ -22,6 +22,7 @@ from hexopt.ops import (  # noqa: F401
     resizing,
     sampling,
     scatter,
+    selection,
 )
 from hexopt.ops.registry import lower
 from hexopt.ops.tensor import Ambiguous, Tensor, TensorInfo, Unsupported

@@ -12,8 +12,8 @@ from hexopt.expr.facts import Facts, ShapeError, at_least, equal
 from hexopt.expr.index import Index
 from hexopt.expr.scalar import Scalar, from_size
 from hexopt.expr.size import Size, ceil_div, maximum
-from hexopt.ops.registry import operator
-from hexopt.ops.tensor import Ambiguous, Tensor, replaced
+from hexopt.ops.registry import counter, operator
+from hexopt.ops.tensor import Ambiguous, Tensor, counted, replaced
 
 
 @operator("Constant")
@@ -55,12 +55,14 @@ def size(x: Tensor) -> Tensor:
 
 
 @operator("Range", settings=(0, 1, 2))
-def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
-    if not start.length == limit.length == delta.length == 1 or delta.numbers() == (0,):
-        raise ShapeError("Range needs three scalars and a step that is not 0")
-    step = delta.numbers()[0]
+def range_(start: Tensor, limit: Tensor, delta: Tensor, count: Tensor | None) -> Tensor:
+    _require_scalars(start, limit, delta)
     length: Size
-    if start.dtype in (DataType.INT32, DataType.INT64):
+    if count is not None:
+        length = counted(count)
+    elif (step := delta.numbers()[0]) == 0:
+        raise ShapeError("the step of a Range is 0")
+    elif start.dtype.is_integer():
         (first,), (stop,) = start.sizes(), limit.sizes()
         length = maximum(ceil_div((stop - first) * (1 if step > 0 else -1), abs(int(step))), 0)
     else:
@@ -68,11 +70,26 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
 
     def element(index: Index) -> Scalar:
         wide = DataType.INT64 if start.dtype.is_integer() else scalar.computed_as(start.dtype)
-        return scalar.cast(
-            scalar.cast(start.flat(0), wide) + scalar.cast(from_size(index[0]), wide) * step, start.dtype
-        )
+        first, turn, step = (scalar.cast(each, wide) for each in (start.flat(0), from_size(index[0]), delta.flat(0)))
+        return scalar.cast(first + turn * step, start.dtype)
 
     return start.like([length], element)
+
+
+@counter("Range")
+def count_steps(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    """In float64, as ONNX Runtime counts."""
+    _require_scalars(start, limit, delta)
+    first, stop, step = (scalar.cast(each.flat(0), DataType.DOUBLE) for each in (start, limit, delta))
+    steps = scalar.apply("ceil", (stop - first) / step)
+    is_finite = scalar.apply("absolute", steps) < 2.0**62
+    steps = scalar.checked(scalar.apply("maximum", steps, 0), is_finite, 0, "a Range has a step of 0, or no end")
+    return Tensor(start.facts, DataType.INT64, (), lambda _: scalar.cast(steps, DataType.INT64))
+
+
+def _require_scalars(*operands: Tensor) -> None:
+    if any(operand.facts.fix(operand.length) != 1 for operand in operands):
+        raise ShapeError("Range needs three scalars")
 
 
 def _steps(first: float, stop: float, step: float, dtype: DataType) -> int:

@@ -14,6 +14,8 @@ from hexopt.ops.tensor import Ambiguous, Tensor, Unsupported, broadcast_shapes, 
 
 # No axis is this long, so a slice bound beyond it means "to the end".
 _ENDLESS = 2**62
+# ONNX Runtime takes these for "to the end" in a backward slice too.
+_LARGEST_INTEGERS = (2**31 - 1, 2**63 - 1)
 
 
 @operator("Identity")
@@ -55,10 +57,15 @@ def flatten(x: Tensor, *, axis: int) -> Tensor:
 @operator("Squeeze")
 def squeeze(x: Tensor, axes: Tensor | None) -> Tensor:
     if axes is not None and not axes.ints():
-        raise Ambiguous("Squeeze with empty axes")
-    if axes is None and not all(isinstance(extent, int) for extent in x.shape):
+        if not x.facts.at_run_time:
+            raise Ambiguous("Squeeze with empty axes")
+        axes = None
+    if axes is not None:
+        dropped = set(map(x.axis, axes.ints()))
+    elif x.facts.at_run_time or all(isinstance(extent, int) for extent in x.shape):
+        dropped = {axis for axis, extent in enumerate(x.shape) if x.facts.decide(equal(extent, 1))}
+    else:
         raise Unsupported("the rank depends on a dynamic size")
-    dropped = {axis for axis in range(x.rank) if x.shape[axis] == 1} if axes is None else set(map(x.axis, axes.ints()))
     for axis in dropped:
         x.facts.require(equal(x.shape[axis], 1), "axis {} of shape {} cannot be squeezed", axis, x.shape)
     kept = [axis for axis in range(x.rank) if axis not in dropped]
@@ -125,11 +132,15 @@ def slice_(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None, steps: 
     for axis, start, end, step in zip(sliced, starts.sizes(), ends.sizes(), strides, strict=True):
         extent = x.shape[axis]
         if abs(step) >= 2**31:
-            raise Unsupported("a step so long that index arithmetic could overflow")
+            if not x.facts.at_run_time or not isinstance(longest := x.facts.fix(extent + 1), int):
+                raise Unsupported("a step so long that index arithmetic could overflow")
+            step = longest if step > 0 else -longest
+        if step < 0 and x.facts.at_run_time and any(x.facts.decide(equal(end, last)) for last in _LARGEST_INTEGERS):
+            end = -_ENDLESS
         if step > 0:
             first, stop = (_slice_bound(x.facts, bound, extent, 0, extent) for bound in (start, end))
             x = window(x, axis, first, maximum(ceil_div(stop - first, step), 0), step)
-        elif end in (2**31 - 1, 2**63 - 1):
+        elif end in _LARGEST_INTEGERS:
             raise Ambiguous("a backward Slice that ends at the largest integer")
         else:
             first = _slice_bound(x.facts, start, extent, 0, extent - 1)

@@ -34,6 +34,10 @@ class _Entry:
 
 
 _OPERATORS: defaultdict[str, list[_Entry]] = defaultdict(list)
+_COUNTERS: dict[str, _Entry] = {}
+
+# A node of this domain is a copy of a standard one, and gives the length of that one's result. No file holds any.
+COUNTING_DOMAIN = "ai.hexopt.count"
 
 # Before opset 7, broadcasting itself meant something else.
 OLDEST_OPSET = 7
@@ -54,12 +58,24 @@ def operator(name: str, since: int = OLDEST_OPSET, settings: Sequence[int] = ())
     return register
 
 
+def counter(name: str) -> Callable[[Lowering], Lowering]:
+    """Register how to count the result of an operator, whose own function then takes the count as one more input."""
+
+    def register(function: Lowering) -> Lowering:
+        _COUNTERS[name] = _Entry(OLDEST_OPSET, function, inspect.signature(function), ())
+        return function
+
+    return register
+
+
 def defined() -> dict[str, str]:
     """The name of each operator that has a lowering of its own, and of the module that holds it."""
     return {name: entries[0].function.__module__ for name, entries in _OPERATORS.items()}
 
 
 def _entry(node: ir.Node, opset: int) -> _Entry | None:
+    if node.domain == COUNTING_DOMAIN:
+        return _COUNTERS.get(node.op_type)
     entries = _OPERATORS.get(node.op_type, []) if node.domain == "" else []
     return next((entry for entry in entries if entry.since <= opset), None)
 
@@ -78,7 +94,7 @@ def settings_of(node: ir.Node, opset: int) -> dict[ir.Value, ir.TensorProtocol]:
 def lower(node: ir.Node, operand: Callable[[ir.Value], Tensor], opset: int, facts: Facts) -> Sequence[Tensor]:
     """The node's outputs, given each input's tensor. Raises `Unsupported` or `ShapeError`."""
     entry = _entry(node, opset)
-    if node.domain != "" or opset < OLDEST_OPSET or not onnx.defs.has(node.op_type, opset):
+    if node.domain not in ("", COUNTING_DOMAIN) or opset < OLDEST_OPSET or not onnx.defs.has(node.op_type, opset):
         raise Unsupported(f"{node.op_type} is of another domain, or has no lowering at opset {opset}")
     if entry is None and not has_function(node.op_type, opset):
         raise Unsupported(f"{node.op_type} has no lowering")

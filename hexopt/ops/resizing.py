@@ -13,7 +13,7 @@ import numpy as np
 from onnx_ir import DataType
 
 from hexopt.expr import scalar
-from hexopt.expr.facts import ShapeError, at_least, divisible, equal
+from hexopt.expr.facts import Facts, ShapeError, at_least, divisible, equal
 from hexopt.expr.index import Index
 from hexopt.expr.scalar import Scalar, apply, select
 from hexopt.expr.size import Size, ceil_div, clamp, minimum
@@ -147,7 +147,7 @@ def _is_covered(axis: _Axis, position: Size) -> Scalar:
     return (coordinate >= 0) & (coordinate <= scalar.cast(scalar.from_size(axis.extent - 1), _FLOAT))
 
 
-def _by_scale(extent: Size, scale: float) -> _Axis:
+def _by_scale(facts: Facts, extent: Size, scale: float) -> _Axis:
     if not 0 < scale < math.inf:
         raise ShapeError(f"{scale} is not a scale")
     top, bottom = scale.as_integer_ratio()
@@ -157,9 +157,11 @@ def _by_scale(extent: Size, scale: float) -> _Axis:
         certain = length == int(np.float32(scale) * np.float32(extent))
     else:
         certain = top // (top & -top) <= _LARGEST_ODD_FACTOR
-    if not certain:
+    if certain:
+        return _Axis(extent, length, scale)
+    if not facts.at_run_time or not isinstance(extent := facts.fix(extent), int):
         raise Unsupported("a scaled size that depends on how it is rounded")
-    return _Axis(extent, length, scale)
+    return _Axis(extent, int(np.float32(scale) * np.float32(extent)), scale)
 
 
 def _by_size(x: Tensor, extent: Size, length: Size) -> _Axis:
@@ -202,11 +204,13 @@ def resize(
     if sorted([len(factors), len(lengths)]) != [0, len(set(listed))] or len(set(listed)) < len(listed):
         raise ShapeError("Resize takes either scales or sizes, one for each axis")
     if factors:
-        changed = [_by_scale(x.shape[axis], factor) for axis, factor in zip(listed, factors, strict=True)]
+        changed = [_by_scale(x.facts, x.shape[axis], factor) for axis, factor in zip(listed, factors, strict=True)]
     else:
-        changed = [_by_size(x, x.shape[axis], length) for axis, length in zip(listed, lengths, strict=True)]
-        if keep_aspect_ratio_policy not in (None, "stretch"):
-            changed = _in_proportion(changed, keep_aspect_ratio_policy)
+        pairs = [(x.shape[axis], length) for axis, length in zip(listed, lengths, strict=True)]
+        if keep_aspect_ratio_policy in (None, "stretch"):
+            changed = [_by_size(x, *pair) for pair in pairs]
+        else:
+            changed = _in_proportion([_by_size(x, *map(x.facts.fix, pair)) for pair in pairs], keep_aspect_ratio_policy)
     if coordinate_transformation_mode == _CROP:
         if factors or roi is None or len(bounds := roi.numbers()) != 2 * len(listed):
             raise Unsupported("cropping with scales, or without a region for each axis")
@@ -224,7 +228,7 @@ def resize(
 def upsample(x: Tensor, scales: Tensor, *, mode: str) -> Tensor:
     if scales.length != x.rank:
         raise ShapeError("there must be one scale for each axis")
-    return _Sampler(mode).resize(x, list(map(_by_scale, x.shape, scales.numbers())))
+    return _Sampler(mode).resize(x, [_by_scale(x.facts, *pair) for pair in zip(x.shape, scales.numbers(), strict=True)])
 
 
 @operator("DepthToSpace")

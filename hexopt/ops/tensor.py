@@ -96,7 +96,10 @@ class Tensor:
     def described(cls, facts: Facts, info: TensorInfo, buffer: Buffer | None = None) -> Tensor:
         """The tensor that `info` describes: its values if they are known, else the contents of a buffer."""
         if info.values is not None:
-            return cls.literal(facts, info.dtype, info.shape, info.values)
+            tensor = cls.literal(facts, info.dtype, info.shape, info.values)
+            if info.dtype.is_integer():
+                tensor.info = info  # which its elements would not tell, unless they are int64
+            return tensor
         return cls.stored(facts, buffer or Buffer("operand", info.dtype, count(info.shape)), info.shape)
 
     @property
@@ -124,13 +127,15 @@ class Tensor:
         return self.info.values
 
     def ints(self) -> tuple[int, ...]:
-        constants = tuple(size for size in self.sizes() if isinstance(size, int))
+        constants = tuple(size for size in map(self.facts.fix, self.sizes()) if isinstance(size, int))
         if len(constants) < len(self.sizes()):
             raise Unsupported("an axis or a step is not a constant")
         return constants
 
     def numbers(self) -> tuple[float, ...]:
         """The elements of one of an operator's `settings`."""
+        if self.info.values is not None:
+            return self.ints()
         if isinstance(self.length, int) and self.length <= LONGEST_LITERAL:
             elements = [self.flat(offset) for offset in range(self.length)]
             numbers = tuple(element.value for element in elements if isinstance(element, scalar.Constant))
@@ -184,6 +189,13 @@ class Tensor:
             fits = equal(if_zero(steps[-1], 0, extent - target), 0)
             self.facts.require(fits, "shape {} cannot be broadcast to {}", self.shape, shape)
         return self.view(shape, lambda index: [i * step for i, step in zip(index[added:], steps, strict=True)])
+
+
+def counted(count: Tensor | None) -> Size:
+    """The number that an operator's `counter` has found. Only the provider has it."""
+    if count is None:
+        raise Unsupported("a size depends on data")
+    return count.sizes()[0]
 
 
 def broadcast_shapes(facts: Facts, *shapes: Shape) -> Shape:
