@@ -9,7 +9,7 @@ from hexopt.ep import bridge, ort_api
 from hexopt.ep.device import open_device
 from hexopt.ep.ort_api import Handle
 from hexopt.ep.ort_values import TensorView, read_value
-from hexopt.ep.replay import Replayable
+from hexopt.ep.sequence import Sequence
 from hexopt.graph.fused import ATTRIBUTES, DOMAIN, IR_VERSION, OP_TYPES, VERSION, body_of
 
 # The kind of device that each provider's memory is on. Registering an op stops ONNX Runtime from inlining its
@@ -49,10 +49,10 @@ class KernelNode:
         ort_api.call("KernelInfoGetConstantInput_tensor", self._info, position, byref(is_constant), byref(value))
         return TensorView.of(Handle(value.value)) if is_constant and value.value else None
 
-    def compile(self, device_kind: str) -> Replayable:
+    def compile(self, device_kind: str) -> Sequence:
         opsets = {"": self.body.opset, DOMAIN: VERSION}
         graph = ir.Graph(self.inputs, self.node.outputs, nodes=[self.node], opset_imports=opsets)
-        return Replayable(ir.Model(graph, ir_version=IR_VERSION), open_device(device_kind, self._device_ordinal()))
+        return Sequence(ir.Model(graph, ir_version=IR_VERSION), open_device(device_kind, self._device_ordinal()))
 
     def _device_ordinal(self) -> int:
         with ort_api.owned("Allocator", "KernelInfoGetAllocator", self._info, MEMORY_TYPE_DEFAULT) as allocator:

@@ -7,12 +7,14 @@ import numpy as np
 import onnx_ir as ir
 
 from hexopt.ep.device import Device, DeviceBuffer
+from hexopt.ep.domains import is_read
 from hexopt.ep.plan import Variant
 from hexopt.ep.program import COUNTERS, Program
 from hexopt.graph import fused
 from hexopt.graph.constants import RANDOM, constant_info
 from hexopt.kernels import Gpu
 from hexopt.ops import TensorInfo
+from hexopt.ops.tensor import is_short
 
 
 class Executable:
@@ -24,10 +26,10 @@ class Executable:
             fused.body_of(node)  # a damaged body fails the session, not its first run
         sizes = {node.inputs[0] for node in calls}
         # The inputs whose values, and not only their shapes, decide a plan.
-        self.value_inputs = tuple(position for position, value in enumerate(self._inputs) if value in sizes)
+        self.value_inputs = tuple(n for n, value in enumerate(self._inputs) if value in sizes or is_read(value))
         self._buffers: list[DeviceBuffer | None] = []  # for each constant
         self._constants = {value: self._take(value) for value in model.graph.initializers.values()}
-        if any(not RANDOM.isdisjoint(fused.body_of(node).operators) for node in calls):
+        if any(not RANDOM.isdisjoint(fused.operators_of(node)) for node in model.graph):
             counters = ir.tensor(np.array([0, secrets.randbits(64)], np.uint64))
             self._constants[COUNTERS] = self._take(ir.Value(const_value=counters))
         self.addresses = [buffer.address if buffer else 0 for buffer in self._buffers]
@@ -42,8 +44,10 @@ class Executable:
 
     def _take(self, value: ir.Value) -> TensorInfo:
         """Move a constant to the device. Its host memory is ONNX Runtime's, and is about to be freed."""
-        tensor, value.const_value = value.const_value, None
+        tensor = value.const_value
         assert tensor is not None
+        if not is_short(tensor):  # a short one is a copy, and a lowering may need it as a setting
+            value.const_value = None
         info = constant_info(tensor)
         self._buffers.append(self._device.upload(tensor.numpy()) if info.values is None else None)
         return info

@@ -14,7 +14,8 @@ from hexopt.ep.custom_op import KernelNode
 from hexopt.ep.device import default_kind, open_device
 from hexopt.ep.native_variant import NativeVariant
 from hexopt.ep.ort_api import Handle
-from hexopt.ep.replay import NativeProgram, Replayable
+from hexopt.ep.replay import Replayable
+from hexopt.ep.sequence import NativeSequence
 from hexopt.ep.session import Session
 
 
@@ -41,7 +42,7 @@ def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}\n" + "".join(traceback.format_tb(error.__traceback__))
 
 
-def _hand_over(native: NativeVariant | NativeProgram, owner: object) -> int:
+def _hand_over(native: NativeVariant | NativeSequence, owner: object) -> int:
     native.owner = bridge.retain(owner)
     return ctypes.addressof(native)
 
@@ -66,14 +67,14 @@ def claim(session: Session, graph: Handle, support: Handle) -> bool:
 
 @hook(c_void_p, py_object, c_void_p, c_void_p)
 def compile_partition(session: Session, graph: Handle, fused_node: Handle) -> int:
-    program = session.compile(graph, fused_node)
-    return _hand_over(program.native, program)
+    sequence = session.compile(graph, fused_node)
+    return _hand_over(sequence.native, sequence)
 
 
 @hook(c_void_p, c_void_p, c_char_p)
 def compile_node(info: Handle, device_kind: bytes) -> int:
-    program = KernelNode(info).compile(device_kind.decode())
-    return _hand_over(program.native, program)
+    sequence = KernelNode(info).compile(device_kind.decode())
+    return _hand_over(sequence.native, sequence)
 
 
 @hook(c_void_p, py_object, POINTER(c_int64), c_size_t)

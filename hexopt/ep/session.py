@@ -11,7 +11,7 @@ from hexopt.ep.device import default_kind, open_device
 from hexopt.ep.ort_api import Handle
 from hexopt.ep.ort_graph import OrtGraph
 from hexopt.ep.partition import partitions
-from hexopt.ep.replay import Replayable
+from hexopt.ep.sequence import Sequence
 
 OPTIONS = ("device",)
 # ONNX Runtime puts a provider's options among the session's, behind this prefix.
@@ -45,9 +45,9 @@ class Session:
                 stacklevel=1,
             )
 
-    def compile(self, graph: Handle, fused_node: Handle) -> Replayable:
+    def compile(self, graph: Handle, fused_node: Handle) -> Sequence:
         with OrtGraph(graph, fused_node) as rebuilt:
-            return Replayable(rebuilt.model, self.device)
+            return Sequence(rebuilt.model, self.device)
 
 
 def _read_options(session_options: Handle) -> dict[str, str]:

@@ -1,9 +1,10 @@
-"""A partition lowered over symbolic inputs: for each fused node, its outputs as lazy tensors over buffers."""
+"""A partition lowered over symbolic inputs: for each node, its outputs as lazy tensors over buffers."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import onnx_ir as ir
 
 from hexopt.base.errors import ModelError
@@ -42,7 +43,7 @@ class Computation:
 class Trace:
     def __init__(self, model: ir.Model, given: Mapping[ir.Value, TensorInfo], facts: Facts) -> None:
         """`given` describes the inputs and the constants."""
-        self.infos = dict(given)
+        self.infos = {value: _decoded(info, facts) for value, info in given.items()}
         self.steps: dict[ir.Node, Computation] = {}
         self._facts, self._opset = facts, opset_of(model)
         self._known: dict[Hashable, Computation] = {}
@@ -55,9 +56,10 @@ class Trace:
     def _add(self, node: ir.Node) -> None:
         operands = tuple(self.infos[value] for value in node.inputs if value is not None)
         if node.domain != fused.DOMAIN:
-            tensors = {value: Tensor.described(self._facts, self.infos[value]) for value in filter(None, node.inputs)}
+            buffers, given = self._stored(operands)
+            tensors = dict(zip(filter(None, node.inputs), given, strict=True))
             fused.lower_into(tensors, [node], self._opset, self._facts)
-            computation = Computation([tensors[value] for value in node.outputs], [], [node.op_type], "fp32")
+            computation = Computation([tensors[value] for value in node.outputs], buffers, [node.op_type], "fp32")
         else:
             body, precision = fused.body_of(node), fused.precision_of(node)
             if (key := (body.function.overload, precision, operands)) not in self._known:
@@ -70,6 +72,17 @@ class Trace:
         self.steps[node] = computation
 
     def _lower(self, body: fused.Body, precision: str, operands: Sequence[TensorInfo]) -> Computation:
-        buffers = [Buffer("operand", info.dtype, count(info.shape)) for info in operands]
-        tensors = [Tensor.described(self._facts, info, buffer) for info, buffer in zip(operands, buffers, strict=True)]
+        buffers, tensors = self._stored(operands)
         return Computation(body.lower(tensors, self._facts), buffers, body.operators, precision)
+
+    def _stored(self, operands: Sequence[TensorInfo]) -> tuple[list[Buffer], list[Tensor]]:
+        buffers = [Buffer("operand", info.dtype, count(info.shape)) for info in operands]
+        return buffers, [Tensor.described(self._facts, *pair) for pair in zip(operands, buffers, strict=True)]
+
+
+def _decoded(info: TensorInfo, facts: Facts) -> TensorInfo:
+    """Floats that were read back, such as the scales of a Resize, come as their bits. A program takes only these."""
+    if info.values is None or not info.dtype.is_floating_point():
+        return info
+    bits = np.array(list(map(facts.fix, info.values)), np.int64).astype(f"u{info.dtype.bitwidth // 8}")
+    return TensorInfo(info.dtype, info.shape, tuple(bits.view(info.dtype.numpy()).astype(float).tolist()))

@@ -129,6 +129,11 @@ def body_of(node: ir.Node) -> Body:
     return body
 
 
+def operators_of(node: ir.Node) -> list[str]:
+    """Those in a fused node, or any other node's own."""
+    return body_of(node).operators if node.domain == DOMAIN else [node.op_type]
+
+
 def precision_of(node: ir.Node) -> str:
     return node.attributes["precision"].as_string()
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hexopt.ep import bridge, hooks, replay
+from hexopt.ep import bridge, hooks, replay, sequence
 from tools import check_abi
 
 REAL = """
@@ -74,6 +74,9 @@ def test_a_mistake_about_the_driver(right, wrong, subject):
         ("ort.h", "OrtFunctionEntry", bridge.OrtFunctionEntry),
         ("hooks.h", "Hooks", hooks.Hooks),
         ("hooks.h", "Program", replay.NativeProgram),
+        ("sequence.h", "Domain", sequence.NativeDomain),
+        ("sequence.h", "Sequence", sequence.NativeSequence),
+        ("sequence.h", "Slot", sequence.NativeSlot),
         ("plan.h", "Argument", replay.NativeArgument),
         ("plan.h", "Launch", replay.NativeLaunch),
         ("plan.h", "Plan", replay.NativePlan),

@@ -24,25 +24,15 @@ static OrtCustomOpDomain* domain;
 
 static OrtStatus* create_device_kernel(const OrtCustomOp* op, const OrtApi* api UNUSED, const OrtKernelInfo* info,
                                        void** kernel) {
-  Replayer* replayer = require_python() ? allocate(sizeof *replayer) : NULL;
-  const Program* program = replayer ? python.compile_node(info, ((const CustomOp*)op)->device_kind) : NULL;
-  if (!program) {
-    free(replayer);
-    return to_status(false);
-  }
-  replayer_init(replayer, program);
-  *kernel = replayer;
-  return NULL;
+  const char* device_kind = ((const CustomOp*)op)->device_kind;
+  return to_status(require_python() && (*kernel = replayer_create(python.compile_node(info, device_kind))));
 }
 
 static OrtStatus* run_device_kernel(void* kernel, OrtKernelContext* context) {
   return to_status(replay(kernel, context));
 }
 
-static void destroy_device_kernel(void* kernel) {
-  replayer_destroy(kernel);
-  free(kernel);
-}
+static void destroy_device_kernel(void* kernel) { replayer_destroy(kernel); }
 
 static OrtStatus* create_cpu_kernel(const OrtCustomOp* op UNUSED, const OrtApi* api UNUSED, const OrtKernelInfo* info,
                                     void** kernel) {

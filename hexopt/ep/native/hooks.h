@@ -3,6 +3,7 @@
 
 #include "device.h"
 #include "ort_abi.h"
+#include "sequence.h"
 #include "variant.h"
 
 // A reference to a Python object, to be given to python_release.
@@ -25,8 +26,8 @@ typedef struct {
 
   PythonObject* (*open_session)(const OrtSessionOptions*, Device**);
   bool (*claim)(PythonObject* session, const OrtGraph*, OrtEpGraphSupportInfo*);
-  const Program* (*compile_partition)(PythonObject* session, const OrtGraph*, const OrtNode* fused_node);
-  const Program* (*compile_node)(const OrtKernelInfo*, const char* device_kind);
+  const Sequence* (*compile_partition)(PythonObject* session, const OrtGraph*, const OrtNode* fused_node);
+  const Sequence* (*compile_node)(const OrtKernelInfo*, const char* device_kind);
   const Variant* (*specialize)(PythonObject* program, const int64_t* key, size_t key_length);
 
   bool (*infer_outputs)(OrtShapeInferContext*);

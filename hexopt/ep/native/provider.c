@@ -27,7 +27,7 @@ typedef struct {
 
 typedef struct {
   OrtNodeComputeInfo base;
-  Replayer replayer;
+  Replayer* replayer;
 } Partition;
 
 static void keep_failure(Provider* self) {
@@ -76,13 +76,12 @@ static OrtStatus* create_no_state(OrtNodeComputeInfo* base UNUSED, OrtNodeComput
 static void release_no_state(OrtNodeComputeInfo* base UNUSED, void* state UNUSED) {}
 
 static OrtStatus* compute(OrtNodeComputeInfo* base, void* state UNUSED, OrtKernelContext* context) {
-  return to_status(replay(&((Partition*)base)->replayer, context));
+  return to_status(replay(((Partition*)base)->replayer, context));
 }
 
 static bool compile_partition(Provider* self, const OrtGraph* graph, const OrtNode* node, OrtNodeComputeInfo** out) {
   Partition* partition = allocate(sizeof *partition);
-  const Program* program = partition ? python.compile_partition(self->session, graph, node) : NULL;
-  if (!program) {
+  if (!partition || !(partition->replayer = replayer_create(python.compile_partition(self->session, graph, node)))) {
     free(partition);
     return false;
   }
@@ -90,7 +89,6 @@ static bool compile_partition(Provider* self, const OrtGraph* graph, const OrtNo
                                          .CreateState = create_no_state,
                                          .Compute = compute,
                                          .ReleaseState = release_no_state};
-  replayer_init(&partition->replayer, program);
   *out = &partition->base;
   return true;
 }
@@ -107,7 +105,7 @@ static OrtStatus* compile(OrtEp* base, const OrtGraph** graphs, const OrtNode** 
 
 static void release_partitions(OrtEp* base UNUSED, OrtNodeComputeInfo** partitions, size_t count) {
   for (size_t i = 0; i < count; i++) {
-    replayer_destroy(&((Partition*)partitions[i])->replayer);
+    replayer_destroy(((Partition*)partitions[i])->replayer);
     free(partitions[i]);
   }
 }

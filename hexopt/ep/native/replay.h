@@ -1,16 +1,13 @@
-// Runs a program: finds the plan for the inputs, gives its arguments their addresses, and launches its kernels.
+// Runs a partition. For each domain: reads back the sizes that it needs, finds its plan, and launches its kernels.
 #pragma once
 
 #include "ort_abi.h"
-#include "plan_cache.h"
+#include "sequence.h"
 
-typedef struct {
-  const Program* program;
-  PlanCache plans;
-} Replayer;
+typedef struct Replayer Replayer;
 
-// Takes over the program.
-void replayer_init(Replayer* replayer, const Program* program);
+// Takes over the sequence, even if it fails. The sequence may be NULL, after a failure.
+Replayer* replayer_create(const Sequence* sequence);
 void replayer_destroy(Replayer* replayer);
 
 // Queues one run on the context's stream. Any number of threads may do so at once.
