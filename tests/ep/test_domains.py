@@ -43,9 +43,7 @@ def test_non_zero_of_a_row_that_many_blocks_share():
 
 
 def test_non_zero_of_a_scalar():
-    assert_agrees(
-        "g (float x) => (int64[?,N] y) { y = NonZero(x) }", *({"x": np.array(x, np.float32)} for x in (0, 2))
-    )
+    assert_agrees("g (float x) => (int64[?,N] y) { y = NonZero(x) }", *({"x": np.array(x, np.float32)} for x in (0, 2)))
 
 
 @pytest.mark.parametrize(("axis", "shape"), [("<axis=1>", "[A,N]"), ("", "[N]")])
