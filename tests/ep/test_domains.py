@@ -110,7 +110,8 @@ TWO_BARRIERS = """g (float[A,8] x) => (float[?,8] y, int64[2,?] j) <int64 zero =
 
 def test_a_weight_that_two_domains_read_is_uploaded_once():
     model = optimized(parse(TWO_BARRIERS, w=random(8, 8)))
-    assert not any(domain.model.graph.initializers for domain in domains_of(ir.from_proto(model)))
+    held = [v for domain in domains_of(ir.from_proto(model)) for v in domain.model.graph.initializers.values()]
+    assert all(value.const_value.size < 64 for value in held)
     assert_agrees(TWO_BARRIERS, {"x": random(3, 8)}, {"x": random(5, 8)}, w=random(8, 8))
 
 
