@@ -151,7 +151,7 @@ def test_why_neighbours_are_apart():
 
 def test_options_reach_the_optimizer():
     model = parse("g (float[64, 64] x) => (float[64, 64] y) { [product] y = MatMul(x, x) }")
-    assert hexopt.plan(model, skip="fuse").host_nodes == ("product",)
+    assert hexopt.plan(model, skip="fuse").unfused.launches == 0  # it counts the operators of fused nodes
     sources = [hexopt.plan(model, precision=precision).kernels[0].source for precision in ("tf32", "fp32")]
     assert sources[0] != sources[1]
 
