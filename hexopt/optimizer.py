@@ -41,6 +41,7 @@ class Result:
     fused: dict[str, int]  # fused nodes, by type
     unfused: dict[str, int]  # for the target `cuda`: the nodes that are left to another provider, by operator
     fired: dict[str, int]  # how many changes each pass and rule has made
+    kept_wide: dict[str, float]  # the tensors that are out of range for the precision, with their largest magnitudes
     opset: int
     notes: tuple[str, ...]
     explanation: tuple[str, ...]
@@ -119,6 +120,7 @@ def optimize(
         fused=dict(Counter(node.op_type for node in model.graph if node.domain == fused.DOMAIN)),
         unfused=_left_behind(model) if target == "cuda" else {},
         fired=dict(context.fired),
+        kept_wide=context.kept_wide,
         opset=opset_of(model),
         notes=tuple(notes),
         explanation=() if explain is None else tuple(explanation(all_rules[explain], context)),

@@ -27,13 +27,19 @@ GPUS = {
 _MOST_LISTED = 12
 
 
+def nearest_name(name: str, choices: Collection[str]) -> str | None:
+    """Among many choices, any is better than a list."""
+    cutoff = 0.6 if len(choices) <= _MOST_LISTED else 0
+    return next(iter(difflib.get_close_matches(name, choices, n=1, cutoff=cutoff)), None)
+
+
 def check_choice(what: str, name: object, choices: Collection[str]) -> None:
     """Raise unless `name` is one of `choices`, and suggest the nearest."""
     if name in choices:
         return
-    nearest = difflib.get_close_matches(str(name), choices, n=1, cutoff=0.6 if len(choices) <= _MOST_LISTED else 0)
+    nearest = nearest_name(str(name), choices)
     listed = f"choose one of: {', '.join(choices)}" if choices else "there are none"
-    raise UsageError(f"unknown {what} {name!r}; {f'did you mean {nearest[0]!r}?' if nearest else listed}")
+    raise UsageError(f"unknown {what} {name!r}; {f'did you mean {nearest!r}?' if nearest else listed}")
 
 
 def architecture_of(gpu: str) -> str:

@@ -272,12 +272,25 @@ def is_below(index: Size, limit: Size) -> Scalar:
 
 def cast(value: Scalar, dtype: DataType) -> Scalar:
     if dtype in HALVES:
-        return apply(f"round_to_{dtype.name.lower()}", cast(value, DataType.FLOAT))
+        wide = cast(value, DataType.FLOAT)
+        return wide if _is_held_by(dtype, wide) else apply(f"round_to_{dtype.name.lower()}", wide)
     if value.dtype == dtype:
         return value
     if isinstance(value, Constant) and (dtype.is_floating_point() or not value.dtype.is_floating_point()):
         return constant(value.value, dtype)
     return _make(Apply, dtype, "cast", (value,))
+
+
+def _is_held_by(half: DataType, value: Scalar) -> bool:
+    """Whether rounding is sure to leave a value as it is, so that a copy of halves stays a copy."""
+    match value:
+        case Load():
+            return value.buffer.dtype == half
+        case Constant():
+            return value.value == 0
+        case Apply(name="select", operands=(_, then, otherwise)):
+            return _is_held_by(half, then) and _is_held_by(half, otherwise)
+    return isinstance(value, Apply) and value.name == f"round_to_{half.name.lower()}"
 
 
 def checked(value: Scalar, valid: Scalar, spare: float, complaint: str) -> Scalar:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from hexopt.graph.pins import is_pinned, pin
+
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     found: list[ir.Graph] = []
@@ -90,6 +92,8 @@ class Editor:
         self._numbers = itertools.count()
         # Tuples that sort as the nodes of a graph do, and between any two of which there is room for another.
         self._places: dict[ir.Node, tuple[float, ...]] = {node: (n, math.inf) for n, node in enumerate(nodes)}
+        self._original_names = {value: value.name for value in values}
+        self.pins_removed = 0  # with the nodes that had them
         owners: dict[str | None, ir.Value] = {}
         for value in values:
             if owners.setdefault(value.name, value) is not value:
@@ -97,6 +101,10 @@ class Editor:
 
     def fresh_name(self, stem: str = "v") -> str:
         return next(name for number in self._numbers if (name := f"{stem}{number}") not in self._taken)
+
+    def original_name(self, value: ir.Value) -> str | None:
+        """What the model called this value, or one that it has replaced."""
+        return self._original_names.get(value)
 
     def constant(self, contents: np.ndarray | ir.TensorProtocol, name: str | None = None) -> ir.Value:
         """A new initializer. All of them live in the main graph, where every subgraph can see them."""
@@ -135,6 +143,10 @@ class Editor:
 
     def replace(self, old: ir.Value, new: ir.Value) -> bool:
         """Use `new` wherever `old` was used. It must be defined by then. Returns whether anything changed."""
+        if name := self._original_names.get(old):
+            self._original_names.setdefault(new, name)
+        if is_pinned(old.producer()) and (heir := new.producer()):
+            pin(heir)
         uses = tuple(old.uses())
         for node, position in uses:
             node.replace_input_with(position, new)
@@ -173,4 +185,5 @@ class Editor:
                         each.replace_input_with(position, None)
                 node.graph.remove(node)
                 removed += 1
+                self.pins_removed += is_pinned(node)
         return removed

@@ -14,6 +14,7 @@ from hexopt.expr.size import Size, maximum
 from hexopt.ops.contraction import matmul
 from hexopt.ops.elementwise import cast, real
 from hexopt.ops.gather import checked_length, position_on
+from hexopt.ops.halves import retyped, sources_of
 from hexopt.ops.movement import concat, transpose
 from hexopt.ops.normalization import softmax
 from hexopt.ops.padding import bordered
@@ -116,11 +117,17 @@ def attention(
     softmax_precision: int | None,
     outputs: int,
 ) -> list[Tensor]:
-    """The softmax is computed as all arithmetic is, in at least float32, whatever `softmax_precision` says."""
+    """The softmax is computed as all arithmetic is, in at least float32, whatever `softmax_precision` says.
+
+    If that is the half type which float32 queries, keys and values were cast from, both products are of that type.
+    """
     if not q.rank == k.rank == v.rank or (past_k is None) != (past_v is None):
         raise ShapeError("the queries, keys and values differ in rank, or only one of the last two has a past")
     if v.dtype != q.dtype or (lengths and past_k) or softcap < 0 or qk_matmul_output_mode not in range(4):
         raise Unsupported("values of another type, lengths beside a past, a negative cap or an unknown mode")
+    dtype, halves = q.dtype, sources_of(q, k, v)
+    if halves and halves[0].dtype == softmax_precision and past_k is None:
+        q, k, v = halves
     finish: Callable[[Tensor], Tensor] = _join_heads if q.rank == 3 else lambda y: y
     q, k, v = _split_heads(q, q_num_heads), _split_heads(k, kv_num_heads), _split_heads(v, kv_num_heads)
     if past_k and past_v:
@@ -131,11 +138,12 @@ def attention(
         scores = scores if mask is None else _masked(scores, mask, exact=exact)
         return _windowed(scores, past_k.shape[2] if past_k else 0, lengths, left, 0 if is_causal else right)
 
-    scores = _scores(q, _for_each_head(k, q), scale)
+    scores = retyped(_scores(q, _for_each_head(k, q), scale), dtype)
     capped = pointwise(lambda score: real("tanh", score / softcap) * softcap, scores) if softcap else scores
     weights = softmax(hide(capped, exact=False), [3], guarded=bool(mask or lengths or left >= 0))
     shown = (scores, capped, hide(capped, exact=True), weights)[qk_matmul_output_mode]
-    return [finish(matmul(weights, _for_each_head(v, q))), k, v, shown][:outputs]
+    mixed = finish(matmul(retyped(weights, v.dtype), _for_each_head(v, q)))
+    return [retyped(each, dtype) for each in (mixed, k, v, shown)][:outputs]
 
 
 @operator("RotaryEmbedding")

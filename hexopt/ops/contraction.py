@@ -3,6 +3,7 @@
 from hexopt.expr.anchors import Contraction
 from hexopt.expr.facts import ShapeError, equal
 from hexopt.expr.index import count, unflatten
+from hexopt.ops.halves import in_halves
 from hexopt.ops.levels import sums_of
 from hexopt.ops.movement import transpose
 from hexopt.ops.registry import operator
@@ -10,6 +11,7 @@ from hexopt.ops.tensor import Tensor, Unsupported, broadcast_shapes, pointwise
 
 
 @operator("MatMul")
+@in_halves
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     if not a.rank or not b.rank:
         raise ShapeError("MatMul cannot take a scalar")
@@ -40,6 +42,7 @@ def _contraction(left: Tensor, right: Tensor) -> Contraction:
 
 
 @operator("Gemm")
+@in_halves
 def gemm(a: Tensor, b: Tensor, c: Tensor | None, *, alpha: float, beta: float, transA: int, transB: int) -> Tensor:
     if not a.rank == b.rank == 2:
         raise ShapeError("Gemm takes two matrices")

@@ -12,6 +12,7 @@ from hexopt.expr.facts import ShapeError, at_least, divisible, equal
 from hexopt.expr.index import Index, Shape, count, flatten, unflatten
 from hexopt.expr.scalar import Scalar
 from hexopt.expr.size import Size
+from hexopt.ops.halves import in_halves
 from hexopt.ops.levels import sums_of
 from hexopt.ops.registry import operator
 from hexopt.ops.spreading import Spread, spread
@@ -76,6 +77,7 @@ class Form:
 
 
 @operator("Conv")
+@in_halves
 def conv(
     x: Tensor,
     w: Tensor,
@@ -117,6 +119,7 @@ def _convolve(x: Tensor, w: Tensor, groups: int, windows: Sequence[Window]) -> T
 
 
 @operator("ConvTranspose")
+@in_halves
 def conv_transpose(
     x: Tensor,
     w: Tensor,

@@ -11,6 +11,7 @@ from hexopt.expr.index import count
 from hexopt.expr.scalar import Scalar
 from hexopt.expr.size import Size
 from hexopt.ops.contraction import matmul
+from hexopt.ops.halves import in_halves
 from hexopt.ops.reduction import total
 from hexopt.ops.registry import operator
 from hexopt.ops.tensor import Tensor, Unsupported, broadcast_shapes, pointwise
@@ -92,6 +93,11 @@ def _product(a: _Factor, b: _Factor, needed: Labels, extents: Mapping[Label, Siz
 
 @operator("Einsum")
 def einsum(*operands: Tensor, equation: str) -> Tensor:
+    # With more operands, the first product would be rounded on its way into the second.
+    return (in_halves(_einsum) if len(operands) == 2 else _einsum)(*operands, equation=equation)
+
+
+def _einsum(*operands: Tensor, equation: str) -> Tensor:
     facts = operands[0].facts
     inputs, output = parse(equation, [operand.rank for operand in operands])
     factors = list(map(_Factor, operands, inputs))

@@ -10,6 +10,7 @@ from onnx_ir import DataType
 
 from hexopt.expr import scalar
 from hexopt.expr.scalar import Constant, Scalar, apply, checked, select, test
+from hexopt.ops.halves import Widened
 from hexopt.ops.registry import operator
 from hexopt.ops.tensor import Tensor, Unsupported, pointwise
 
@@ -215,6 +216,8 @@ def clip(x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
 @operator("Cast")
 def cast(x: Tensor, *, to: int) -> Tensor:
     dtype = DataType(to)
+    if x.dtype in scalar.HALVES and dtype == DataType.FLOAT:
+        return Widened(x)
     if x.dtype == DataType.DOUBLE and dtype in scalar.HALVES:
         x = pointwise(lambda value: apply("round_to_odd", value), x)  # the way there leads through float32
     return Tensor(x.facts, dtype, x.shape, lambda index: scalar.cast(x.at(index), dtype))

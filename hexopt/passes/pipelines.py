@@ -14,7 +14,7 @@ from hexopt.graph import fused
 from hexopt.graph.annotations import correct_outputs, declare_shapes, forget_shapes
 from hexopt.graph.edit import Editor, nodes_in
 from hexopt.graph.shapes import opset_of
-from hexopt.passes import composites, weights
+from hexopt.passes import composites, precision, weights
 from hexopt.passes.freezing import freeze_dimensions
 from hexopt.passes.fusion import fuse
 from hexopt.passes.layout import assign_layouts
@@ -69,7 +69,8 @@ CANONICALIZE: Stage = [
     *CANONICAL_RULES,
     *rules_in(sizes),
 ]
-FOR_CUDA = [Pass(fuse), Pass(pack_weights), Pass(assign_layouts)]
+FUSION = Pass(fuse)
+AFTER_FUSION = [Pass(pack_weights), Pass(assign_layouts)]
 
 
 def stages(user_rules: Sequence[Rule] = ()) -> dict[str, Stage]:
@@ -87,7 +88,7 @@ def stages(user_rules: Sequence[Rule] = ()) -> dict[str, Stage]:
 
 def catalogue(user_rules: Sequence[Rule] = ()) -> dict[str, Stage]:
     """All that can be skipped."""
-    return {"prepare": [FIRST], **stages(user_rules), "for --target cuda": FOR_CUDA}
+    return {"prepare": [FIRST], **stages(user_rules), "for --target cuda": [FUSION, *AFTER_FUSION]}
 
 
 def steps_by_name(user_rules: Sequence[Rule]) -> dict[str, Pass | Rule]:
@@ -101,17 +102,26 @@ def steps_by_name(user_rules: Sequence[Rule]) -> dict[str, Pass | Rule]:
 def run(model: ir.Model, options: Options, user_rules: Sequence[Rule], notes: list[str]) -> Context:
     """`model` is used up. What the user should know goes into `notes`."""
     fused.check(model)
+    precision.pin_nodes(model, options.keep_fp32, notes)
     forget_shapes(model)
     freeze_dimensions(model, options)
     context = prepare(_to_one_opset(model, options, notes), options)
     FIRST.run(context)
     simplify(context, user_rules)
+    if options.target == "onnx" and precision.retype_nodes(context, notes):
+        simplify(context, user_rules)
     notes += [f"{text}; --skip {name} avoids it" for name, text in composites.CAVEATS.items() if context.fired[name]]
     correct_outputs(context.model, context.analysis, fill_in=bool(options.dim or options.input_shape))
     declare_shapes(context.model, context.analysis, everywhere=options.target == "cuda")
     if options.target == "cuda":
-        for step in FOR_CUDA:
+        storage = precision.plan_storage(context, notes)
+        FUSION.run(context)
+        storage.apply(context)
+        for step in AFTER_FUSION:
             step.run(context)
+    else:
+        precision.warn_of_bfloat16(context, notes)
+    precision.unpin_nodes(context.model)
     return context
 
 

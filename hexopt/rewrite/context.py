@@ -36,6 +36,8 @@ class Context:
         self.fired: Counter[str] = Counter()  # how often each pass or rule has changed something
         self.lineage: dict[ir.Node, tuple[str, ...]] = {}  # the rules that led to a node, each rewriting the last's
         self.near_misses: dict[ir.Node, NearMiss] = {}  # of the rule to explain
+        self.members: dict[ir.Node, tuple[ir.Node, ...]] = {}  # the nodes that each fused node was made of
+        self.kept_wide: dict[str, float] = {}  # the tensors that are out of a half type's range, with their peaks
 
     def replace(self, old: ir.Value, new: ir.Value) -> bool:
         """Use `new` for `old`, and remove what that leaves dead. Returns whether anything changed."""

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from hexopt.base.errors import RuleError
 from hexopt.graph.annotations import declare_shapes
 from hexopt.graph.edit import label, nodes_in, reads
+from hexopt.graph.pins import pin
 from hexopt.rewrite import auditing
 from hexopt.rewrite.builder import Builder, Declined
 from hexopt.rewrite.context import Context, NearMiss
@@ -111,6 +112,7 @@ class RuleSet:
             self._order(build, {old for old, _ in pairs})
         roots = [node for old, _ in pairs if (node := old.producer())]
         lineage = context.lineage.get(build.anchor, ())
+        pins_removed = context.editor.pins_removed
         changes = [context.editor.replace(old, new) for old, new in pairs]
         build.require(any(changes), "the node gives an output its name")
         for old, new in pairs:
@@ -123,6 +125,8 @@ class RuleSet:
         for node in build.nodes:
             node.name, context.lineage[node] = context.editor.fresh_name(f"{rule.name}_"), lineage
             context.model.opset_imports.setdefault(node.domain, build.domains[node.domain])
+            if context.editor.pins_removed > pins_removed:
+                pin(node)
         context.fired[rule.name] += 1
         for root in roots if rule.name == context.options.explain else ():
             context.near_misses.pop(root, None)

@@ -26,7 +26,8 @@ def fuse(context: Context) -> int:
     extractor = Extractor(model, context.editor, context.analysis)
     for group in groups:
         may_round = group.kind in (Kind.CONTRACTION, Kind.OPAQUE)
-        extractor.extract(group, _op_type(group, survey), profit.precision(group) if may_round else "fp32")
+        call = extractor.extract(group, _op_type(group, survey), profit.precision(group) if may_round else "fp32")
+        context.members[call] = group.nodes
     extractor.connect()
     model.opset_imports[fused.DOMAIN] = fused.VERSION
     model.ir_version = max(model.ir_version, fused.IR_VERSION)

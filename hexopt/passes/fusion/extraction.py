@@ -95,7 +95,7 @@ class Extractor:
         self._root: ir.Node
         self._names: set[str] = set()
 
-    def extract(self, group: Group, op_type: str, precision: str) -> None:
+    def extract(self, group: Group, op_type: str, precision: str) -> ir.Node:
         self._root = root = group.nodes[-1]
         function = _Function(group, op_type, self._analysis)
         definition = function.body.function
@@ -109,6 +109,7 @@ class Extractor:
         if call.op_identifier() not in self._model.functions:
             self._model.functions[call.op_identifier()] = ir.serde.deserialize_function(definition)
         self._calls.append((group, call))
+        return call
 
     def connect(self) -> None:
         for group, call in self._calls:

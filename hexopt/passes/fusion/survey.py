@@ -11,6 +11,7 @@ from hexopt.expr.size import Symbolic
 from hexopt.graph import fused
 from hexopt.graph.constants import constant_of, contents_key, operation_key
 from hexopt.graph.edit import reads
+from hexopt.graph.pins import is_pinned
 from hexopt.graph.shapes import Analysis
 from hexopt.ops import Unsupported
 from hexopt.ops.kind import Kind, kind_of, taps_of
@@ -105,7 +106,8 @@ class Survey:
         operands = tuple(value for value in inputs if value not in settings and not self._is_embedded(value))
         sizes = (size for value in inputs for size in proved.values(value) or () if isinstance(size, Symbolic))
         measured = frozenset(proved.origins[symbol][0] for size in sizes for symbol in size.symbols)
-        is_strict = node in self._strict or (node.domain == fused.DOMAIN and fused.precision_of(node) == "fp32")
+        is_marked = is_pinned(node) or (node.domain == fused.DOMAIN and fused.precision_of(node) == "fp32")
+        is_strict = is_marked or node in self._strict
         return Member(kind, operation, operands, measured, is_strict and kind >= Kind.CONTRACTION, self._taps[key])
 
     def _is_embedded(self, value: ir.Value) -> bool:
