@@ -125,8 +125,10 @@ class Matmul(Schedule):
 
     def _is_better_kept(self, operand: Operand, uses: Size) -> bool:
         """Whether computing an operand for each tile that uses it takes longer than a launch that stores it."""
-        if operand.is_moved or anchors(operand.sample):
-            return not operand.is_moved
+        if anchors(operand.sample) and not operand.is_moved:
+            return True
+        if operand.is_moved or operand.is_converted:  # a cast never takes a launch
+            return False
         # All times are in instructions of the whole GPU. A computed operand is not copied ahead, so each step waits.
         gpu, itemsize = self.target.gpu, bytes_of(operand.dtype)
         rate, elements = gpu.flops / 2, self.epilogue.batch * operand.outers * operand.depth

@@ -64,6 +64,11 @@ class Operand:
         return self._origin_of(self.sample) is not None
 
     @property
+    def is_converted(self) -> bool:
+        """Whether it is moved, but for a change between float32 and a half type."""
+        return _only_converts(self.sample)
+
+    @property
     def is_copied(self) -> bool:
         """Whether whole chunks go from global to shared memory as they are."""
         return self._fetch in ("copies", "ragged_copies", "padded_copies")
@@ -211,6 +216,15 @@ def _origin(element: Scalar, dtype: DataType, padding: Scalar | None = None) -> 
             if (first := _origin(then, dtype, padding)) and (second := _origin(otherwise, dtype, padding)):
                 return _Origin((test, first, second), select(test, first.real, second.real))
     return None
+
+
+def _only_converts(element: Scalar) -> bool:
+    match element:
+        case Apply(name="select", operands=(_, then, otherwise)):
+            return _only_converts(then) and _only_converts(otherwise)
+        case Apply(name="round_to_float16" | "round_to_bfloat16", operands=(inner,)):
+            return _only_converts(inner)
+    return isinstance(element, Load) or (isinstance(element, Constant) and element.value == 0)
 
 
 def _padded(inside: Scalar, origin: _Origin | None) -> _Origin | None:
