@@ -3,7 +3,7 @@
 import mmap
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -13,8 +13,10 @@ from google.protobuf.message import DecodeError, Message
 
 from hexopt.base.errors import ModelError
 from hexopt.graph import wire
+from hexopt.graph.limits import TOO_DEEP, check_rank
 from hexopt.graph.mapped import DataFiles, Origin, map_file, tensor_at
 from hexopt.graph.skeleton import LEFT_OUT, WEIGHT_BYTES, graphs, replace_tensors, skeleton
+from hexopt.graph.validity import check_model
 
 Source = str | os.PathLike[str] | onnx.ModelProto | ir.Model
 
@@ -128,6 +130,8 @@ def _parse_without_weights(file: mmap.mmap) -> onnx.ModelProto:
         proto = onnx.load_model_from_string(b"".join(editor.pieces()))
         _check_strings(proto)
     except (wire.WireError, DecodeError) as error:
+        if wire.is_too_deep(buffer):
+            raise ModelError(TOO_DEEP) from error
         raise ModelError(f"truncated, or not an ONNX model ({error}); download or export it again") from error
     return proto
 
@@ -158,6 +162,7 @@ def _leave_out_data(buffer: memoryview, tensor: wire.Field) -> list[memoryview]:
 
 def _build(proto: onnx.ModelProto, resolve: Callable[[ir.ExternalTensor], ir.TensorProtocol]) -> ir.Model:
     def checked(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        check_rank(tensor.name, len(tensor.shape))
         try:
             if min(tensor.shape.numpy(), default=0) < 0:
                 raise ValueError("it has a negative dimension")
@@ -186,43 +191,11 @@ def _build(proto: onnx.ModelProto, resolve: Callable[[ir.ExternalTensor], ir.Ten
 
 
 def _deserialize(proto: onnx.ModelProto) -> ir.Model:
-    if not (proto.ir_version and proto.graph.output and proto.opset_import):
-        raise ModelError("truncated, or not an ONNX model (it needs outputs and an opset); download or export it again")
-    _check_graph(proto.graph, set())
-    for function in proto.functions:
-        _check_nodes(function.node, function.output, set(function.input))
+    check_model(proto)
     try:
         return ir.serde.deserialize_model(proto)
     except (ir.serde.SerdeError, ValueError, TypeError) as error:
         raise ModelError(f"not a valid model ({_cause(error)}); export it again") from error
-
-
-def _check_graph(graph: onnx.GraphProto, outer: set[str]) -> None:
-    if graph.sparse_initializer:
-        raise ModelError("it has sparse initializers, which hexopt cannot read; export it with dense ones")
-    given = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
-    if "" in given:
-        raise ModelError("an input or an initializer has no name; export the model again")
-    _check_nodes(graph.node, [value.name for value in graph.output], outer | given)
-
-
-def _check_nodes(nodes: Iterable[onnx.NodeProto], outputs: Iterable[str], given: set[str]) -> None:
-    """Refuses what onnx-ir would let through, such as a name that nothing defines."""
-    defined = given | {name for node in nodes for name in node.output}
-    for node in nodes:
-        for name in node.input:
-            if name and name not in defined:
-                raise ModelError(
-                    f"{node.op_type!r} node {node.name!r} reads {name!r}, which nothing defines; export the model again"
-                )
-        for attribute in node.attribute:
-            if attribute.type == attribute.UNDEFINED:
-                raise ModelError(f"attribute {attribute.name!r} of node {node.name!r} has no type; export it again")
-            for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                _check_graph(graph, defined)
-    for name in outputs:
-        if name not in defined:
-            raise ModelError(f"nothing defines the output {name!r}; export the model again")
 
 
 def _cause(error: BaseException) -> str:

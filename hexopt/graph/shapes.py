@@ -17,6 +17,7 @@ from hexopt.expr.size import Size, Symbol, Symbolic
 from hexopt.graph import fused, onnx_inference
 from hexopt.graph.constants import constant_info, constant_of, contents_key, operation_key
 from hexopt.graph.edit import subgraphs, values_in
+from hexopt.graph.limits import check_rank
 from hexopt.graph.onnx_inference import Outline
 from hexopt.ops import Ambiguous, Tensor, TensorInfo, Unsupported
 from hexopt.ops.tensor import LONGEST_LITERAL
@@ -166,6 +167,7 @@ class Analysis:
         if outline is None:
             self._infos.pop(value, None)
             return
+        check_rank(value.name, len(outline.shape))
         shape = tuple(
             s if s is not None and _is_simple(s) else self._symbol(value, a) for a, s in enumerate(outline.shape)
         )

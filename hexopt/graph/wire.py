@@ -12,6 +12,10 @@ class WireError(Exception):
     """The bytes are not a well-formed protobuf message."""
 
 
+class _TooDeep(WireError):
+    pass
+
+
 class WireType(IntEnum):
     VARINT = 0
     FIXED64 = 1
@@ -33,7 +37,7 @@ _DIGIT_BITS = 7
 _MORE = 1 << _DIGIT_BITS
 _VARINT_BITS = 64
 _FIXED_BYTES: dict[int, int] = {WireType.FIXED64: 8, WireType.FIXED32: 4}
-_MAX_DEPTH = 100  # protobuf's own limit
+_MAX_DEPTH = 95  # protobuf's own limit is 100, and a type's messages lie below those that are followed here
 
 # For each message on a way from a model to its tensors, the fields that lead on and the messages that they hold.
 _TOWARDS_TENSORS: dict[type, dict[int, type]] = {
@@ -112,7 +116,7 @@ class TensorEditor(Generic[P]):
 
     def _message(self, kind: type, start: int, end: int, depth: int) -> list[memoryview | P]:
         if depth > _MAX_DEPTH:
-            raise WireError(f"messages are nested over {_MAX_DEPTH} deep")
+            raise _TooDeep(f"messages are nested over {_MAX_DEPTH} deep")
         pieces: list[memoryview | P] = []
         kept_from = start
         for field in fields(self.buffer, start, end):
@@ -126,6 +130,15 @@ class TensorEditor(Generic[P]):
             pieces += [self.buffer[kept_from : field.start], *delimited(field.number, content)]
             kept_from = field.end
         return [*pieces, self.buffer[kept_from:end]]
+
+
+def is_too_deep(buffer: memoryview) -> bool:
+    """Whether it is for its depth that protobuf cannot read a model, which its error does not tell."""
+    try:
+        TensorEditor[memoryview](buffer, lambda tensor: []).pieces()
+    except WireError as error:
+        return isinstance(error, _TooDeep)
+    return False
 
 
 def _read_varint(buffer: memoryview, start: int, end: int) -> tuple[int, int]:

@@ -132,6 +132,9 @@ def test_paths_that_are_no_file(tmp_path):
         ("t = Neg(x)", "output 'y'"),
         ("y = Neg(x) y = Abs(x)", "not a valid model"),
         ("y = If(x) <then_branch = t () => (a) { a = Neg(ghost) }, else_branch = e () => (b) { b = Neg(x) }>", "ghost"),
+        ('y = Softmax<axis = "last">(x)', "attribute 'axis' of the wrong type"),
+        ("y = Add(x)", "cannot have 1 input"),
+        ("y = Cast(x)", "lacks its attribute 'to'"),
         ("y = Constant<value = float[3] {1, 2}>()", "damaged"),
     ],
 )
