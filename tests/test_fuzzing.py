@@ -24,10 +24,12 @@ NUMBERS = (-(2**63), -99, -3, -1, 0, 1, 2, 3, 7, 99, 2**31, 2**63 - 1)
 def sample():
     return parse(
         """g (float[N,2,6,6] x, int64[N] ids) => (float[N,?] y, int64[N,2] best)
-        <int64[2] flat = {0, -1}, int64[1] zero = {0}, int64[1] two = {2}, int64[1] one = {1}, int64[8] pads = {0,0,1,1,0,0,1,1}> {
+        <int64[2] flat = {0, -1}, int64[1] zero = {0}, int64[1] two = {2}, int64[1] one = {1},
+         int64[8] pads = {0,0,1,1,0,0,1,1}> {
             p = Pad(x, pads)  c = Conv<strides=[2,2], group=1>(p, k)  m = MaxPool<kernel_shape=[2,2]>(c)
-            t = Transpose<perm=[0,2,3,1]>(m)  r = Reshape(t, flat)  g = Gemm<transB=1>(r, w)  e = Gather<axis=0>(table, ids)
-            a = Add(g, e)  n = LayerNormalization<axis=-1>(a, scale)  s = Slice(n, zero, two, one)  h = Cast<to=1>(s)
+            t = Transpose<perm=[0,2,3,1]>(m)  r = Reshape(t, flat)  g = Gemm<transB=1>(r, w)
+            e = Gather<axis=0>(table, ids)  a = Add(g, e)  n = LayerNormalization<axis=-1>(a, scale)
+            s = Slice(n, zero, two, one)  h = Cast<to=1>(s)
             j = Concat<axis=1>(h, n)  u, best = TopK(j, two)  y = Softmax<axis=1>(j) }""",
         opset=18,
         k=weights(3, 2, 3, 3),
@@ -92,7 +94,9 @@ def test_the_bytes_of_a_fused_nodes_attribute():
         model.CopyFrom(whole)
         attribute = rng.choice([each for node in model.graph.node if node.domain for each in node.attribute])
         at = rng.randrange(len(attribute.s) + 1)
-        attribute.s = attribute.s[:at] + rng.choice([b"", b"A", b"/", b"=", b"\xff"]) + attribute.s[at + rng.randrange(2) :]
+        attribute.s = (
+            attribute.s[:at] + rng.choice([b"", b"A", b"/", b"=", b"\xff"]) + attribute.s[at + rng.randrange(2) :]
+        )
         hexopt.plan(model, dim={"N": 1})
 
     outcomes(40, attempt)

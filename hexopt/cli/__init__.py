@@ -1,25 +1,33 @@
 """The command line: one module a command. A command imports what is slow to import only when it runs."""
 
 import argparse
+import logging
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
-from hexopt.base.errors import HexoptError
+from hexopt.base.errors import HexoptError, UsageError
 from hexopt.cli import optimize, passes, plan, verify
 from hexopt.cli.output import Status, printable
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="hexopt", description="Optimize ONNX models, and check the result.")
+    parser = _Parser(prog="hexopt", description="Optimize ONNX models, and check the result.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, command in (("optimize", optimize), ("verify", verify), ("plan", plan), ("passes", passes)):
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
         subparser.add_argument("--json", action="store_true", help="print the result as one JSON object")
         subparser.set_defaults(run=command.run)
-    arguments = parser.parse_args(argv)
+    logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # it warns of the same oddity each time that it copies a model
     try:
+        arguments = parser.parse_args(argv)
         status = int(arguments.run(arguments))
         sys.stdout.flush()
         return status

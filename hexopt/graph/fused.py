@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 from hexopt.base.errors import ModelError
 from hexopt.base.options import PRODUCT_PRECISIONS
 from hexopt.expr.facts import Facts, ShapeError
+from hexopt.graph.validity import check_function
 from hexopt.ops import Tensor, Unsupported, lower
 
 DOMAIN = "ai.hexopt"
@@ -53,6 +54,7 @@ class Body:
             intact = False
         if not intact:
             raise ModelError(f"the body of a fused node is damaged: it does not match its hash; {_CURE}")
+        check_function(function, 0)
         return Body(function)
 
     def encode(self) -> str:
@@ -120,8 +122,8 @@ def digest(function: onnx.FunctionProto) -> str:
 
 def body_of(node: ir.Node) -> Body:
     """The definition in a fused node's attribute."""
-    text = node.attributes.get_string("body")
-    if not isinstance(text, str) or node.attributes.get_string("precision") not in PRODUCT_PRECISIONS:
+    text, precision = (getattr(node.attributes.get(name), "value", None) for name in ATTRIBUTES)
+    if not isinstance(text, str) or precision not in PRODUCT_PRECISIONS:
         raise ModelError(f"node {node.name!r} lacks a body or a known precision; upgrade hexopt, or {_CURE}")
     body = Body.decode(text)
     if body.function.name != node.op_type or node.overload not in ("", body.function.overload):

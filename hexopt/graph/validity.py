@@ -14,6 +14,7 @@ from hexopt.graph.limits import check_nesting, check_rank
 
 _CURE = "export the model again"
 _STANDARD = ("", "ai.onnx")
+_NAMING_A_TYPE = ("to", "dtype", "output_dtype", "stash_type")
 
 
 def check_model(model: onnx.ModelProto) -> None:
@@ -59,6 +60,7 @@ def _check_nodes(nodes: Iterable[onnx.NodeProto], outputs: Iterable[str], given:
 class _Schema:
     inputs: range
     outputs: range
+    optional: frozenset[int]  # the inputs that may be skipped
     types: dict[str, int]  # of the attributes
     required: frozenset[str]
 
@@ -71,6 +73,7 @@ def _schema(op_type: str, opset: int) -> _Schema | None:
     return _Schema(
         range(schema.min_input, schema.max_input + 1),
         range(schema.min_output, schema.max_output + 1),
+        frozenset(n for n, each in enumerate(schema.inputs) if each.option == schema.FormalParameterOption.Optional),
         {name: int(attribute.type) for name, attribute in schema.attributes.items()},
         frozenset(name for name, attribute in schema.attributes.items() if attribute.required),
     )
@@ -89,6 +92,11 @@ def _fault(node: onnx.NodeProto, defined: set[str], opset: int) -> str | None:
         return None if node.output else "has no output"
     if len(inputs) not in schema.inputs or len(node.output) not in schema.outputs:
         return f"cannot have {len(inputs)} input(s) and {len(node.output)} output(s) at opset {opset}"
+    # ONNX Runtime runs an old Resize without the operands that it does not need.
+    if node.op_type != "Resize" and any(not name and n not in schema.optional for n, name in enumerate(inputs)):
+        return "skips an input that is not optional"
+    if any(each.name in _NAMING_A_TYPE and each.i not in onnx.TensorProto.DataType.values() for each in node.attribute):
+        return "names a type that does not exist"
     if missing := schema.required - types.keys():
         return f"lacks its attribute {min(missing)!r}"
     return None

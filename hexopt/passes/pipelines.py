@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from hexopt.base.errors import RuleError
 from hexopt.base.options import Options
+from hexopt.base.progress import announce
 from hexopt.graph import fused
 from hexopt.graph.annotations import correct_outputs, declare_shapes, forget_shapes
 from hexopt.graph.edit import Editor, nodes_in
@@ -28,10 +29,14 @@ from hexopt.passes.simplify.duplicates import merge_duplicates, merge_weights
 from hexopt.passes.simplify.sinking import sink_transposes
 from hexopt.rewrite.context import Context, spare_bytes_of
 from hexopt.rewrite.driver import RuleSet
+from hexopt.rewrite.observer import Observer
 from hexopt.rewrite.rule import Rule, rules_in
 
 # ONNX Runtime inlines a function at the model's opset, so the functions and the model must share one.
 FUSION_OPSET = 23
+
+# What an observer is told of the opset's conversion, inlining and the removal of dead code, which cannot be skipped.
+PREPARATION = "prepare"
 
 _INLINING_BYTES = 8192  # by which inlining may grow even the smallest file
 
@@ -52,8 +57,12 @@ class Pass:
         return (inspect.getdoc(self.function) or "").partition("\n")[0]
 
     def run(self, context: Context) -> bool:
+        announce(self.name)
         changes = 0 if self.name in context.options.skip else self.function(context)
-        context.fired.update({self.name: changes} if changes else {})
+        if changes:
+            context.fired[self.name] += changes
+            context.observer.changed(self.name, context.model)
+        context.observer.finished([self.name], context.model)
         return changes > 0
 
 
@@ -99,13 +108,17 @@ def steps_by_name(user_rules: Sequence[Rule]) -> dict[str, Pass | Rule]:
     return steps
 
 
-def run(model: ir.Model, options: Options, user_rules: Sequence[Rule], notes: list[str]) -> Context:
+def run(
+    model: ir.Model, options: Options, user_rules: Sequence[Rule], notes: list[str], observer: Observer | None = None
+) -> Context:
     """`model` is used up. What the user should know goes into `notes`."""
     fused.check(model)
     precision.pin_nodes(model, options.keep_fp32, notes)
     forget_shapes(model)
     freeze_dimensions(model, options)
     context = prepare(_to_one_opset(model, options, notes), options)
+    context.observer = observer or context.observer
+    context.observer.changed(PREPARATION, context.model)
     FIRST.run(context)
     simplify(context, user_rules)
     if options.target == "onnx" and precision.retype_nodes(context, notes):
@@ -134,14 +147,18 @@ def prepare(model: ir.Model, options: Options) -> Context:
 
 def simplify(context: Context, user_rules: Sequence[Rule]) -> None:
     """Runs to a fixed point, at which the analysis is up to date."""
-    plan = [
-        (
-            [step for step in stage if isinstance(step, Pass)],
-            RuleSet([s for s in stage if isinstance(s, Rule)], context),
-        )
-        for stage in stages(user_rules).values()
-    ]
-    while any(any([*(step.run(context) for step in passes), rules.apply()]) for passes, rules in plan):
+    all_stages = stages(user_rules)
+    rules = {name: [step for step in stage if isinstance(step, Rule)] for name, stage in all_stages.items()}
+    rule_sets = {name: RuleSet(each, context) for name, each in rules.items()}
+
+    def changes_anything(name: str) -> bool:
+        changed = [step.run(context) for step in all_stages[name] if isinstance(step, Pass)]
+        announce(name)
+        changed.append(rule_sets[name].apply())
+        context.observer.finished([rule.name for rule in rules[name]], context.model)
+        return any(changed)
+
+    while any(map(changes_anything, all_stages)):
         context.analysis.refresh()
 
 

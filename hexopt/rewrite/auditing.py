@@ -10,9 +10,10 @@ from typing import Any, NoReturn
 import onnx
 import onnx_ir as ir
 
-from hexopt.base.errors import RuleError
+from hexopt.base.errors import ModelError, RuleError
 from hexopt.expr.facts import ShapeError, equal
 from hexopt.graph.edit import label
+from hexopt.graph.shapes import Analysis
 from hexopt.ops import Unsupported
 from hexopt.rewrite.builder import Builder
 from hexopt.rewrite.rule import Rule
@@ -30,15 +31,27 @@ def failure(error: BaseException, file: str) -> str:
     return f"{type(error).__name__}{f' on line {lines[-1]}' if lines else ''}: {' '.join(str(error).split())}"
 
 
-def blame(rule: Rule, node: ir.Node, error: Exception) -> NoReturn:
-    if isinstance(error, RuleError):
+def blame(rule: Rule, node: ir.Node, error: Exception, analysis: Analysis) -> NoReturn:
+    if isinstance(error, RuleError | ModelError):
         raise error
     if rule.file is None:
+        _blame_the_model(node, analysis)
         error.add_note(f"This is a bug in hexopt's rule {rule.name}; --skip {rule.name} avoids it.")
         raise error
     what = f"broke the graph: {error}" if isinstance(error, _Broken) else f"raised {failure(error, rule.file)}"
     where = f"{node.op_type} node {label(node)!r}"
     raise RuleError(f"rule {rule.name!r} of {rule.file}, at {where}, {what}; fix it, or --skip it") from error
+
+
+def _blame_the_model(root: ir.Node, analysis: Analysis) -> None:
+    """A rule may take for granted that the nodes it matches can run."""
+    for node in root.graph or ():
+        try:
+            analysis.lower(node)
+        except ShapeError as error:
+            raise ModelError(f"{node.op_type} node {label(node)!r} is invalid: {error}; export it again") from None
+        except Unsupported:
+            pass
 
 
 @contextlib.contextmanager

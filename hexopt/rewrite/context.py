@@ -8,6 +8,7 @@ import onnx_ir as ir
 from hexopt.base.options import Options
 from hexopt.graph.edit import Editor
 from hexopt.graph.shapes import Analysis
+from hexopt.rewrite.observer import Observer
 
 _GROWTH = 0.004
 _LEAST_GROWTH_BYTES = 512
@@ -31,6 +32,7 @@ class Context:
     def __init__(self, model: ir.Model, options: Options, editor: Editor) -> None:
         self.model, self.options = model, options
         self.editor = editor
+        self.observer = Observer()
         self.analysis = Analysis(model)
         self.spare_bytes = spare_bytes_of(model)  # what is left of that allowance
         self.fired: Counter[str] = Counter()  # how often each pass or rule has changed something

@@ -47,8 +47,9 @@ class RuleSet:
         if self._has_external:
             declare_shapes(self._context.model, self._context.analysis, everywhere=True)
         self._offered.clear()
+        context = self._context
         changed, anywhere = False, self._by_root.get(None, [])
-        pending = list(nodes_in(self._context.model.graph))[::-1]
+        pending = list(nodes_in(context.model.graph))[::-1]
         while pending:
             node = pending.pop()
             if node.graph is None or not (candidates := self._by_root.get(node.op_type, []) + anywhere):
@@ -60,8 +61,9 @@ class RuleSet:
                 try:
                     built = self._try(rule, pattern, node)
                 except Exception as error:
-                    auditing.blame(rule, node, error)
+                    auditing.blame(rule, node, error, context.analysis)
                 if built is not None:
+                    context.observer.changed(rule.name, context.model)
                     # A rule replaces one output at a time, and the node may have more.
                     pending += [node] if len(node.outputs) > 1 and isinstance(pattern, Op) else []
                     pending += reversed(built)
@@ -119,6 +121,8 @@ class RuleSet:
             if new.producer() in build.nodes:
                 context.analysis.inherit(new, old)
                 new.type, new.shape = old.type, old.shape
+                if old.name and not new.is_graph_output():  # so that users, and `verify`, can still find the tensor
+                    new.name, old.name = old.name, new.name
         # Rewrites that shrink the graph cannot go on forever by themselves.
         if context.editor.discard(old for old, _ in pairs) <= len(build.nodes):
             lineage = (*lineage, rule.name)

@@ -1,4 +1,4 @@
-"""A way to watch the optimizer at work: for progress, dumps and bisection."""
+"""A way to watch the optimizer at work: for dumps and bisection."""
 
 from collections.abc import Collection
 
@@ -7,9 +7,6 @@ import onnx_ir as ir
 
 class Observer:
     """This one does nothing. The model is valid at every call, and must be left as it is."""
-
-    def starting(self, activity: str) -> None:
-        """A pass, a stage of rules or some other lengthy work begins."""
 
     def changed(self, step: str, model: ir.Model) -> None:
         """A rule has been applied once, or a pass has run and changed something."""
