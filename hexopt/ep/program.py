@@ -1,13 +1,13 @@
 """A program: a partition's launches, with sizes still symbolic, for all the inputs that its guards accept."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from dataclasses import replace
 
 import onnx_ir as ir
 
 from hexopt.base.errors import ModelError
 from hexopt.ep.assembler import Assembler
+from hexopt.ep.calls import Call, Storage, updating_in_place
 from hexopt.ep.plan import Argument, Code, Launch, Space, Temporary, Variant
 from hexopt.ep.shape_program import Operand
 from hexopt.ep.signature import Signature, key_of
@@ -23,17 +23,6 @@ from hexopt.ops.results import Result, storage_of
 COUNTERS = ir.Value(name="counters")
 
 _MOST_SUSPECTS = 4
-
-# A piece of device memory: an input, a constant, or a buffer that a node fills. Views share one.
-Storage: TypeAlias = ir.Value | tuple[ir.Node, Buffer]
-
-
-@dataclass(frozen=True)
-class Call:
-    node: ir.Node
-    grid: Grid
-    kernel: Kernel
-    storage: Mapping[Buffer, Storage]  # for each of the kernel's buffers, in order
 
 
 class Program:
@@ -55,6 +44,7 @@ class Program:
                 self._add(node, computation)
             except ShapeError as error:
                 raise _blame(Misfit(node, error, trace.infos), self._signature, self._guards, inputs) from None
+        self.calls = updating_in_place(self.calls, self._places, self._guards)
 
     def variant(self) -> Variant:
         assembler = Assembler(key_of(self._signature.inputs), self._guards.answers)
@@ -114,7 +104,8 @@ class Program:
             grids = launches_for(wanted, Target(self._guards, self._gpu, computation.precision))
             self._kernels[key] = [(each, each.kernel(self._guards, computation.operators)) for each in grids]
         for grid, kernel in self._kernels[key]:
-            self.calls.append(Call(node, grid, kernel, {b: storage(b) for b in (*kernel.outputs, *kernel.inputs)}))
+            buffers = {buffer: storage(buffer) for buffer in (*kernel.outputs, *kernel.inputs)}
+            self.calls.append(Call(node, tuple(computation.operators), grid, kernel, buffers))
 
 
 def _size_argument(size: Operand) -> Argument:

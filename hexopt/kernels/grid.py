@@ -1,8 +1,10 @@
 """One launch. Independent schedules can share it, each with its own range of blocks: that is horizontal fusion."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from hexopt.expr.facts import Facts, at_least
+from hexopt.expr.scalar import Buffer
 from hexopt.expr.size import Size
 from hexopt.kernels.kernel import Kernel
 from hexopt.kernels.map import Map
@@ -23,9 +25,24 @@ class Grid:
         self.threads = parts[0].threads
         self.shared_bytes = max(part.shared_bytes for part in parts)
 
-    def kernel(self, facts: Facts, operators: Sequence[str]) -> Kernel:
-        """The kernel is right for all sizes that the facts' guards accept."""
-        writer = Writer(facts, [output for part in self.parts for output in part.outputs])
+    @functools.cached_property
+    def overwritable(self) -> Sequence[Buffer]:
+        """The inputs that may be the same memory as the only output."""
+        return self._lone_map.overwritable() if self._lone_map else ()
+
+    @property
+    def copied(self) -> Buffer | None:
+        """The input, if all that the launch does is to copy it."""
+        return self._lone_map.copied() if self._lone_map else None
+
+    @property
+    def _lone_map(self) -> Map | None:
+        first, *others = self.parts
+        return first if isinstance(first, Map) and len(first.stores) == 1 and not others else None
+
+    def kernel(self, facts: Facts, operators: Sequence[str], overwritten: Buffer | None = None) -> Kernel:
+        """The kernel is right for all sizes that the facts' guards accept. It reads `overwritten` from its output."""
+        writer = Writer(facts, [output for part in self.parts for output in part.outputs], overwritten)
         if len(self.parts) == 1:
             writer.source.line("[[maybe_unused]] const Index block = blockIdx.x;")
             self.parts[0].write(writer)

@@ -6,13 +6,14 @@ It can store any tensor, since a reduction or a product becomes a plain loop. Th
 from collections.abc import Sequence
 
 from hexopt.expr.index import loop_index
-from hexopt.expr.scalar import Load, walk
+from hexopt.expr.scalar import Buffer, Load, walk
 from hexopt.expr.size import Size, ceil_div
 from hexopt.kernels import stencil
 from hexopt.kernels.access import widest_vector
 from hexopt.kernels.coalescing import unused_bytes
 from hexopt.kernels.schedule import Schedule, Store, Work
 from hexopt.kernels.writer import Writer
+from hexopt.ops.results import any_index, storage_of
 
 THREADS = 128
 
@@ -34,6 +35,20 @@ class Map(Schedule):
         loads = sum(isinstance(part, Load) for part in walk(*elements, loops=False))
         wasted = self._length * sum(unused_bytes(store.sample, [store.innermost]) for store in self.stores)
         return Work([(element, self._length) for element in elements], registers=loads * self._width, wasted=wasted)
+
+    def overwritable(self) -> list[Buffer]:
+        """For a single store: the buffers like its own of which each element is read only for the same element."""
+        (store,) = self.stores
+        if stencil.suits(self.stores, self._width):  # which reads through the cache for constant data
+            return []
+        (offset,) = any_index((self._length,))
+        loads = [part for part in walk(store.tensor.flat(offset)) if isinstance(part, Load)]
+        scattered = {load.buffer for load in loads if load.offset != offset}
+        buffers = dict.fromkeys(load.buffer for load in loads if load.buffer not in scattered)
+        return [each for each in buffers if (each.dtype, each.length) == (store.buffer.dtype, store.buffer.length)]
+
+    def copied(self) -> Buffer | None:
+        return storage_of(self.stores[0].tensor)
 
     def write(self, writer: Writer) -> None:
         source, vectors, width = writer.source, self._vectors, self._width

@@ -40,12 +40,13 @@ _MOST_BRANCHES = 512
 
 
 class Writer:
-    def __init__(self, facts: Facts, outputs: Sequence[Buffer]) -> None:
+    def __init__(self, facts: Facts, outputs: Sequence[Buffer], overwritten: Buffer | None = None) -> None:
         self.source = Source()
         self.facts = facts
         # A schedule that folds some reductions across threads names the result here; None leaves one to a plain loop.
         self.fold: Callable[[Reduce], str | None] = lambda reduction: None
         self._outputs = {buffer: f"output{number}" for number, buffer in enumerate(outputs)}
+        self._overwritten = overwritten  # an input with no pointer of its own, since two must not alias
         self._lanes: set[Variable] = set()
         self._inputs: dict[Buffer, str] = {}
         self._sizes: dict[Size, str] = {}
@@ -104,6 +105,8 @@ class Writer:
             self.source.line(f"store({self.address(buffer, start)}, {name});")
 
     def pointer(self, buffer: Buffer) -> str:
+        if buffer is self._overwritten:
+            return "output0"
         return self._outputs.get(buffer) or self._inputs.setdefault(buffer, f"input{len(self._inputs)}")
 
     def address(self, buffer: Buffer, offset: Size) -> str:

@@ -25,6 +25,8 @@ SPLIT = parse("""g (float[n] x) => (float[m] y) <float zero = {0}> {
 BODIES = {
     "exp": "f (int64[0] sizes, float[n] x) => (float[n] y) { y = Exp(x) }",
     "sum": "f (int64[0] sizes, float[n] a, float[n] b) => (float[n] y) { e = Exp(a) y = Add(e, b) }",
+    "cumulate": """f (int64[0] sizes, float[n] x) => (float[n] y) {
+        axis = Constant<value_int=0>() y = CumSum(x, axis) }""",
     "fill": "f (int64[1] sizes) => (float[n] y) { y = ConstantOfShape(sizes) }",
 }
 
@@ -83,13 +85,14 @@ def test_the_pool_reuses_what_is_dead_and_a_copied_operator_counts_once():
         by_hand("""g (float[n] x) => (float[n] y) {
             a = ai.hexopt.FusedMap:exp(none, x)
             b = ai.hexopt.FusedMap:sum(none, x, a)
-            c = ai.hexopt.FusedMap:exp(none, b)
-            y = ai.hexopt.FusedMap:exp(none, c)
+            c = ai.hexopt.FusedReduce:cumulate(none, b)
+            d = ai.hexopt.FusedReduce:cumulate(none, c)
+            y = ai.hexopt.FusedReduce:cumulate(none, d)
         }"""),
         dim={"n": 100},
     )
     assert (report.peak_live_bytes, report.pool_bytes) == (800, 512 + 400)
-    assert (report.launches, report.unfused.launches) == (4, 4)
+    assert (report.launches, report.unfused.launches) == (5, 5)
 
 
 def test_sizes_that_depend_on_data_are_measured():
