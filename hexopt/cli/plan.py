@@ -15,7 +15,7 @@ from hexopt.cli.arguments import add_repeatable, sizes_in
 from hexopt.cli.output import Status, first_few, in_bytes, print_summary, printable
 
 if TYPE_CHECKING:
-    from hexopt.planner.report import Launch, Report
+    from hexopt.planner.report import Launch, Listing, Report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_repeatable(parser, "--input-shape", "the shape of an input in the run")
     parser.add_argument("--gpu", metavar="NAME", help=f"the GPU to plan for: sm_NN, {', '.join(GPUS)} (default: a100)")
     parser.add_argument("--source", type=int, metavar="N", help="print only the CUDA source of kernel N")
+    parser.add_argument("--program", action="store_true", help="also list each shape program, and what is in its pool")
     parser.add_argument(
         "--why", nargs="?", const="", metavar="NODE", help="say why neighbours were not fused: all, or those of a node"
     )
@@ -39,7 +40,8 @@ def run(arguments: argparse.Namespace) -> Status:
     from hexopt.planner import plan
 
     keywords = {name: getattr(arguments, name) for name in ("inputs", "gpu", "precision", "opset", "rules", "skip")}
-    report = plan(arguments.model, **sizes_in(arguments), **keywords, why=arguments.why is not None)
+    keywords |= {"program": arguments.program, "why": arguments.why is not None}
+    report = plan(arguments.model, **sizes_in(arguments), **keywords)
     if arguments.why:
         check_choice(
             "node", arguments.why, dict.fromkeys([*(each.node for each in report.kernels), *report.host_nodes])
@@ -59,6 +61,8 @@ def run(arguments: argparse.Namespace) -> Status:
         print(report.kernels[chosen].source, end="")
     else:
         _print_kernels(report.kernels)
+        for number, listing in enumerate(report.programs or ()):
+            _print_listing(number, listing)
         print_summary(f"{arguments.model} on {report.gpu}", _summary(report))
     return Status.DONE
 
@@ -72,11 +76,27 @@ def _print_kernels(kernels: Sequence[Launch]) -> None:
         costs = in_bytes(each.dram_bytes), _in_flops(each.flops), _in_seconds(each.modelled_seconds)
         what = f"{each.node}: {' '.join(operators)}"
         rows.append((str(number), each.schedule, f"{each.blocks}×{each.threads}", *costs, what))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for *cells, what in rows:
-        aligned = (f"{cell:{side}{width}}" for cell, side, width in zip(cells, "><>>>>", widths, strict=False))
-        print(printable("  ".join([*aligned, what])))
+    _print_table(rows, "><>>>>")
     print()
+
+
+def _print_listing(number: int, listing: Listing) -> None:
+    launches = [f"{position}  {launch}" for position, launch in enumerate(listing.launches)]
+    for title, lines in ((f"shape program {number}", listing.shape_program), (f"launches {number}", launches)):
+        print(title, *(printable(f"  {line}") for line in lines), sep="\n")
+    print(f"pool {number}: {listing.pool_bytes} bytes, at most {listing.peak_live_bytes} of them live")
+    rows = [(f"{b.first}-{b.last}", b.length, str(b.bytes), str(b.offset), b.name) for b in listing.buffers]
+    if rows:
+        _print_table([("lifetime", "elements", "bytes", "offset", "buffer"), *rows], ">>>>", indent="  ")
+    print()
+
+
+def _print_table(rows: Sequence[Sequence[str]], sides: str, indent: str = "") -> None:
+    """`sides` aligns each column but the last."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for *cells, last in rows:
+        aligned = (f"{cell:{side}{width}}" for cell, side, width in zip(cells, sides, widths, strict=False))
+        print(printable(indent + "  ".join([*aligned, last])))
 
 
 def _summary(report: Report) -> list[tuple[str, str]]:

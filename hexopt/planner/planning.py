@@ -7,9 +7,8 @@ import onnx_ir as ir
 
 from hexopt.base.errors import ModelError, UsageError
 from hexopt.base.options import PRODUCT_PRECISIONS, Options
-from hexopt.ep.pool import pack, peak, sizes_of
-from hexopt.ep.program import Call, Program
-from hexopt.ep.signature import key_of
+from hexopt.ep.calls import Call
+from hexopt.ep.program import Program
 from hexopt.ep.trace import Trace
 from hexopt.expr.facts import Facts
 from hexopt.expr.size import evaluate
@@ -24,8 +23,9 @@ from hexopt.ops import TensorInfo
 from hexopt.optimizer import optimize, rare_garbage_collection
 from hexopt.passes.fusion import refusals
 from hexopt.passes.simplify.constants import lift_constants
+from hexopt.planner.listing import listing_of
 from hexopt.planner.regions import Region, host_nodes_of, regions_of, transfers_between
-from hexopt.planner.report import Launch, Report, Totals
+from hexopt.planner.report import Launch, Listing, Report, Totals
 from hexopt.planner.sizes import region_inputs, shapes_from_feed, shapes_from_options
 from hexopt.planner.unfused import Unfused
 from hexopt.verifier.inputs import Inputs, given_feed
@@ -44,6 +44,7 @@ def plan(
     rules: object = (),
     skip: str | Iterable[str] = (),
     why: bool = False,
+    program: bool = False,
 ) -> Report:
     """The launches of one run, whose sizes come from `inputs`, or else from `dim` and `input_shape`.
 
@@ -83,10 +84,11 @@ def plan(
         unfused=_totals(tally.unfused.cost),
         kernels=tuple(tally.launches),
         partitions=len(regions),
-        pool_bytes=tally.pool_bytes,
-        peak_live_bytes=tally.peak_live_bytes,
+        pool_bytes=max((each.pool_bytes for each in tally.listings), default=0),
+        peak_live_bytes=max((each.peak_live_bytes for each in tally.listings), default=0),
         transfers=transfers_between(regions, host_nodes),
         host_nodes=tuple(label(node) for node in host_nodes),
+        programs=tuple(tally.listings) if program else None,
         refusals=tuple(refusals(model, Options(precision=_precision_of(model), gpu=gpu))) if why else None,
         gpu=model_named(gpu),
         input_shapes=shapes,
@@ -98,7 +100,7 @@ class _Tally:
     def __init__(self, gpu: Gpu) -> None:
         self.cost, self.unfused = Cost(), Unfused(gpu)
         self.launches: list[Launch] = []
-        self.pool_bytes = self.peak_live_bytes = 0
+        self.listings: list[Listing] = []
         self._gpu, self._partition = gpu, 0
 
     def add(self, region: Region, inputs: Mapping[ir.Value, TensorInfo]) -> None:
@@ -110,10 +112,7 @@ class _Tally:
         for call in program.calls:
             self._add_launch(call, price(call.grid), number)
 
-        variant = program.variant()
-        sizes = sizes_of(variant.temporaries, variant.shapes.evaluate(list(map(number, key_of(inputs.values())))))
-        self.pool_bytes = max(self.pool_bytes, pack(variant.temporaries, sizes)[1])
-        self.peak_live_bytes = max(self.peak_live_bytes, peak(variant.temporaries, sizes))
+        self.listings.append(listing_of(program.variant(), inputs, list(weights), list(region.model.graph.outputs)))
         infos = Trace(region.model, weights | dict(inputs), Facts()).infos
         for node in region.nodes:
             if node.domain == fused.DOMAIN:
@@ -122,8 +121,7 @@ class _Tally:
 
     def _add_launch(self, call: Call, cost: Cost, number: Number) -> None:
         node, kernel = call.node, call.kernel
-        operators = fused.body_of(node).operators if node.domain == fused.DOMAIN else [node.op_type]
-        what = label(node), self._partition, call.grid.name, tuple(operators)
+        what = label(node), self._partition, call.grid.name, call.operators
         geometry = number(kernel.blocks), kernel.threads, kernel.shared_bytes
         self.launches.append(Launch(*what, *geometry, cost.dram_bytes, cost.flops, cost.seconds, kernel.source))
         self.cost += cost

@@ -29,6 +29,27 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class PooledBuffer:
+    name: str
+    length: str  # a number of elements, or the line of the shape program that gives it
+    bytes: int
+    first: int  # the launch that writes it
+    last: int  # the last one that reads it
+    offset: int
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The program of one domain. Its launches are numbered from 0."""
+
+    shape_program: tuple[str, ...]
+    launches: tuple[str, ...]
+    buffers: tuple[PooledBuffer, ...]
+    pool_bytes: int
+    peak_live_bytes: int
+
+
+@dataclass(frozen=True)
 class Report(Totals):
     """The totals are those of `kernels`. They leave out the host's nodes and the copies."""
 
@@ -39,6 +60,7 @@ class Report(Totals):
     peak_live_bytes: int  # the most of it that is in use at once
     transfers: int  # tensors that pass between a partition and a node on the host
     host_nodes: tuple[str, ...]
+    programs: tuple[Listing, ...] | None  # if they were asked for
     refusals: tuple[Refusal, ...] | None  # why neighbours are apart, if that was asked
     gpu: str
     input_shapes: dict[str, tuple[int, ...]]

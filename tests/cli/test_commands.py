@@ -65,6 +65,11 @@ def test_plan(hexopt):
     assert refusals
     assert all(node in (each["producer"], each["consumer"]) for each in refusals)
     assert f" {report['kernels'][1]['schedule']}(" in hexopt("plan in.onnx --dim batch=2 --source 1")
+    (program,) = hexopt("plan in.onnx --dim batch=2 --program --json")["programs"]
+    assert (len(program["launches"]), program["pool_bytes"]) == (report["launches"], report["pool_bytes"])
+    listed = hexopt("plan in.onnx --dim batch=2 --program")
+    assert all(line in listed for line in program["shape_program"])
+    assert all(buffer["name"] in listed for buffer in program["buffers"])
 
 
 def test_sizes_count_external_data(hexopt, folder):
