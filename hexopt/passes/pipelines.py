@@ -15,7 +15,7 @@ from hexopt.graph import fused
 from hexopt.graph.annotations import correct_outputs, declare_shapes, forget_shapes
 from hexopt.graph.edit import Editor, nodes_in
 from hexopt.graph.shapes import opset_of
-from hexopt.passes import composites, precision, weights
+from hexopt.passes import composites, precision, quantized, weights
 from hexopt.passes.freezing import freeze_dimensions
 from hexopt.passes.fusion import fuse
 from hexopt.passes.layout import assign_layouts
@@ -88,16 +88,19 @@ def stages(user_rules: Sequence[Rule] = ()) -> dict[str, Stage]:
     return {
         "canonicalize": CANONICALIZE,
         "user rules": user_rules,
+        "spell quantized operators": quantized.SPELLING_RULES,
+        "work on levels": [Pass(quantized.make_activations_unsigned), *quantized.MOVEMENT_RULES],
         "raise composites": composites.RULES,
         "move data less": [Pass(sink_transposes), *MOVEMENT_RULES],
         "fold into weights": weights.FOLDING_RULES,
-        "combine branches": weights.COMBINING_RULES,
+        "combine branches": [*weights.COMBINING_RULES, *quantized.COMBINING_RULES],
     }
 
 
 def catalogue(user_rules: Sequence[Rule] = ()) -> dict[str, Stage]:
     """All that can be skipped."""
-    return {"prepare": [FIRST], **stages(user_rules), "for --target cuda": [FUSION, *AFTER_FUSION]}
+    for_cuda: Stage = [*quantized.CORRECTING_RULES, FUSION, *AFTER_FUSION]
+    return {"prepare": [FIRST], **stages(user_rules), "for --target cuda": for_cuda}
 
 
 def steps_by_name(user_rules: Sequence[Rule]) -> dict[str, Pass | Rule]:
@@ -124,6 +127,8 @@ def run(
     if options.target == "onnx" and precision.retype_nodes(context, notes):
         simplify(context, user_rules)
     notes += [f"{text}; --skip {name} avoids it" for name, text in composites.CAVEATS.items() if context.fired[name]]
+    if RuleSet(quantized.CORRECTING_RULES, context).apply():
+        context.analysis.refresh()
     correct_outputs(context.model, context.analysis, fill_in=bool(options.dim or options.input_shape))
     declare_shapes(context.model, context.analysis, everywhere=options.target == "cuda")
     if options.target == "cuda":

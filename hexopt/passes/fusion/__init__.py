@@ -38,6 +38,6 @@ def _op_type(group: Group, survey: Survey) -> str:
     kinds = {survey.members[node].kind for node in group.nodes}
     if is_attention(group):
         return "FusedAttention"
-    if any(node.op_type in ("Conv", "ConvTranspose") for node in group.nodes):
+    if any(node.op_type in ("Conv", "ConvInteger", "ConvTranspose") for node in group.nodes):
         return "FusedConv"
     return "FusedMatMul" if Kind.CONTRACTION in kinds else "FusedReduce" if Kind.REDUCTION in kinds else "FusedMap"

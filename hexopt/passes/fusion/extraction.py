@@ -9,11 +9,12 @@ import onnx_ir as ir
 from hexopt.expr.size import Size, Symbol
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import Editor
-from hexopt.graph.fused import DOMAIN, Body
+from hexopt.graph.fused import DOMAIN, STORAGE_PREFIX, Body
 from hexopt.graph.shapes import Analysis
 from hexopt.ops.functions import implied_attributes
 from hexopt.ops.registry import settings_of
 from hexopt.passes.fusion.groups import Group
+from hexopt.passes.fusion.parameters import is_all_zeros
 from hexopt.passes.fusion.sizes import SizeSpeller
 
 
@@ -64,12 +65,18 @@ class _Function:
 
     def _embed(self, value: ir.Value) -> ir.Value:
         if (tensor := constant_of(value)) is not None:
-            return self.constant(tensor.numpy())
+            return self._zeros(tensor) if tensor.size > 1 and is_all_zeros(tensor) else self.constant(tensor.numpy())
         info = self._analysis[value]
         result = self._speller.vector(info.values)
         if len(info.shape) != 1:
             result = self.node("Reshape", result, self._speller.vector(info.shape))
         return result if info.dtype == ir.DataType.INT64 else self.node("Cast", result, to=int(info.dtype))
+
+    def _zeros(self, tensor: ir.TensorProtocol) -> ir.Value:
+        zero = ir.tensor(np.zeros(1, tensor.dtype.numpy()))
+        zeros = self.node("ConstantOfShape", self._speller.vector(tuple(tensor.shape.numpy())), value=zero)
+        zeros.name = f"{STORAGE_PREFIX}_{zeros.name}"
+        return zeros
 
     def _find_size(self, size: Size) -> ir.Value:
         for operand in self.operands:

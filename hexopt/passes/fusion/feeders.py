@@ -24,6 +24,12 @@ def feeders_among(members: Mapping[ir.Node, tuple[Kind, Sequence[ir.Value]]]) ->
         only_moves = (kind == Kind.VIEW or node.op_type == "Cast") and len(sources) == len(operands)
         follows = sources and len(operands) <= _MOST_OPERANDS and (only_moves or (is_weight and kind <= Kind.INJECTIVE))
         run = 1 + max(map(runs.__getitem__, sources), default=0)
-        if (node.op_type == "DequantizeLinear" or follows) and run <= _LONGEST_RUN:
+        if (node.op_type == "DequantizeLinear" or follows or _pads_levels(node)) and run <= _LONGEST_RUN:
             feeders[node], runs[node] = is_weight, run
     return feeders
+
+
+def _pads_levels(node: ir.Node) -> bool:
+    """As for a convolution, whose own padding cannot be a zero point."""
+    readers = (reader.op_type for value in node.outputs for reader in value.consumers())
+    return node.op_type == "Pad" and set(readers) == {"DequantizeLinear"}

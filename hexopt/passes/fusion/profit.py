@@ -5,6 +5,7 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+import numpy as np
 import onnx_ir as ir
 
 from hexopt.base.options import Options
@@ -16,6 +17,7 @@ from hexopt.kernels.gpu import gpu_named
 from hexopt.ops import Tensor
 from hexopt.passes.estimating import Describe, estimate, scenarios
 from hexopt.passes.fusion.groups import Group, GroupGraph, Move
+from hexopt.passes.fusion.parameters import is_all_zeros
 
 
 @dataclass(frozen=True)
@@ -86,14 +88,14 @@ class Profit:
         numbers: dict[ir.Value | None, int] = {}
         parts: list[Hashable] = [self.precision(group)]
         for node in group.nodes:
-            parts += [self._describe(value) for value in node.inputs if value is not None and value not in numbers]
+            parts += [self._describe(value, group) for value in node.inputs if value and value not in numbers]
             wires = [numbers.setdefault(value, len(numbers)) for value in (*node.inputs, *node.outputs)]
             parts.append((self._survey.members[node].operation, *wires))
         return self._numbers.setdefault((*parts, *(numbers[value] for value in group.outputs)), len(self._numbers))
 
-    def _describe(self, value: ir.Value) -> Hashable:
+    def _describe(self, value: ir.Value, group: Group) -> Hashable:
         """Of a scalar constant, only round values can make a difference: to a power, say, or to a mask."""
-        number = None if (scalar := _scalar(value)) is None else float(scalar.numpy().item())
+        number = None if (scalar := _scalar(value, group)) is None else float(scalar.numpy().item())
         is_round = number is not None and (math.isinf(number) or (number * 2).is_integer())
         return self._survey.proved.get(value), number if is_round else number is None
 
@@ -105,13 +107,18 @@ class Profit:
         made = {value for node in group.nodes for value in node.outputs}
         tensors = {}
         for value in (value for node in group.nodes for value in node.inputs if value and value not in made):
-            scalar = _scalar(value)
-            tensors[value] = (
-                Tensor.written(facts, scalar) if scalar else Tensor.described(facts, describe(proved[value]))
-            )
+            if scalar := _scalar(value, group):
+                tensors[value] = Tensor.written(facts, scalar).broadcast_to(proved[value].shape)
+            else:
+                tensors[value] = Tensor.described(facts, describe(proved[value]))
         lower_into(tensors, group.nodes, proved.opset, facts)
         return [tensors[value] for value in group.outputs]
 
 
-def _scalar(value: ir.Value) -> ir.TensorProtocol | None:
-    return tensor if (tensor := constant_of(value)) is not None and tensor.size == 1 else None
+def _scalar(value: ir.Value, group: Group) -> ir.TensorProtocol | None:
+    """The number that fills a constant, if that is written into the group's function."""
+    if (tensor := constant_of(value)) is None or value in group.operands:
+        return None
+    if tensor.size == 1:
+        return tensor
+    return ir.tensor(np.zeros((), tensor.dtype.numpy())) if is_all_zeros(tensor) else None

@@ -17,6 +17,7 @@ from hexopt.ops import Unsupported
 from hexopt.ops.kind import Kind, kind_of, taps_of
 from hexopt.ops.registry import settings_of
 from hexopt.passes.fusion.feeders import feeders_among
+from hexopt.passes.fusion.parameters import is_all_zeros, is_parameter
 from hexopt.passes.fusion.sizes import can_spell
 from hexopt.passes.fusion.strictness import nodes_that_decide_sizes
 
@@ -103,15 +104,17 @@ class Survey:
         if key not in self._taps:
             self._taps[key] = taps_of(proved.lower(node)) if kind == Kind.INJECTIVE else 1
         inputs = dict.fromkeys(filter(None, node.inputs))
-        operands = tuple(value for value in inputs if value not in settings and not self._is_embedded(value))
+        operands = tuple(value for value in inputs if value not in settings and not self._is_embedded(node, value))
         sizes = (size for value in inputs for size in proved.values(value) or () if isinstance(size, Symbolic))
         measured = frozenset(proved.origins[symbol][0] for size in sizes for symbol in size.symbols)
         is_marked = is_pinned(node) or (node.domain == fused.DOMAIN and fused.precision_of(node) == "fp32")
         is_strict = is_marked or node in self._strict
         return Member(kind, operation, operands, measured, is_strict and kind >= Kind.CONTRACTION, self._taps[key])
 
-    def _is_embedded(self, value: ir.Value) -> bool:
+    def _is_embedded(self, node: ir.Node, value: ir.Value) -> bool:
         tensor = constant_of(value)
+        if tensor is not None and is_parameter(node, value) and self.proved.values(value) is None:
+            return is_all_zeros(tensor)
         return self.proved.values(value) is not None or (tensor is not None and tensor.size == 1)
 
     def _kind(self, node: ir.Node) -> Kind | None:

@@ -16,7 +16,8 @@ from hexopt.rewrite.context import Context
 
 __all__ = ["pack_weights"]
 
-_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
+_FLOATS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
+_TYPES = (*_FLOATS, ir.DataType.INT8, ir.DataType.UINT8)
 _FIRST_OPSET = 10  # whose Slice takes its bounds as inputs
 
 

@@ -46,7 +46,8 @@ def hoist_invariants(context: Context) -> int:
         (body,), runs = subgraphs(loop), _runs_at_least_once(loop, context.analysis)
         for node in list(body):
             invariant = all(value is None or value.graph is not body for value in node.inputs)
-            if not invariant or is_standard(node, "Identity") or operation_key(node) is None:
+            # A dequantized weight would be stored as floats.
+            if not invariant or is_standard(node, "Identity", "DequantizeLinear") or operation_key(node) is None:
                 continue
             if runs or _cannot_fail(node, context.analysis):
                 copy = context.editor.insert(loop, node.op_type, node.inputs, node.attributes, len(node.outputs))

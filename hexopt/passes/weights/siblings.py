@@ -17,7 +17,7 @@ from hexopt.rewrite import AnyOf, Builder, Const, Maybe, Rest, Siblings, op, rul
 
 # On ONNX Runtime's CPU provider a Split copies its input. As measured there, that is lost in the cost of a product
 # which sums this many terms, and in the cost of a call if it is of this few elements.
-_DEEP = 256
+DEEP = 256
 _FEW_ELEMENTS = 1024
 # That provider pads a convolution's channels to a whole block, so narrower ones are cheaper together.
 _CHANNEL_BLOCK = 16
@@ -85,7 +85,7 @@ def _pays_for_products(build: Builder, branches: Sequence[_Branch]) -> bool:
     # Adding all biases at once saves about as much as the Split costs, unless the result is much wider than the input.
     adds = sum(branch.layer.op_type == "MatMul" and branch.layer.bias is not None for branch in branches)
     is_repaid = adds > 1 and all(branch.layer.width(build) <= depth for branch in branches)
-    return depth >= _DEEP or (_nodes_saved(branches) > 0 and (is_repaid or _is_tiny(build, branches)))
+    return depth >= DEEP or (_nodes_saved(branches) > 0 and (is_repaid or _is_tiny(build, branches)))
 
 
 def _pays_for_convolutions(build: Builder, branches: Sequence[_Branch]) -> bool:
