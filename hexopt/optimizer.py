@@ -72,6 +72,7 @@ def optimize(
     skip: str | Iterable[str] = (),
     explain: str | None = None,
     gpu: str | None = None,
+    weights: str | None = None,
     keep_fp32: str | Iterable[str] = (),
     inputs: "Inputs | Iterable[Inputs]" = (),
 ) -> Result:
@@ -89,6 +90,7 @@ def optimize(
         skip=skipped,
         explain=explain,
         gpu=gpu,
+        weights=weights,
         keep_fp32=(keep_fp32,) if isinstance(keep_fp32, str) else tuple(keep_fp32),
     )
     user_rules = load_rules(rules if isinstance(rules, list | tuple) else [rules])

@@ -11,6 +11,7 @@ from hexopt.base.errors import UsageError
 TARGETS = ("cuda", "onnx")
 PRODUCT_PRECISIONS = ("tf32", "fp32")  # how a kernel may multiply float32 operands
 PRECISIONS = (*PRODUCT_PRECISIONS, "fp16", "bf16", "bf16-matmul")
+WEIGHTS = ("int8", "int4")
 GPUS = {
     "a100": "sm_80",
     "a10": "sm_86",
@@ -60,12 +61,15 @@ class Options:
     skip: frozenset[str] = frozenset()
     explain: str | None = None
     gpu: str | None = None
+    weights: str | None = None
     keep_fp32: tuple[str, ...] = ()
     samples: tuple[Mapping[str, Any], ...] = ()  # the inputs of some typical runs
 
     def __post_init__(self) -> None:
         check_choice("target", self.target, TARGETS)
         check_choice("precision", self.precision, PRECISIONS)
+        if self.weights is not None:
+            check_choice("type of weights", self.weights, WEIGHTS)
         if self.gpu is not None:
             architecture_of(self.gpu)
         if not isinstance(self.opset, int | None):

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from hexopt.base.options import GPUS, PRECISIONS, TARGETS, Options
+from hexopt.base.options import GPUS, PRECISIONS, TARGETS, WEIGHTS, Options
 from hexopt.cli.arguments import add_repeatable, sizes_in
 from hexopt.cli.output import Status, in_bytes, print_summary
 
@@ -26,6 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=Options.precision,
         help="tf32 rounds the operands of products on the GPU; fp32 is strict; fp16 and bf16 narrow weights and "
         "tensors; bf16-matmul only the operands of products (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--weights", choices=WEIGHTS, help="round the weights to integers of this type, which loses accuracy"
     )
     add_repeatable(parser, "--keep-fp32", "keep the nodes whose names match in strict float32; * matches anything")
     add_repeatable(parser, "--inputs", "the inputs of a typical run, to find the tensors that would overflow fp16")
@@ -47,6 +50,7 @@ def run(arguments: argparse.Namespace) -> Status:
         source,
         destination,
         **sizes_in(arguments),
+        weights=arguments.weights,
         **{
             name: getattr(arguments, name)
             for name in ("target", "precision", "opset", "rules", "skip", "explain", "gpu", "keep_fp32", "inputs")

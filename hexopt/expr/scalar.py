@@ -24,10 +24,13 @@ S = TypeVar("S", bound="Scalar")
 HALVES = (DataType.FLOAT16, DataType.BFLOAT16)
 INTEGERS = tuple(DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64))
 TYPES = frozenset([DataType.BOOL, *INTEGERS, *HALVES, DataType.FLOAT, DataType.DOUBLE])
+NIBBLES = (DataType.INT4, DataType.UINT4)  # two to a byte. Kernels read them, as bytes, and never write them.
+
+_WIDENED = {**dict.fromkeys(HALVES, DataType.FLOAT), DataType.INT4: DataType.INT8, DataType.UINT4: DataType.UINT8}
 
 
 def computed_as(dtype: DataType) -> DataType:
-    return DataType.FLOAT if dtype in HALVES else dtype
+    return _WIDENED.get(dtype, dtype)
 
 
 class Scalar:

@@ -27,7 +27,8 @@ from hexopt.ops import Tensor
 
 
 def bytes_of(dtype: DataType) -> int:
-    return dtype.bitwidth // 8
+    """Of an access to one element."""
+    return math.ceil(dtype.itemsize)
 
 
 @functools.lru_cache(maxsize=4096)

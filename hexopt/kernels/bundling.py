@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from hexopt.expr.facts import Facts, divisible
-from hexopt.expr.scalar import Buffer, Load, Scalar, walk
+from hexopt.expr.scalar import NIBBLES, Buffer, Load, Scalar, walk
 from hexopt.expr.size import Size, terms, variables
 from hexopt.kernels.access import bytes_of, strides
 from hexopt.kernels.gpu import WIDEST_ACCESS
@@ -69,7 +69,7 @@ def _bundles(items: Mapping[tuple[Buffer, Size], T], facts: Facts) -> Iterator[t
 
 
 def _widest(buffer: Buffer) -> int:
-    return WIDEST_ACCESS // bytes_of(buffer.dtype)
+    return 1 if buffer.dtype in NIBBLES else WIDEST_ACCESS // bytes_of(buffer.dtype)
 
 
 def _has_run(row: Mapping[int, object], first: int, width: int) -> bool:

@@ -10,6 +10,7 @@ from hexopt.expr.index import loop_index
 from hexopt.expr.scalar import DATA
 from hexopt.expr.size import Size, ceil_div, variables
 from hexopt.kernels.access import bytes_of
+from hexopt.kernels.compressed import Compressed, as_compressed, headers_for
 from hexopt.kernels.epilogue import Epilogue
 from hexopt.kernels.gpu import WARP, WIDEST_ACCESS
 from hexopt.kernels.operands import Operand, fetching, keeping_left, keeping_right, right_of, sum_type, transposed
@@ -49,10 +50,13 @@ def _columns_in_load(right: Operand) -> int:
     return right.width if right.has_chunks and not right.by_depth else 1
 
 
-def _choose_strip(right: Operand, batch: Size, strands: int, target: Target) -> _Strip:
+def _choose_strip(right: Operand, batch: Size, strands: int, rows: int, target: Target) -> _Strip:
     """The widest that gives every multiprocessor a block. Even the narrowest reads whole sectors of each strand."""
     width = right.width if right.has_chunks else 1
-    if right.by_depth or width == 1:
+    if isinstance(right, Compressed):  # whose loads are so deep that a warp had better spread over more columns
+        strips = [_Strip(True, width, 8, groups) for groups in (4, 2, 1)]
+        strips += [_Strip(True, width, 4, 1)] if rows < MOST_ROWS else []
+    elif right.by_depth or width == 1:
         strips = [_Strip(right.by_depth, width, 4 if right.by_depth else 8, groups) for groups in (4, 2, 1)]
     else:
         strips = [_Strip(False, width, across, 1) for across in (8, 4, 2) if across >= 2 * strands]
@@ -65,7 +69,7 @@ def _choose_strip(right: Operand, batch: Size, strands: int, target: Target) -> 
 
 
 def _rows_held(rows: Size, right: Operand, facts: Facts) -> int:
-    """Absent rows cost only registers, and a small product has too few blocks to miss those."""
+    """Unless the weights are expanded, absent rows cost only registers, which a small product does not miss."""
     if isinstance(rows, int):
         return power_of_two_from(rows)
     weights = right.outers * right.depth * bytes_of(right.dtype)
@@ -76,7 +80,6 @@ def _rows_held(rows: Size, right: Operand, facts: Facts) -> int:
 
 class Gemv(Schedule):
     name = "gemv"
-    headers = ("tiles", "rows", "gemv")
 
     def __init__(self, epilogue: Epilogue, target: Target, *, swapped: bool) -> None:
         """If it is `swapped`, the product's few columns are the template's rows."""
@@ -85,15 +88,17 @@ class Gemv(Schedule):
         self.matrix = loop_index("matrix", epilogue.batch)
         product = transposed(epilogue.strand()) if swapped else epilogue.strand()
         self.rows, self.row = product.rows, loop_index("row", product.rows)
-        self.left, self.right = self._left(product, facts), self._right(product, facts)
+        self.left, self.right = self._left(product, facts), as_compressed(self._right(product, facts), facts)
+        self.headers = ("tiles", *headers_for(self.right), "rows", "gemv")
+        self.factor_bytes = bytes_of(sum_type(product.dtype) if isinstance(self.right, Compressed) else product.dtype)
         self.rows_held = _rows_held(product.rows, self.right, facts)
-        self.strip = strip = _choose_strip(self.right, product.batch, epilogue.strands, target)
+        self.strip = strip = _choose_strip(self.right, product.batch, epilogue.strands, self.rows_held, target)
         self.warps, self.turns = self._split(product.depth)
         self.blocks = product.batch * ceil_div(self.right.outers, strip.columns)
         self.threads = self.warps * WARP
         self.lines = self.rows_held + strip.columns  # of the operands, that a block reads
         partial_bytes = strip.columns * bytes_of(sum_type(product.dtype))
-        left_bytes = self.turns * strip.depth * bytes_of(product.dtype)
+        left_bytes = self.turns * strip.depth * self.factor_bytes
         self.shared_bytes = self.rows_held * self.warps * (partial_bytes + left_bytes)
 
     def _left(self, product: Contraction, facts: Facts) -> Operand:
@@ -124,7 +129,7 @@ class Gemv(Schedule):
         """The warps, and the turns that each takes in a step, such that the last step is about full."""
         strip = self.strip
         loads = _LOADS_IN_FLIGHT * (2 if strip.width == 1 else 1)
-        turn_bytes = self.rows_held * _WARPS[-1] * strip.depth * bytes_of(self.epilogue.dtype)
+        turn_bytes = self.rows_held * _WARPS[-1] * strip.depth * self.factor_bytes
         most = min(loads // strip.groups, _MOST_LEFT_BYTES // turn_bytes)
         if not isinstance(depth, int):
             return _WARPS[-1], min(most, _LOADS_IN_FLIGHT // 2)
@@ -148,6 +153,7 @@ class Gemv(Schedule):
         source, strip, epilogue = writer.source, self.strip, self.epilogue
         types = f"{TYPES[epilogue.dtype]}, {TYPES[sum_type(epilogue.dtype)]}"
         layout = f"{self.right.major}, {strip.width}, {strip.across}, {strip.groups}, {self.turns}"
+        layout += f", {self.right.piece}" if isinstance(self.right, Compressed) else ""
         shape = ", ".join(map(writer.index, (self.rows, self.right.outers, self.right.depth)))
         source.line(f"Gemv<{types}, {self.rows_held}, {self.warps}, {layout}> gemv(block, {shape});")
         writer.bind(self.matrix, "gemv.matrix")

@@ -12,7 +12,7 @@ from hexopt.expr.facts import at_least
 from hexopt.expr.index import loop_index
 from hexopt.expr.scalar import Load, Scalar
 from hexopt.expr.size import Size, is_nonnegative, variables
-from hexopt.kernels.access import is_contiguous, strides, walks_memory
+from hexopt.kernels.access import bytes_of, is_contiguous, strides, walks_memory
 from hexopt.kernels.coalescing import unused_in_stores
 from hexopt.kernels.frames import Frame, Framed
 from hexopt.kernels.gpu import WIDEST_ACCESS
@@ -189,7 +189,7 @@ def _team_for(frame: Frame, target: Target) -> Team:
         return team_across(frame.rows, frame.columns, neighbours, loads[0].buffer.dtype, target, held=held)
     read = [load.buffer.dtype for load in loads]
     dtypes = [*spread, *(dtype for dtype in read if dtype.is_floating_point())] or read
-    return team_along(frame.columns, WIDEST_ACCESS // max((int(t.itemsize) for t in dtypes), default=4), target.facts)
+    return team_along(frame.columns, WIDEST_ACCESS // max(map(bytes_of, dtypes), default=4), target.facts)
 
 
 def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | None:

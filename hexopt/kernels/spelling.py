@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from onnx_ir import DataType
 
-from hexopt.expr.scalar import INTEGERS, Constant
+from hexopt.expr.scalar import INTEGERS, NIBBLES, Constant
 
 TYPES = {
     DataType.BOOL: "bool",
@@ -14,7 +14,7 @@ TYPES = {
     DataType.BFLOAT16: "BFloat",
     DataType.FLOAT: "float",
     DataType.DOUBLE: "double",
-} | {dtype: dtype.name.capitalize() for dtype in INTEGERS}
+} | {dtype: dtype.name.capitalize() for dtype in (*INTEGERS, *NIBBLES)}
 
 _OPERATORS = {
     "less": "{} < {}",

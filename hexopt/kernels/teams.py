@@ -8,6 +8,7 @@ from onnx_ir import DataType
 
 from hexopt.expr.facts import Facts, at_least, divisible
 from hexopt.expr.size import Size, Variable, ceil_div, minimum
+from hexopt.kernels.access import bytes_of
 from hexopt.kernels.gpu import SECTOR, WARP
 from hexopt.kernels.schedule import Target
 from hexopt.kernels.writer import Writer
@@ -106,7 +107,7 @@ def team_across(rows: Size, columns: Size, neighbours: Size, dtype: DataType, ta
     """For rows of which `neighbours` at a time lie side by side. If they fit, they can be `held` in registers."""
     facts = target.facts
     widest = min(WARP, power_of_two_from(neighbours)) if isinstance(neighbours, int) else WARP
-    narrowest = min(widest, SECTOR // int(dtype.itemsize))
+    narrowest = min(widest, SECTOR // bytes_of(dtype))
     length = columns if isinstance(columns, int) else None
     if length is None and held:
         length = next((bound for bound in _DYNAMIC_LENGTHS if facts.decide(at_least(bound, columns))), None)

@@ -14,6 +14,7 @@ from onnx_ir import DataType
 from hexopt.expr.anchors import Anchor, Reduce
 from hexopt.expr.facts import Facts, at_least
 from hexopt.expr.scalar import (
+    NIBBLES,
     Apply,
     Branch,
     Buffer,
@@ -110,7 +111,7 @@ class Writer:
         return self._outputs.get(buffer) or self._inputs.setdefault(buffer, f"input{len(self._inputs)}")
 
     def address(self, buffer: Buffer, offset: Size) -> str:
-        return f"{self.pointer(buffer)} + ({self.index(offset)})"
+        return f"{self.pointer(buffer)} + ({self.index(offset // 2 if buffer.dtype in NIBBLES else offset)})"
 
     def index(self, size: Size) -> str:
         self._reach.append(magnitude(size))
@@ -155,9 +156,10 @@ class Writer:
         signature = ",".join(f"\n    {parameter}" for parameter in parameters)
         # Where shared memory limits occupancy anyway, the assembler must not spill registers to fit in another block.
         limits = f"{threads}, 1" if shared_bytes else threads
+        nibbles = ["nibbles"] if any(buffer.dtype in NIBBLES for buffer in self._inputs) else []
         sections = [
             f"// {', '.join(operators)}\n\nusing Index = {'int' if narrow else 'long long'};\n",
-            *map(_header, dict.fromkeys(("prelude", "arithmetic", *headers))),
+            *map(_header, dict.fromkeys(("prelude", "arithmetic", *nibbles, *headers))),
             f'extern "C" __global__ void __launch_bounds__({limits}) {name}({signature}) {{\n{self.source.text}}}\n',
         ]
         reciprocals = (ceil_div(2**63, maximum(divisor, 1)) for divisor in self._reciprocals)
@@ -232,15 +234,18 @@ class Writer:
             return self.source.remember((choice, lane), result)
 
     def _read(self, load: Load) -> str:
+        is_packed = load.buffer.dtype in NIBBLES
         for lane in self._lanes & variables(load.offset):
             if (start := vector_start(load.offset, lane, self.facts)) is not None:
                 key = (load.buffer, start, lane.extent)
                 if (vector := self.source.recall(key)) is None:
                     with self.source.hoisted(variables(start)):
-                        read = f"load<{lane.extent}>({self.address(load.buffer, start)})"
+                        function = "load_nibbles" if is_packed else "load"
+                        read = f"{function}<{lane.extent}>({self.address(load.buffer, start)})"
                         vector = self.source.remember(key, self.source.define("auto", "vector", read))
                 return f"{vector}[lane]"
-        return f"{self.pointer(load.buffer)}[{self.index(load.offset)}]"
+        pointer, offset = self.pointer(load.buffer), self.index(load.offset)
+        return f"nibble({pointer}, {offset})" if is_packed else f"{pointer}[{offset}]"
 
     def accumulator(self, anchor: Anchor) -> str:
         """Declare the running result of a reduction."""

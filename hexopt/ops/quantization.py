@@ -1,4 +1,4 @@
-"""Between floats and the 8- to 32-bit integers that stand for them."""
+"""Between floats and the 4- to 32-bit integers that stand for them."""
 
 from onnx_ir import DataType
 
@@ -12,7 +12,7 @@ from hexopt.ops.reduction import reduce
 from hexopt.ops.registry import operator
 from hexopt.ops.tensor import Tensor, Unsupported, pointwise, replaced
 
-_QUANTIZED = (DataType.INT8, DataType.UINT8, DataType.INT16, DataType.UINT16, DataType.INT32)
+_QUANTIZED = (DataType.INT8, DataType.UINT8, DataType.INT16, DataType.UINT16, DataType.INT32, *scalar.NIBBLES)
 _SCALES = (DataType.FLOAT, *scalar.HALVES)
 
 
@@ -64,8 +64,8 @@ def quantize_linear(
     x: Tensor, scale: Tensor, zero: Tensor | None, *, axis: int | None, block_size: int | None, output_dtype: int | None
 ) -> Tensor:
     dtype = zero.dtype if zero else DataType(output_dtype or DataType.UINT8)
-    if dtype == DataType.INT32 or output_dtype not in (None, 0, dtype):
-        raise Unsupported("quantization to int32, or to two types at once")
+    if dtype in (DataType.INT32, *scalar.NIBBLES) or output_dtype not in (None, 0, dtype):
+        raise Unsupported("quantization to 4 or 32 bits, or to two types at once")
     return quantized(x, *_parameters(x, scale, zero, dtype, axis, block_size))
 
 

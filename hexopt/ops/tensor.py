@@ -50,7 +50,7 @@ def may_hold_sizes(dtype: DataType, shape: Sequence[Size]) -> bool:
 
 def is_short(constant: TensorProtocol) -> bool:
     """Whether a constant can be written into a kernel."""
-    return constant.size <= LONGEST_LITERAL and constant.dtype in scalar.TYPES
+    return constant.size <= LONGEST_LITERAL and constant.dtype in (*scalar.TYPES, *scalar.NIBBLES)
 
 
 class Tensor:

@@ -19,7 +19,9 @@ INLINE T choose(bool test, T a, T b) {
 
 // One load of the right operand is WIDTH neighbours along its MAJOR axis. A warp's lanes are a grid, ACROSS wide, of
 // such loads. In each step of the depth a thread has GROUPS loads across by TURNS along it in flight.
-template <class T, class Sum, int ROWS, int WARPS, Major MAJOR, int WIDTH, int ACROSS, int GROUPS, int TURNS>
+// A load gives `Weights`: a vector of elements, or a `Piece` of a compressed operand.
+template <class T, class Sum, int ROWS, int WARPS, Major MAJOR, int WIDTH, int ACROSS, int GROUPS, int TURNS,
+          class Weights = Vector<T, WIDTH>>
 struct Gemv {
   static constexpr bool BY_DEPTH = MAJOR == Major::depth;
   static constexpr int WIDE = BY_DEPTH ? 1 : WIDTH, DEEP = BY_DEPTH ? WIDTH : 1;  // the shape of one load
@@ -35,7 +37,7 @@ struct Gemv {
   int member;                  // of that team
   int across, along;           // this lane's place in its warp
   int own_k;                   // where its first load lies in a step
-  Vector<T, WIDTH> weights[TURNS][GROUPS];
+  Weights weights[TURNS][GROUPS];
 
   INLINE Gemv(unsigned block, Index rows, Index columns, Index depth) : rows(rows), columns(columns), depth(depth) {
     const unsigned strips = quotient(columns + COLUMNS - 1, COLUMNS), lane = threadIdx.x % 32;
@@ -56,7 +58,9 @@ struct Gemv {
 #pragma unroll
       for (int group = 0; group < GROUPS; ++group) {
         const Index column = first_column + (group * ACROSS + across) * WIDE;
-        weights[turn][group] = read_chunk<T, WIDTH>(right, column, columns, first_k + turn * TURN + own_k, depth);
+        const Index k = first_k + turn * TURN + own_k;
+        if constexpr (Right::IS_COMPRESSED) weights[turn][group] = right.read(column, columns, k, depth);
+        else weights[turn][group] = read_chunk<T, WIDTH>(right, column, columns, k, depth);
       }
     }
   }
@@ -80,13 +84,22 @@ struct Gemv {
   INLINE void run(const Left& left, const Right& right, const Epilogue& epilogue) {
     extern __shared__ __align__(128) char shared[];
     Sum* partial = reinterpret_cast<Sum*>(shared);
-    T* lefts = reinterpret_cast<T*>(partial + WARPS * ROWS * COLUMNS);
+    Sum* lefts = partial + WARPS * ROWS * COLUMNS;
     Sum sums[SUMS] = {};
 #pragma unroll 1
     for (Index k = 0;;) {
-      if (threadIdx.x / TEAM < rows) stage(left, k, lefts + threadIdx.x / TEAM * STEP);
-      __syncthreads();
-      accumulate(sums, lefts + own_k);
+      const int line = threadIdx.x / TEAM;
+      if constexpr (Right::IS_COMPRESSED) {
+        // Each weight is expanded once for all rows, so those that are not there repeat the last.
+        stage(left, k, [&](int at, const auto& chunk) { store_widened(lefts + line * STEP, at, chunk); });
+        __syncthreads();
+        accumulate_pieces(sums, lefts, depth - k);
+      } else {
+        T* narrow = reinterpret_cast<T*>(lefts);
+        if (line < rows) stage(left, k, [&](int at, const auto& chunk) { store_shared(narrow + line * STEP + at, chunk); });
+        __syncthreads();
+        accumulate(sums, narrow + own_k);
+      }
       if ((k += STEP) >= depth) break;
       fetch(right, k);
       __syncthreads();
@@ -100,14 +113,14 @@ struct Gemv {
     finish<STRANDS>(partial, epilogue);
   }
 
-  template <class Left>
-  INLINE void stage(const Left& left, Index first_k, T* line) const {
+  template <class Left, class Store>
+  INLINE void stage(const Left& left, Index first_k, Store store) const {
     constexpr int PIECE = Left::BY_ELEMENT ? 1 : CHUNK_BYTES / sizeof(T);
     static_assert(STEP % PIECE == 0);
 #pragma unroll 8
     for (int first = 0; first < STEP; first += TEAM * PIECE) {
       const int k = first + member * PIECE;
-      if (k < STEP) store_shared(line + k, read_chunk<T, PIECE>(left, 0, 1, first_k + k, depth));
+      if (k < STEP) store(k, read_chunk<T, PIECE>(left, 0, 1, first_k + k, depth));
     }
   }
 
@@ -124,6 +137,45 @@ struct Gemv {
           sums[(i * GROUPS + group) * WIDE + j % WIDE] += Sum(factors[j % DEEP]) * Sum(weights[turn][group][j]);
         }
       }
+    }
+  }
+
+  // Beside compressed weights the left operand is held as floats, since each conversion would count. A lane reads
+  // several chunks in a row, so their order is twisted to put neighbouring lanes in different banks.
+  static INLINE unsigned twisted(unsigned k) { return k ^ k / 32 % (DEEP / 4) * 4; }
+
+  template <int LANES>
+  static INLINE void store_widened(Sum* line, int k, const Vector<T, LANES>& elements) {
+    constexpr int PIECE = LANES == 1 ? 1 : 4;
+#pragma unroll
+    for (int first = 0; first < LANES; first += PIECE) {
+      Vector<Sum, PIECE> wide;
+#pragma unroll
+      for (int i = 0; i < PIECE; ++i) wide[i] = elements[first + i];
+      store_shared(line + twisted(k + first), wide);
+    }
+  }
+
+  // The scale of a piece multiplies its sum, and not each of its weights.
+  INLINE void accumulate_pieces(Sum (&sums)[SUMS], const Sum* lefts, Index remaining) const {
+#pragma unroll
+    for (int turn = 0; turn < TURNS; ++turn) {
+      if (turn * TURN + own_k >= remaining) break;
+      Sum parts[SUMS] = {};
+#pragma unroll
+      for (int first = 0; first < DEEP; first += 4) {
+        Vector<Sum, 4> factors[ROWS];
+#pragma unroll
+        for (int i = 0; i < ROWS; ++i) factors[i] = load<4>(lefts + i * STEP + turn * TURN + (twisted(own_k) ^ first));
+#pragma unroll
+        for (int n = 0; n < GROUPS * 4; ++n) {
+          const Sum distance = weights[turn][n % GROUPS].distance(first + n / GROUPS);
+#pragma unroll
+          for (int i = 0; i < ROWS; ++i) parts[i * GROUPS + n % GROUPS] += factors[i][n / GROUPS] * distance;
+        }
+      }
+#pragma unroll
+      for (int n = 0; n < SUMS; ++n) sums[n] += parts[n] * weights[turn][n % GROUPS].scale;
     }
   }
 

@@ -44,8 +44,8 @@ struct Matmul {
     const auto right_tile = [&](int stage) { return RightTile{shared + stage * STAGE_BYTES + LeftTile::BYTES}; };
     const auto fetch = [&](int stage, Index k) {
       if (k < depth) {
-        left_tile(stage).template fill<THREADS>(left, first_row, rows, k, depth);
-        right_tile(stage).template fill<THREADS>(right, first_column, columns, k, depth);
+        start(left_tile(stage), left, first_row, rows, k);
+        start(right_tile(stage), right, first_column, columns, k);
       }
       commit_copies();  // also when empty, so that the number of groups in flight stays the same
     };
@@ -59,6 +59,8 @@ struct Matmul {
 #pragma unroll 1
     for (Index k = 0; k < depth; k += DEPTH) {
       await_copies<STAGES - 2>();
+      complete(left_tile(ready), left, first_row, rows, k);
+      complete(right_tile(ready), right, first_column, columns, k);
       __syncthreads();  // `ready` has arrived for every thread, and none still reads `spent`
       fetch(spent, k + (STAGES - 1) * DEPTH);
       core.template accumulate<SLICES>(left_tile(ready), warp_row, right_tile(ready), warp_column, layer * SLICES);
@@ -77,6 +79,17 @@ struct Matmul {
     core.spill(staged + (layer * ROWS + warp_row) * PITCH + warp_column, PITCH);
     __syncthreads();
     finish<WIDTH, STRANDS_DOWN, STRANDS_ACROSS>(staged, epilogue);
+  }
+
+  // A thread's share of filling a tile: before its copies arrive, and after.
+  template <class Tile, class Source>
+  INLINE void start(const Tile& tile, const Source& source, Index first, Index outers, Index k) const {
+    if constexpr (Source::IS_COMPRESSED) source.template copy<THREADS>(tile, first, outers, k, depth);
+    else tile.template fill<THREADS>(source, first, outers, k, depth);
+  }
+  template <class Tile, class Source>
+  INLINE void complete(const Tile& tile, const Source& source, Index first, Index outers, Index k) const {
+    if constexpr (Source::IS_COMPRESSED) source.template expand<typename Core::T, THREADS>(tile, first, outers, k, depth);
   }
 
   template <int WIDTH, int DOWN, int ACROSS, class Epilogue>

@@ -37,6 +37,7 @@ struct Operand {
   static constexpr Fetch FETCH = FETCH_;
   static constexpr bool BY_ELEMENT = FETCH == Fetch::element_copies || FETCH == Fetch::elements;
   static constexpr bool IS_COMPUTED = FETCH == Fetch::chunks || FETCH == Fetch::elements;
+  static constexpr bool IS_COMPRESSED = false;  // see compressed.cuh for the other kind
   Hook hook;
 
   // The hook's answer for the WIDTH elements from (outer, k) on, or for some inside the operand if that lies outside.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from hexopt.expr.facts import Guesses, ShapeError
-from hexopt.expr.scalar import TYPES
+from hexopt.expr.scalar import NIBBLES, TYPES
 from hexopt.expr.size import Symbolic
 from hexopt.graph import fused
 from hexopt.graph.constants import constant_of, contents_key, operation_key
@@ -92,7 +92,9 @@ class Survey:
         infos = [proved.get(value) for value in (*node.inputs, *node.outputs) if value is not None and value.name]
         if len(node.inputs) > MOST_OPERANDS:
             return None
-        if not all(info and info.dtype in TYPES and can_spell(info, proved.opset) for info in infos):
+        reads_nibbles = node.op_type == "DequantizeLinear" or node.domain == fused.DOMAIN
+        types = TYPES.union(NIBBLES) if reads_nibbles else TYPES
+        if not all(info and info.dtype in types and can_spell(info, proved.opset) for info in infos):
             return None
         settings = settings_of(node, proved.opset)
         name = node.overload if node.domain == fused.DOMAIN else operation_key(node) or node

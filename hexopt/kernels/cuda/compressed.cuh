@@ -1,0 +1,142 @@
+// Operands of products whose elements are `(level - zero) * scale`, with levels of 4 or 8 bits.
+//
+// They are fetched in pieces: WIDTH neighbours along the depth that share a scale and a zero point.
+
+template <class T> constexpr int BITS = 8 * sizeof(T);
+template <bool SIGNED> constexpr int BITS<NibblePair<SIGNED>> = 4;
+template <class Level> constexpr bool IS_SIGNED = false;
+template <> constexpr bool IS_SIGNED<Int8> = true;
+template <> constexpr bool IS_SIGNED<Int4> = true;
+
+template <class T> INLINE T element_at(const T* buffer, Index offset) { return buffer[offset]; }
+template <bool SIGNED> INLINE int element_at(const NibblePair<SIGNED>* pairs, Index at) { return nibble(pairs, at); }
+
+// No asynchronous copy is shorter than a word. This one stops after the element, which may be the buffer's last.
+template <class T>
+INLINE void copy_word(char* place, const T* buffer, Index offset) {
+  constexpr int IN_WORD = 32 / BITS<T>;
+  const int bytes = ((residue(offset, IN_WORD) + 1) * BITS<T> + 7) / 8;
+  copy_async<4>(place, reinterpret_cast<const Uint32*>(buffer) + quotient(offset, IN_WORD), bytes);
+}
+template <class T>
+INLINE auto element_in_word(const T* word, Index offset) {
+  return element_at(word, residue(offset, 32 / BITS<T>));
+}
+
+// What the hook tells of a piece.
+template <class Level>
+struct PieceOrigin {
+  const Level* address;
+  float scale, zero;
+};
+
+// A piece in registers. Its zero point may be known to be WHOLE, and then small.
+template <class Level_, int WIDTH_, bool WHOLE>
+struct Piece {
+  using Level = Level_;
+  static constexpr int WIDTH = WIDTH_, IN_WORD = 32 / BITS<Level>, WORDS = WIDTH / IN_WORD;
+
+  Vector<Uint32, WORDS> words;
+  float scale, zero;
+
+  // `level - zero`, exactly, in two instructions. A conversion from an integer runs at an eighth of their rate.
+  // The first puts the level in the mantissa of a float whose exponent makes its lowest bit worth 1.
+  INLINE float distance(int i) const {
+    constexpr Uint32 MASK = (1 << BITS<Level>) - 1, SIGN = IS_SIGNED<Level> ? MASK / 2 + 1 : 0;
+    const int position = BITS<Level> == 4 ? i % 4 * 4 : 0;
+    const Uint32 word = words[i / IN_WORD], power = (127 + 23 - position) << 23, base = power | SIGN << position;
+    Uint32 bits;
+    if constexpr (BITS<Level> == 4) {
+      const Uint32 half = i % 8 < 4 ? word : word >> 16;
+      asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(bits) : "r"(half), "r"(MASK << position), "r"(base));  // a & b ^ c
+    } else {
+      bits = __byte_perm(word ^ SIGN * 0x01010101, power, 0x7650 + i % 4);
+    }
+    const float biased = __uint_as_float(bits), bias = __uint_as_float(base);
+    return WHOLE ? biased - (bias + zero) : biased - bias - zero;
+  }
+};
+
+// The hook is `(outer, piece, parameter) -> PieceOrigin`. For each number that a scale or a zero point is made of,
+// it calls `parameter(slot, buffer, offset)`. If the depth is RAGGED, it may end within a piece.
+template <class Piece, bool RAGGED, class Hook>
+struct Compressed {
+  static constexpr Major MAJOR = Major::depth;
+  static constexpr bool IS_COMPRESSED = true;
+  static constexpr int WIDTH = Piece::WIDTH, BYTES = Piece::WORDS * 4;
+  Hook hook;
+
+  // For the piece from (outer, k) on, or for some inside the operand if that lies outside.
+  template <class Parameter>
+  INLINE auto ask(Index outer, Index outers, Index k, Index depth, Parameter parameter) const {
+    return hook(smaller(outer, outers - 1), quotient(k < depth ? k : 0, WIDTH), parameter);
+  }
+
+  // Straight into registers. Past the end of the depth the levels are anything.
+  INLINE Piece read(Index outer, Index outers, Index k, Index depth) const {
+    const auto origin = ask(outer, outers, k, depth, [](int, auto* buffer, Index at) { return element_at(buffer, at); });
+    Piece piece{{}, origin.scale, origin.zero};
+    if (k < depth) piece.words = load<Piece::WORDS>(reinterpret_cast<const Uint32*>(origin.address));
+    return piece;
+  }
+
+  // Through a tile in shared memory, in two steps. A thread first starts to copy each of its pieces to the place of
+  // the piece's elements: the levels to the first chunk there, and the parameters to the second.
+  template <int THREADS, class Tile>
+  INLINE void copy(const Tile& tile, Index first_outer, Index outers, Index first_k, Index depth) const {
+    each_piece<THREADS, Tile>([&](unsigned line, unsigned chunk) {
+      const auto parameter = [&](int slot, auto* buffer, Index offset) {
+        copy_word(slot_in(tile.at(line, chunk + 1), slot), buffer, offset);
+        return 0.0f;
+      };
+      const Index k = first_k + chunk * Tile::WIDTH;
+      copy_async<BYTES>(tile.at(line, chunk), ask(first_outer + line, outers, k, depth, parameter).address, BYTES);
+    });
+  }
+
+  // Once those copies have arrived, it overwrites them with the elements. Past the end of the depth they are zeros.
+  template <class T, int THREADS, class Tile>
+  INLINE void expand(const Tile& tile, Index first_outer, Index outers, Index first_k, Index depth) const {
+    each_piece<THREADS, Tile>([&](unsigned line, unsigned chunk) {
+      const auto parameter = [&](int slot, auto* buffer, Index offset) {
+        return element_in_word(reinterpret_cast<decltype(buffer)>(slot_in(tile.at(line, chunk + 1), slot)), offset);
+      };
+      const Index k = first_k + chunk * Tile::WIDTH;
+      const auto origin = ask(first_outer + line, outers, k, depth, parameter);
+      const Piece piece{load<Piece::WORDS>(reinterpret_cast<const Uint32*>(tile.at(line, chunk))),
+                        k < depth ? origin.scale : 0.0f, origin.zero};
+#pragma unroll
+      for (int first = 0; first < WIDTH; first += Tile::WIDTH) {
+        Vector<T, Tile::WIDTH> elements;
+#pragma unroll
+        for (int i = 0; i < Tile::WIDTH; ++i) {
+          elements[i] = T(RAGGED && k + first + i >= depth ? 0.0f : piece.distance(first + i) * piece.scale);
+        }
+        store_shared(reinterpret_cast<T*>(tile.at(line, chunk + first / Tile::WIDTH)), elements);
+      }
+    });
+  }
+
+  // Each eight threads have their chunks in different banks, and the next eight take other words of those.
+  static INLINE char* slot_in(char* chunk, int slot) { return chunk + (slot + threadIdx.x / 8) % 4 * 4; }
+
+  // Calls `visit(line, chunk)` where each of this thread's pieces starts. Neighbouring threads cover eight chunks of
+  // a line and then go on to the next line, which the tile has twisted into other banks.
+  template <int THREADS, class Tile, class Visit>
+  static INLINE void each_piece(Visit visit) {
+    constexpr int SPAN = WIDTH / Tile::WIDTH, RUN = 8 / SPAN, RUNS = Tile::CHUNKS / 8;  // chunks, pieces, runs in a line
+    constexpr int PIECES = Tile::LINES * RUNS * RUN;
+    static_assert(Tile::CHUNKS % 8 == 0 && SPAN >= 2);
+#pragma unroll
+    for (int first = 0; first < PIECES; first += THREADS) {
+      const unsigned number = first + threadIdx.x, band = number / (8 * RUN);
+      if (first + THREADS > PIECES && number >= PIECES) break;
+      visit(band / RUNS * 8 + number / RUN % 8, band % RUNS * 8 + number % RUN * SPAN);
+    }
+  }
+};
+
+template <class Piece, bool RAGGED, class Hook>
+INLINE Compressed<Piece, RAGGED, Hook> compressed(Hook hook) {
+  return {hook};
+}
