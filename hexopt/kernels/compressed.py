@@ -109,7 +109,10 @@ class Compressed(Operand):
         super().__init__(plain.dtype, plain.outers, plain.depth, plain.at, facts, by_depth=True)
         self.width, self._lane = width, Variable("lane", width)
         self._owner, self._number = loop_index("outer", self.outers), loop_index("piece", ceil_div(self.depth, width))
-        self._found = _affine(self.at(self._owner, self._number * width + self._lane), self._lane)
+        element = self.at(self._owner, self._number * width + self._lane)
+        # A rounding of each element to half precision is skipped only where the operand is of half precision anyway.
+        is_rounded = any(isinstance(part, Apply) and part.name in _ROUNDINGS for part in walk(element))
+        self._found = None if is_rounded and self.dtype not in HALVES else _affine(element, self._lane)
 
     def is_possible(self) -> bool:
         if self._found is None:

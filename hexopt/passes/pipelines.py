@@ -15,7 +15,7 @@ from hexopt.graph import fused
 from hexopt.graph.annotations import correct_outputs, declare_shapes, forget_shapes
 from hexopt.graph.edit import Editor, nodes_in
 from hexopt.graph.shapes import opset_of
-from hexopt.passes import composites, precision, quantized, weights
+from hexopt.passes import composites, compression, precision, quantized, weights
 from hexopt.passes.freezing import freeze_dimensions
 from hexopt.passes.fusion import fuse
 from hexopt.passes.layout import assign_layouts
@@ -69,8 +69,10 @@ class Pass:
 Stage: TypeAlias = Sequence[Pass | Rule]
 
 FIRST = Pass(merge_weights)
+COMPRESS = Pass(compression.compress_weights)
 CANONICALIZE: Stage = [
     Pass(fold_constants),
+    Pass(compression.standardize_nbits),
     Pass(inline_constant_ifs),
     Pass(sizes.read_sizes_at_source),
     Pass(merge_duplicates),
@@ -79,7 +81,7 @@ CANONICALIZE: Stage = [
     *rules_in(sizes),
 ]
 FUSION = Pass(fuse)
-AFTER_FUSION = [Pass(pack_weights), Pass(assign_layouts)]
+AFTER_FUSION = [Pass(pack_weights), Pass(compression.order_levels), Pass(assign_layouts)]
 
 
 def stages(user_rules: Sequence[Rule] = ()) -> dict[str, Stage]:
@@ -100,7 +102,7 @@ def stages(user_rules: Sequence[Rule] = ()) -> dict[str, Stage]:
 def catalogue(user_rules: Sequence[Rule] = ()) -> dict[str, Stage]:
     """All that can be skipped."""
     for_cuda: Stage = [*quantized.CORRECTING_RULES, FUSION, *AFTER_FUSION]
-    return {"prepare": [FIRST], **stages(user_rules), "for --target cuda": for_cuda}
+    return {"prepare": [FIRST], **stages(user_rules), "for --weights": [COMPRESS], "for --target cuda": for_cuda}
 
 
 def steps_by_name(user_rules: Sequence[Rule]) -> dict[str, Pass | Rule]:
@@ -122,6 +124,7 @@ def run(
     context = prepare(_to_one_opset(model, options, notes), options)
     context.observer = observer or context.observer
     context.observer.changed(PREPARATION, context.model)
+    compression.check_opset(context.analysis.opset, options)
     FIRST.run(context)
     simplify(context, user_rules)
     if options.target == "onnx" and precision.retype_nodes(context, notes):
@@ -129,6 +132,8 @@ def run(
     notes += [f"{text}; --skip {name} avoids it" for name, text in composites.CAVEATS.items() if context.fired[name]]
     if RuleSet(quantized.CORRECTING_RULES, context).apply():
         context.analysis.refresh()
+    if options.weights and not COMPRESS.run(context):
+        notes.append("--weights changed nothing: no large float constant is read by products or lookups alone")
     correct_outputs(context.model, context.analysis, fill_in=bool(options.dim or options.input_shape))
     declare_shapes(context.model, context.analysis, everywhere=options.target == "cuda")
     if options.target == "cuda":

@@ -86,11 +86,12 @@ struct Compressed {
   INLINE void copy(const Tile& tile, Index first_outer, Index outers, Index first_k, Index depth) const {
     each_piece<THREADS, Tile>([&](unsigned line, unsigned chunk) {
       const auto parameter = [&](int slot, auto* buffer, Index offset) {
-        copy_word(slot_in(tile.at(line, chunk + 1), slot), buffer, offset);
+        copy_word(place_in<4>(tile.at(line, chunk + 1), slot), buffer, offset);
         return 0.0f;
       };
       const Index k = first_k + chunk * Tile::WIDTH;
-      copy_async<BYTES>(tile.at(line, chunk), ask(first_outer + line, outers, k, depth, parameter).address, BYTES);
+      const auto origin = ask(first_outer + line, outers, k, depth, parameter);
+      copy_async<BYTES>(place_in<BYTES>(tile.at(line, chunk)), origin.address, BYTES);
     });
   }
 
@@ -99,11 +100,11 @@ struct Compressed {
   INLINE void expand(const Tile& tile, Index first_outer, Index outers, Index first_k, Index depth) const {
     each_piece<THREADS, Tile>([&](unsigned line, unsigned chunk) {
       const auto parameter = [&](int slot, auto* buffer, Index offset) {
-        return element_in_word(reinterpret_cast<decltype(buffer)>(slot_in(tile.at(line, chunk + 1), slot)), offset);
+        return element_in_word(reinterpret_cast<decltype(buffer)>(place_in<4>(tile.at(line, chunk + 1), slot)), offset);
       };
       const Index k = first_k + chunk * Tile::WIDTH;
       const auto origin = ask(first_outer + line, outers, k, depth, parameter);
-      const Piece piece{load<Piece::WORDS>(reinterpret_cast<const Uint32*>(tile.at(line, chunk))),
+      const Piece piece{load<Piece::WORDS>(reinterpret_cast<const Uint32*>(place_in<BYTES>(tile.at(line, chunk)))),
                         k < depth ? origin.scale : 0.0f, origin.zero};
 #pragma unroll
       for (int first = 0; first < WIDTH; first += Tile::WIDTH) {
@@ -117,21 +118,26 @@ struct Compressed {
     });
   }
 
-  // Each eight threads have their chunks in different banks, and the next eight take other words of those.
-  static INLINE char* slot_in(char* chunk, int slot) { return chunk + (slot + threadIdx.x / 8) % 4 * 4; }
+  // Each eight threads have their chunks in different banks, and the next eight take other parts of those.
+  template <int SIZE>
+  static INLINE char* place_in(char* chunk, int slot = 0) {
+    return chunk + (slot + threadIdx.x / 8) % (CHUNK_BYTES / SIZE) * SIZE;
+  }
 
   // Calls `visit(line, chunk)` where each of this thread's pieces starts. Neighbouring threads cover eight chunks of
-  // a line and then go on to the next line, which the tile has twisted into other banks.
+  // a line and then go on to a line that the tile has twisted into other banks.
   template <int THREADS, class Tile, class Visit>
   static INLINE void each_piece(Visit visit) {
     constexpr int SPAN = WIDTH / Tile::WIDTH, RUN = 8 / SPAN, RUNS = Tile::CHUNKS / 8;  // chunks, pieces, runs in a line
     constexpr int PIECES = Tile::LINES * RUNS * RUN;
+    constexpr int APART = Tile::LINES < 8 * Tile::LINES_APART ? Tile::LINES / 8 : Tile::LINES_APART;
     static_assert(Tile::CHUNKS % 8 == 0 && SPAN >= 2);
 #pragma unroll
     for (int first = 0; first < PIECES; first += THREADS) {
       const unsigned number = first + threadIdx.x, band = number / (8 * RUN);
       if (first + THREADS > PIECES && number >= PIECES) break;
-      visit(band / RUNS * 8 + number / RUN % 8, band % RUNS * 8 + number % RUN * SPAN);
+      const unsigned eight = band / RUNS, line = (eight / APART * 8 + number / RUN % 8) * APART + eight % APART;
+      visit(line, band % RUNS * 8 + number % RUN * SPAN);
     }
   }
 };

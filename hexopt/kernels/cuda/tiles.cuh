@@ -154,6 +154,7 @@ struct Tile {
   static constexpr bool BY_DEPTH = MAJOR == Major::depth;
   static constexpr int BYTES = OUTER * DEPTH * sizeof(T);
   static constexpr int WIDTH = CHUNK_BYTES / sizeof(T);
+  static constexpr int LINES_APART = SPACING;
   static constexpr int LINES = BY_DEPTH ? OUTER : DEPTH;
   static constexpr int CHUNKS = (BY_DEPTH ? DEPTH : OUTER) / WIDTH;  // in a line
 

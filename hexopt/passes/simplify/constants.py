@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from hexopt.expr.scalar import TYPES, computed_as
+from hexopt.expr.scalar import NIBBLES, TYPES, computed_as
 from hexopt.graph.constants import SMALL_BYTES, constant_of, contents_key
 from hexopt.graph.edit import Editor, is_standard, is_unshared, nodes_in, subgraphs
 from hexopt.ops import TensorInfo
@@ -109,7 +109,8 @@ class _Folder:
         inputs = [value for value in node.inputs if value is not None]
         if not all(constant_of(value) is not None or value in self._unstored for value in inputs):
             return []
-        infos = [info for info in map(self._analysis.get, node.outputs) if info and info.dtype in TYPES]
+        types = TYPES.union(NIBBLES) if node.op_type == "Transpose" else TYPES
+        infos = [info for info in map(self._analysis.get, node.outputs) if info and info.dtype in types]
         if len(infos) < len(node.outputs) or not can_evaluate(node, self._analysis.opset):
             return []
         sized = math.isfinite(needed := sum(map(_bytes, infos)))

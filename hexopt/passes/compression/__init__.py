@@ -1,0 +1,7 @@
+"""Weights of 4 and 8 bits under float activations: making them, and bringing them into the form that kernels want."""
+
+from hexopt.passes.compression.compressing import check_opset, compress_weights
+from hexopt.passes.compression.nbits import standardize_nbits
+from hexopt.passes.compression.ordering import order_int4_weights
+
+__all__ = ["check_opset", "compress_weights", "order_int4_weights", "standardize_nbits"]

@@ -1,0 +1,108 @@
+"""`--weights`: float weights become integers, and standard operators that expand them."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from hexopt.base.errors import UsageError
+from hexopt.base.options import Options
+from hexopt.graph.constants import constant_of
+from hexopt.graph.edit import is_standard
+from hexopt.passes.compression.roles import FLOATS, Role, roles_of
+from hexopt.passes.compression.rounding import Rounded, to_int4, to_int8
+from hexopt.passes.fusion.strictness import nodes_that_decide_sizes
+from hexopt.rewrite.builder import Builder
+from hexopt.rewrite.context import Context
+
+# The first opsets in which DequantizeLinear has a scale for each channel, one in float16, and blocks of 4 bits.
+_CHANNELS, _HALVES, BLOCKS = 13, 19, 21
+_INT4_IR_VERSION = 10
+
+# Below these a weight costs next to nothing, and each of its few terms counts: a stem, a depthwise convolution.
+_FEWEST_ELEMENTS = 1024
+_SHALLOWEST = 16
+
+
+def check_opset(opset: int, options: Options) -> None:
+    if options.weights == "int4" and opset < BLOCKS:
+        raise UsageError(
+            f"--weights int4 needs opset {BLOCKS}, and the model is at opset {opset}; "
+            f"add --opset {BLOCKS} or higher, or use --weights int8"
+        )
+
+
+def compress_weights(context: Context) -> int:
+    """With --weights, the weights of products, convolutions and embeddings are rounded to integers."""
+    if context.options.weights is None:
+        return 0
+    count = sum(_compress(context, *each) for each in list(_weights(context)))
+    if count and context.options.weights == "int4":
+        context.model.ir_version = max(context.model.ir_version, _INT4_IR_VERSION)
+    context.analysis.refresh()
+    return count
+
+
+def _weights(context: Context) -> Iterator[tuple[ir.Value, ir.TensorProtocol, list[Role]]]:
+    graph = context.model.graph
+    strict = nodes_that_decide_sizes(graph, context.analysis)
+    for value in graph.initializers.values():
+        tensor = constant_of(value)
+        if tensor is None or tensor.dtype not in FLOATS or tensor.size < _FEWEST_ELEMENTS:
+            continue
+        shape = tensor.shape.numpy()
+        found = list(roles_of(value, range(len(shape))))
+        roles = [role for role in found if role and role.reader not in strict and shape[role.depth] >= _SHALLOWEST]
+        if roles and len(roles) == len(found):
+            yield value, tensor, roles
+
+
+def _compress(context: Context, weight: ir.Value, tensor: ir.TensorProtocol, roles: Sequence[Role]) -> bool:
+    # The CPU provider computes nothing in bfloat16.
+    scale_type = ir.DataType.FLOAT if tensor.dtype == ir.DataType.BFLOAT16 else tensor.dtype
+    role = next((role for role in roles if role.reader.op_type != "Gather"), roles[0])
+    # A table that is only looked up in costs no time, so it is not worth the loss of 4 bits.
+    is_table = all(is_standard(node, "Gather") for node in weight.consumers())
+    if context.options.weights == "int4" and not is_table:
+        rounded = to_int4(tensor, role.depth, scale_type)
+    else:
+        rounded = to_int8(tensor, role.channels, scale_type)
+    if rounded is None:
+        return False
+    editor = context.editor
+    levels = editor.constant(rounded.levels)
+    if is_table:
+        scale = editor.constant(rounded.scale)
+        for node in weight.consumers():
+            build = Builder(node.outputs, editor, context.analysis)
+            rows = _times(build, *(build.Gather(each, node.inputs[1]) for each in (levels, scale)), scale_type)
+            context.replace(node.outputs[0], _as(build, rows, scale_type, tensor.dtype))
+        return True
+    # Each graph expands the weight for itself, so that a loop's body has the levels to read.
+    for graph in dict.fromkeys(node.graph for node in weight.consumers()):
+        uses = [use for use in weight.uses() if use.node.graph is graph]
+        build = Builder([use.node.outputs[0] for use in uses], editor, context.analysis)
+        expanded = _as(build, _expanded(build, levels, rounded, role, scale_type), scale_type, tensor.dtype)
+        for node, slot in uses:
+            node.replace_input_with(slot, expanded)
+    editor.discard([weight])
+    return True
+
+
+def _expanded(build: Builder, levels: ir.Value, rounded: Rounded, role: Role, dtype: ir.DataType) -> ir.Value:
+    if rounded.block:
+        return build.DequantizeLinear(levels, rounded.scale, rounded.zero, axis=role.depth, block_size=rounded.block)
+    if len(role.channels) == 1 and build.opset >= (_CHANNELS if dtype == ir.DataType.FLOAT else _HALVES):
+        return build.DequantizeLinear(levels, np.ravel(rounded.scale), axis=role.channels[0])
+    if build.opset >= BLOCKS:  # a batch of matrices, each of whose columns is one block
+        depth = rounded.levels.shape[role.depth]
+        return build.DequantizeLinear(levels, rounded.scale, axis=role.depth, block_size=depth)
+    return _times(build, levels, build.constant(rounded.scale), dtype)
+
+
+def _times(build: Builder, levels: ir.Value, scale: ir.Value, dtype: ir.DataType) -> ir.Value:
+    return build.Mul(build.Cast(levels, to=int(dtype)), scale)
+
+
+def _as(build: Builder, value: ir.Value, own: ir.DataType, wanted: ir.DataType) -> ir.Value:
+    return value if own == wanted else build.Cast(value, to=int(wanted))
