@@ -1,0 +1,121 @@
+"""`--weights`."""
+
+import numpy as np
+import onnx
+import pytest
+
+import hexopt
+from hexopt.base.errors import UsageError
+from hexopt.verifier.agreement import relative_error
+from tests.harness import assert_close, cpu_session, feeds_for, op_types, optimized, parse, random, run_on_device
+
+# Of rounding normal weights: a step is about 6/255 of a deviation in int8 and 4/15 in int4, and errors are uniform.
+LOSS = {"int8": 0.012, "int4": 0.1}
+
+
+def linear(opset=23, weight=None, dtype="float"):
+    weight = random(96, 40, dtype=np.dtype("float32" if dtype == "float" else dtype)) if weight is None else weight
+    return parse(f"g ({dtype}[M,96] x) => ({dtype}[M,40] y) {{ [layer] y = MatMul(x, w) }}", opset, w=weight)
+
+
+def tied():
+    text = """g (int64[M] ids) => (float[M,200] y) {
+        x = Gather(table, ids)
+        head = Transpose(table)
+        y = MatMul(x, head) }"""
+    return parse(text, table=random(200, 64))
+
+
+MODELS = {
+    "matmul": linear(),
+    "float16": linear(dtype="float16"),
+    "tied": tied(),
+    "gemm": parse("g (float[M,70] x) => (float[M,33] y) { y = Gemm<transB=1>(x, w) }", w=random(33, 70)),
+    "left": parse("g (float[64,M] x) => (float[48,M] y) { y = MatMul(w, x) }", w=random(48, 64)),
+    "batch": parse("g (float[2,M,64] x) => (float[2,M,24] y) { y = MatMul(x, w) }", w=random(2, 64, 24)),
+    "conv": parse(
+        "g (float[1,32,6,6] x) => (float[1,24,6,6] y) { y = Conv<pads=[1,1,1,1]>(x, w) }", w=random(24, 32, 3, 3)
+    ),
+    "conv_transpose": parse(
+        "g (float[1,32,6] x) => (float[1,16,14] y) { y = ConvTranspose<strides=[2]>(x, w) }", w=random(32, 16, 4)
+    ),
+}
+
+
+def largest_weights(model):
+    tensors = model.graph.initializer
+    most = max(np.prod(tensor.dims) for tensor in tensors)
+    return [onnx.TensorProto.DataType.Name(each.data_type).lower() for each in tensors if np.prod(each.dims) == most]
+
+
+def loss_of(result, model):
+    feed = feeds_for(model, M=16)
+    return relative_error(*(cpu_session(each).run(None, feed)[0].astype(np.float64) for each in (model, result)))
+
+
+@pytest.mark.parametrize("target", ["onnx", "cuda"])
+@pytest.mark.parametrize("weights", LOSS)
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_a_weight_is_stored_once_and_loses_only_its_rounding(model, weights, target):
+    result = optimized(model, weights=weights, target=target)
+    assert largest_weights(result) == [weights]
+    assert LOSS[weights] / 10 < loss_of(result, model) < LOSS[weights]
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("weights", LOSS)
+@pytest.mark.parametrize("name", ["tied", "conv"])
+def test_the_kernels_expand_it(name, weights):
+    result = optimized(MODELS[name], weights=weights, precision="fp32")
+    feed = feeds_for(result)
+    assert_close(*run_on_device(result, feed), cpu_session(result).run(None, feed))
+    assert sum("compressed<Piece<" in kernel.source for kernel in hexopt.plan(result, inputs=feed).kernels) == 1
+
+
+def test_a_table_that_is_only_looked_up_in_has_8_bits():
+    model = parse("g (int64[M] ids) => (float[M,64] y) { y = Gather(table, ids) }", table=random(200, 64))
+    result = optimized(model, weights="int4", target="onnx")
+    assert largest_weights(result) == ["int8"]
+    assert loss_of(result, model) < LOSS["int8"]
+
+
+def test_int8_needs_no_higher_opset():
+    result = optimized(linear(11), weights="int8", target="onnx")
+    assert (result.opset_import[0].version, largest_weights(result)) == (11, ["int8"])
+    assert loss_of(result, linear(11)) < LOSS["int8"]
+
+
+def test_int4_says_which_opset_it_needs():
+    with pytest.raises(UsageError, match="is at opset 17; add --opset 21"):
+        hexopt.optimize(linear(17), weights="int4", target="onnx")
+    assert largest_weights(optimized(linear(17), weights="int4", target="onnx", opset=21)) == ["int4"]
+
+
+@pytest.mark.parametrize("weights", LOSS)
+def test_zeros_and_tiny_columns_stay_finite(weights):
+    model = linear(weight=random(96, 40) * np.float32([0, 1e-42, 1e-20, 1] * 10))
+    assert loss_of(optimized(model, weights=weights, target="onnx"), model) < LOSS[weights]
+
+
+@pytest.mark.parametrize("weights", LOSS)
+@pytest.mark.parametrize(
+    "model",
+    [
+        linear(weight=np.where(random(96, 40) > 3, np.inf, random(96, 40))),
+        parse("g (float[M,16] x) => (float[M,16] y) { y = MatMul(x, w) }", w=random(16, 16)),
+        parse("g (float[64,64] x) => (float[64,64] y) { p = MatMul(x, w) y = Max(p, w) }", w=random(64, 64)),
+    ],
+    ids=["infinite", "small", "read_by_another_operator"],
+)
+def test_what_stays_float(model, weights):
+    result = hexopt.optimize(model, weights=weights, target="onnx")
+    assert "compress_weights" not in result.fired
+    assert any("--weights changed nothing" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("weights", LOSS)
+def test_compressing_twice_changes_nothing_more(weights):
+    once = optimized(linear(), weights=weights, target="onnx")
+    twice = optimized(once, weights=weights, target="onnx")
+    assert op_types(twice) == op_types(once)
+    assert loss_of(twice, once) == 0
