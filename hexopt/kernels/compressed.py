@@ -18,7 +18,7 @@ from hexopt.kernels.operands import Operand
 from hexopt.kernels.spelling import TYPES
 from hexopt.kernels.writer import Writer
 
-_LEVELS = (*NIBBLES, DataType.INT8, DataType.UINT8)
+LEVELS = (*NIBBLES, DataType.INT8, DataType.UINT8)
 _ROUNDINGS = tuple(f"round_to_{dtype.name.lower()}" for dtype in HALVES)
 _NARROWEST_PIECE = 16  # elements, which fill the two chunks that a piece and its parameters are copied to
 _SLOTS = 4  # words in the second of those
@@ -54,7 +54,7 @@ def _sides(choice: Scalar) -> tuple[Scalar, ...]:
 def _affine(element: Scalar, lane: Variable) -> _Affine | None:
     """None unless the level is all that differs between the lanes."""
     match element:
-        case Load() if element.buffer.dtype in _LEVELS and lane in element.variables:
+        case Load() if element.buffer.dtype in LEVELS and lane in element.variables:
             return _Affine(element)
         case Apply(name="cast", operands=(inner,)) if _is_exact(inner.dtype, element.dtype):
             return _affine(inner, lane)
@@ -99,7 +99,7 @@ def _is_small(zero: Scalar) -> bool:
             return float(zero.value).is_integer() and abs(zero.value) < 256
         case Apply(name="cast", operands=(inner,)) if _is_exact(inner.dtype, zero.dtype):
             return _is_small(inner)
-    return zero.dtype in _LEVELS
+    return zero.dtype in LEVELS
 
 
 class Compressed(Operand):
@@ -181,7 +181,7 @@ def holds_levels(operand: Operand) -> bool:
         return False
     loads = [part for part in walk(operand.sample) if isinstance(part, Load)]
     largest = [load for load in loads if load.variables == operand.sample.variables]
-    return any(load.buffer.dtype in _LEVELS for load in largest)
+    return any(load.buffer.dtype in LEVELS for load in largest)
 
 
 def as_compressed(operand: Operand, facts: Facts) -> Operand:

@@ -2,6 +2,6 @@
 
 from hexopt.passes.compression.compressing import check_opset, compress_weights
 from hexopt.passes.compression.nbits import standardize_nbits
-from hexopt.passes.compression.ordering import order_int4_weights
+from hexopt.passes.compression.ordering import order_levels
 
-__all__ = ["check_opset", "compress_weights", "order_int4_weights", "standardize_nbits"]
+__all__ = ["check_opset", "compress_weights", "order_levels", "standardize_nbits"]

@@ -1,6 +1,6 @@
-"""4-bit weights in the order in which kernels read them.
+"""The levels that get no tiles, in the order in which kernels read them.
 
-They get no tiles: ONNX Runtime's CPU provider can transpose 4-bit integers, but not reshape or slice them.
+ONNX Runtime's CPU provider can transpose 4-bit integers, but not reshape or slice them. Nor is a tied embedding tiled.
 """
 
 import functools
@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from hexopt.expr.scalar import NIBBLES
 from hexopt.graph import fused
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import is_standard
 from hexopt.graph.wrapping import Steps, inverted, redefine, remove_unused_functions, transposing, wrapped
+from hexopt.kernels.compressed import LEVELS
 from hexopt.ops import TensorInfo
 from hexopt.passes.compression.roles import roles_of
 from hexopt.passes.layout.freedom import is_private
@@ -21,13 +21,13 @@ from hexopt.passes.simplify.constants import lazily
 from hexopt.rewrite.context import Context
 
 
-def order_int4_weights(context: Context) -> int:
-    """The 4-bit weights of products and convolutions are stored with the depth as their last axis."""
+def order_levels(context: Context) -> int:
+    """Compressed weights that have no tiles are stored with the depth as their last axis."""
     model = context.model
     back: dict[ir.Value | None, Steps] = {}
     for value in list(model.graph.initializers.values()):
         tensor = constant_of(value)
-        if tensor is None or tensor.dtype not in NIBBLES or not is_private(value):
+        if tensor is None or tensor.dtype not in LEVELS or not is_private(value):
             continue
         shape = tensor.shape.numpy()
         depths = set(_depths(value, len(shape)))

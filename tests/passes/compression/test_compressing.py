@@ -20,7 +20,8 @@ def linear(opset=23, weight=None, dtype="float"):
 
 def tied():
     text = """g (int64[M] ids) => (float[M,200] y) {
-        x = Gather(table, ids)
+        rows = Gather(table, ids)
+        x = Tanh(rows)
         head = Transpose(table)
         y = MatMul(x, head) }"""
     return parse(text, table=random(200, 64))

@@ -23,8 +23,9 @@ def arrays_of(name, columns, depth, bits, block, zeros=None, dtype=np.float32):
 def product(depth, bits, block, zeros=None, dtype="float", **further):
     arrays = arrays_of("w", 24, depth, bits, block, zeros, np.float16 if dtype == "float16" else np.float32)
     inputs = ["x", "w_levels", "w_scales", "w_zeros" * bool(zeros), *(n * (n in further) for n in ("groups", "bias"))]
+    listed = ", ".join(inputs).rstrip(", ")
     text = f"""g ({dtype}[B,S,{depth}] x) => ({dtype}[B,S,24] y) {{
-        y = com.microsoft.MatMulNBits<K={depth}, N=24, bits={bits}, block_size={block}>({", ".join(inputs).rstrip(", ")})
+        y = com.microsoft.MatMulNBits<K={depth}, N=24, bits={bits}, block_size={block}>({listed})
     }}"""
     return parse(text, opset=17, **arrays, **further)
 
