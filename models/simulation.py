@@ -1,5 +1,6 @@
 """An optimized model's kernels on the simulator, held to the original's results and to what `hexopt plan` says."""
 
+import functools
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from hexopt.graph.load import load
 from hexopt.planner import Report
 from hexopt.verifier.agreement import BOUNDS, Agreement, precision_of
 from hexopt.verifier.runner import Runner
+from hexopt.verifier.sensitivity import Sensitivity
 from models.coalescing import Coalescing
 from models.decoding import greedy_tokens
 from models.synthetic.builder import Arrays
@@ -31,15 +33,17 @@ def simulate(
     original: Path, optimized: Path, feeds: Mapping[str, Arrays], *, decodes: bool, is_convolutional: bool
 ) -> Simulation:
     found, model = Simulation(), load(optimized)
-    agreement = Agreement(BOUNDS[precision_of(model, on_device=True)])
+    agreement = Agreement(BOUNDS[precision := precision_of(model, on_device=True)])
     with tempfile.TemporaryDirectory(prefix="hexopt-") as scratch:
         reference = Runner(original, load(original), "cpu", Path(scratch, "original"))
         device = Runner(optimized, model, "sim", Path(scratch, "optimized"))
+        sensitivity = Sensitivity(original, precision, Path(scratch, "rounded"))
         for size, feed in feeds.items():
             with sim.recording() as launches:
                 outputs = device.run(feed)
-            for name, wanted in reference.run(feed).items():
-                agreement.compare(f"{size} size: output {name!r}", wanted, outputs[name])
+            agreement.compare_run(
+                f"{size} size", reference.run(feed), outputs, functools.partial(sensitivity.run, feed)
+            )
             found.launches[size] = len(launches)
             found.utilization[size] = sum((launch.traffic for launch in launches), sim.Traffic()).utilization
             faults = _against_the_plan(plan(optimized, inputs=feed), launches, found)

@@ -31,7 +31,9 @@ def run(arguments: argparse.Namespace) -> Status:
     else:
         rows = [("device", found.device)]
         if found.relative_error is not None:
-            rows.append(("relative error", f"{found.relative_error:.1e} ({found.precision} bound: {found.bound:.0e})"))
+            rows.append(("relative error", f"{found.relative_error:.1e} ({found.precision} bound: {found.bound:.1e})"))
+        if found.sensitivity is not None:
+            rows.append(("sensitivity", f"{found.sensitivity:.1e}, from rounding the operands of A's products"))
         if found.launches is not None:
             rows.append(("launches", str(found.launches)))
         if found.host_nodes is not None:

@@ -1,6 +1,7 @@
 """What it means for two results to agree."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,10 @@ from hexopt.graph.fused import DOMAIN
 
 # The largest relative error of an output that counts as agreement, in rising order.
 BOUNDS = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2}
+# A sensitive model may be this many times as far off as rounding the operands of its products takes it,
+SENSITIVITY_FACTOR = 3
+# but never so far that a result of all zeros would nearly pass.
+_WIDEST_BOUND = 0.5
 
 _HALF_TYPES = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
 
@@ -29,9 +34,9 @@ def _types(model: ir.Model) -> Iterator[ir.DataType | None]:
     yield from (value.dtype for value in (*model.graph.inputs, *model.graph.outputs))
     for graph in model.graphs():
         yield from (value.dtype for value in graph.initializers.values())
-    for node in model.graph.all_nodes():
-        if node.op_type == "Cast":
-            yield ir.DataType(node.attributes.get_int("to", ir.DataType.UNDEFINED))
+    for node in (node for graph in (model.graph, *model.functions.values()) for node in graph.all_nodes()):
+        if node.op_type == "Cast" and (to := node.attributes.get("to")) is not None and not to.is_ref():
+            yield ir.DataType(to.as_int())
 
 
 @dataclass
@@ -41,6 +46,31 @@ class Agreement:
     bound: float
     relative_error: float | None = None
     differences: list[str] = field(default_factory=list)
+    sensitivity: float | None = None  # the reference's own error under rounding, at its worst where that was asked
+
+    @property
+    def widest_bound(self) -> float:
+        """That any output was held to."""
+        return self._bound_at(self.sensitivity or 0.0)
+
+    def compare_run(
+        self, label: str, wanted: Mapping[str, Any], got: Mapping[str, Any], rounded: Callable[[], Mapping[str, Any]]
+    ) -> None:
+        """`rounded` runs the reference with its products' operands rounded. Only an output over the bound needs it."""
+        rounded = functools.cache(rounded)
+        for name, want in wanted.items():
+            output = Agreement(self.bound)
+            output.compare(where := f"{label}: output {name!r}", want, got[name])
+            if (output.relative_error or 0.0) > self.bound and name in rounded():
+                (own := Agreement(self.bound)).compare(where, want, rounded()[name])
+                self.sensitivity = max(own.relative_error or 0.0, self.sensitivity or 0.0)
+                (output := Agreement(self._bound_at(own.relative_error or 0.0))).compare(where, want, got[name])
+            self.differences += output.differences
+            if output.relative_error is not None:
+                self.relative_error = max(output.relative_error, self.relative_error or 0.0)
+
+    def _bound_at(self, sensitivity: float) -> float:
+        return max(self.bound, min(SENSITIVITY_FACTOR * sensitivity, _WIDEST_BOUND))
 
     def compare(self, label: str, want: Any, got: Any) -> None:
         if type(want) is not type(got):
@@ -72,7 +102,7 @@ class Agreement:
             error = relative_error(want[finite], got[finite])
             self.relative_error = max(error, self.relative_error or 0.0)
             if error > self.bound:
-                self.differences.append(f"{label}: relative error {error:.1e} is over {self.bound:.0e}")
+                self.differences.append(f"{label}: relative error {error:.1e} is over {self.bound:.1e}")
 
     def _require_equal(self, label: str, want: NDArray[Any], got: NDArray[Any], unequal: NDArray[np.bool_]) -> None:
         if np.any(unequal):

@@ -12,6 +12,7 @@ from hexopt.graph.load import Source, describe, load
 from hexopt.verifier.agreement import BOUNDS, Agreement, precision_of
 from hexopt.verifier.inputs import ASK_FOR_INPUTS, Feed, Inputs, drawn_feeds, given_feed
 from hexopt.verifier.runner import RunError, Runner
+from hexopt.verifier.sensitivity import Sensitivity
 
 DEVICES = ("cpu", "cuda", "sim")
 
@@ -24,7 +25,8 @@ class Verification:
     differences: tuple[str, ...]
     relative_error: float | None  # the worst of any output in any run; None if no floats were compared
     precision: str
-    bound: float
+    bound: float  # the widest that an output was held to
+    sensitivity: float | None  # of A to rounding; measured only for an output that is over the precision's bound
     device: str
     host_nodes: tuple[str, ...] | None  # the nodes of B that ran on the CPU provider; None on `cpu`
     launches: int | None  # the most in one inference; only the simulator counts them
@@ -50,6 +52,7 @@ def verify(a: Source, b: Source, *, device: str = "cpu", inputs: Inputs | Iterab
     with tempfile.TemporaryDirectory(prefix="hexopt-") as folder:
         reference = Runner(a, model_a, "cpu", Path(folder, "a"))
         candidate = Runner(b, model_b, device, Path(folder, "b"))
+        sensitivity = Sensitivity(a, precision, Path(folder, "rounded"))
         launches = []
         if _same_interface(reference, candidate, agreement):
             for feed in feeds:
@@ -59,7 +62,7 @@ def verify(a: Source, b: Source, *, device: str = "cpu", inputs: Inputs | Iterab
                     cure = "check their types, shapes and values" if given else ASK_FOR_INPUTS
                     raise ModelError(f"{describe(a)}: rejects {feed.label} ({error}); {cure}") from error
                 before = _launches_so_far(device)
-                _compare_run(candidate, feed, wanted, agreement)
+                _compare_run(candidate, feed, wanted, sensitivity, agreement)
                 launches.append(_launches_so_far(device) - before)
         host_nodes = None if device == "cpu" else candidate.host_nodes()
 
@@ -68,7 +71,8 @@ def verify(a: Source, b: Source, *, device: str = "cpu", inputs: Inputs | Iterab
         differences=tuple(agreement.differences),
         relative_error=agreement.relative_error,
         precision=precision,
-        bound=agreement.bound,
+        bound=agreement.widest_bound,
+        sensitivity=agreement.sensitivity,
         device=device,
         host_nodes=host_nodes,
         launches=max(launches, default=None) if device == "sim" else None,
@@ -81,14 +85,15 @@ def _same_interface(reference: Runner, candidate: Runner, agreement: Agreement) 
     return wanted == got
 
 
-def _compare_run(candidate: Runner, feed: Feed, wanted: Mapping[str, object], agreement: Agreement) -> None:
+def _compare_run(
+    candidate: Runner, feed: Feed, wanted: Mapping[str, object], sensitivity: Sensitivity, agreement: Agreement
+) -> None:
     try:
         got = candidate.run(feed.arrays)
     except RunError as error:
         agreement.differences.append(f"{feed.label}: the second model fails: {error}")
         return
-    for name in wanted:
-        agreement.compare(f"{feed.label}: output {name!r}", wanted[name], got[name])
+    agreement.compare_run(feed.label, wanted, got, lambda: sensitivity.run(feed.arrays))
 
 
 def _launches_so_far(device: str) -> int:
