@@ -26,7 +26,7 @@ def is_read(value: ir.Value) -> bool:
     return _IS_READ in value.metadata_props
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Domain:
     """`inputs` and `outputs` are the partition's values, or counts, in the order of the model's copies of them."""
 

@@ -29,3 +29,8 @@ def is_counted(node: ir.Node, dtype: ir.DataType) -> bool:
     A range of floats could be read back instead, but each new value would then be written into a new kernel.
     """
     return node.domain == "" and (node.op_type in _COUNTED or (node.op_type == "Range" and dtype.is_floating_point()))
+
+
+def counted_axis(node: ir.Node) -> int:
+    """The axis of a counted node's result that is as long as the count."""
+    return node.attributes.get_int("axis", -1)

@@ -8,9 +8,10 @@ import onnx_ir as ir
 from hexopt.base.errors import ModelError, UsageError
 from hexopt.base.options import PRODUCT_PRECISIONS, Options
 from hexopt.ep.calls import Call
+from hexopt.ep.domains import domains_of
 from hexopt.ep.program import Program
 from hexopt.ep.trace import Trace
-from hexopt.expr.facts import Facts
+from hexopt.expr.facts import Guards
 from hexopt.expr.size import evaluate
 from hexopt.graph import fused
 from hexopt.graph.constants import constant_info
@@ -24,9 +25,9 @@ from hexopt.optimizer import optimize, rare_garbage_collection
 from hexopt.passes.fusion import refusals
 from hexopt.passes.simplify.constants import lift_constants
 from hexopt.planner.listing import listing_of
-from hexopt.planner.regions import Region, host_nodes_of, regions_of, transfers_between
+from hexopt.planner.regions import host_nodes_of, regions_of, transfers_between
 from hexopt.planner.report import Launch, Listing, Report, Totals
-from hexopt.planner.sizes import region_inputs, shapes_from_feed, shapes_from_options
+from hexopt.planner.sizes import domain_inputs, shapes_from_feed, shapes_from_options
 from hexopt.planner.unfused import Unfused
 from hexopt.verifier.inputs import Inputs, given_feed
 
@@ -69,10 +70,11 @@ def plan(
         fused.check(model)
         lift_constants(Editor(model))  # as ONNX Runtime does
         regions = regions_of(model)
-        infos = region_inputs(model, regions, shapes, feed)
+        partitions = {domain: number for number, region in enumerate(regions) for domain in domains_of(region.model)}
+        infos = domain_inputs(model, list(partitions), shapes, feed)
         tally = _Tally(gpu_named(gpu))
-        for region in regions:
-            tally.add(region, {value: infos[value] for value in region.inputs})
+        for (domain, partition), given in zip(partitions.items(), infos, strict=True):
+            tally.add(domain.model, given, partition)
     except ModelError as error:
         raise ModelError("; ".join([f"{describe(source)}: {error}", *assumptions])) from error
 
@@ -101,27 +103,26 @@ class _Tally:
         self.cost, self.unfused = Cost(), Unfused(gpu)
         self.launches: list[Launch] = []
         self.listings: list[Listing] = []
-        self._gpu, self._partition = gpu, 0
+        self._gpu = gpu
 
-    def add(self, region: Region, inputs: Mapping[ir.Value, TensorInfo]) -> None:
+    def add(self, domain: ir.Model, inputs: Mapping[ir.Value, TensorInfo], partition: int) -> None:
         """Builds the program that the provider would build."""
-        weights = {value: constant_info(tensor) for value, tensor in region.constants.items()}
-        program = Program(region.model, weights, inputs, self._gpu)
+        weights = {v: constant_info(v.const_value) for v in domain.graph.initializers.values() if v.const_value}
+        program = Program(domain, weights, inputs, self._gpu)
         number: Number = functools.cache(lambda size: evaluate(size, program.symbols))
         price = functools.cache(lambda grid: cost_of([grid], self._gpu, number))
         for call in program.calls:
-            self._add_launch(call, price(call.grid), number)
+            self._add_launch(call, price(call.grid), number, partition)
 
-        self.listings.append(listing_of(program.variant(), inputs, list(weights), list(region.model.graph.outputs)))
-        infos = Trace(region.model, weights | dict(inputs), Facts()).infos
-        for node in region.nodes:
+        self.listings.append(listing_of(program.variant(), inputs, list(weights), list(domain.graph.outputs)))
+        infos = Trace(domain, weights | dict(inputs), Guards({})).infos
+        for node in domain.graph:
             if node.domain == fused.DOMAIN:
                 self.unfused.add(node, infos)
-        self._partition += 1
 
-    def _add_launch(self, call: Call, cost: Cost, number: Number) -> None:
+    def _add_launch(self, call: Call, cost: Cost, number: Number, partition: int) -> None:
         node, kernel = call.node, call.kernel
-        what = label(node), self._partition, call.grid.name, call.operators
+        what = label(node), partition, call.grid.name, call.operators
         geometry = number(kernel.blocks), kernel.threads, kernel.shared_bytes
         self.launches.append(Launch(*what, *geometry, cost.dram_bytes, cost.flops, cost.seconds, kernel.source))
         self.cost += cost

@@ -25,8 +25,6 @@ class Region:
             for value in node.outputs
             if value.is_graph_output() or not inside.issuperset(value.consumers())
         ]
-        # The inputs whose values, and not only their shapes, decide the launches.
-        self.sizes = {node.inputs[0] for node in nodes if node.domain == fused.DOMAIN}.intersection(self.inputs)
         view = ir.GraphView(self.inputs, self.outputs, nodes=nodes, opset_imports=whole.opset_imports)
         self.model = ir.Model(view, ir_version=whole.ir_version)  # type: ignore[arg-type]
 

@@ -1,4 +1,4 @@
-"""The sizes of one run: of the model's inputs, and from those, of what each partition is given."""
+"""The sizes of one run: of the model's inputs, and from those, of what each domain is given."""
 
 import tempfile
 from collections.abc import Collection, Sequence
@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from hexopt.base.errors import ModelError, UsageError
 from hexopt.base.options import Options
+from hexopt.ep.domains import Domain
 from hexopt.expr.facts import ShapeError
 from hexopt.expr.size import Size
 from hexopt.graph import fused
@@ -16,8 +17,8 @@ from hexopt.graph.load import load
 from hexopt.graph.onnx_inference import Outline
 from hexopt.graph.shapes import Analysis, name_in
 from hexopt.ops import TensorInfo, Unsupported
+from hexopt.ops.deciding import counted_axis
 from hexopt.passes.freezing import freeze_dimensions
-from hexopt.planner.regions import Region
 from hexopt.verifier.inputs import ASK_FOR_INPUTS, Feed, usual_shapes
 from hexopt.verifier.runner import RunError, Runner
 
@@ -99,23 +100,33 @@ class _Run(Analysis):
         return [Outline(each.dtype, each.shape, each.info.values) for each in results]
 
 
-def region_inputs(
-    model: ir.Model, regions: Sequence[Region], shapes: Shapes, feed: Feed | None
-) -> dict[ir.Value, TensorInfo]:
-    """What the regions' inputs are on this run, in numbers. Only those that hold sizes have values."""
-    wanted = {value: None for region in regions for value in region.inputs}
-    sizes = {value for region in regions for value in region.sizes}
+def domain_inputs(
+    model: ir.Model, domains: Sequence[Domain], shapes: Shapes, feed: Feed | None
+) -> list[dict[ir.Value, TensorInfo]]:
+    """What the inputs of each domain's model are on this run, in numbers. Only those that it reads have values."""
+    wanted = {value: None for domain in domains for value in domain.inputs}
+    read = {value for domain in domains for value in domain.read}
+    counts = {value: node for domain in domains for value, node in domain.counts.items()}
     run = _Run(model, shapes, wanted)
     infos = {}
     for value in wanted:
-        if (info := run.get(value)) and _are_numbers(info.shape) and (value not in sizes or _are_numbers(info.values)):
-            infos[value] = TensorInfo(info.dtype, info.shape, info.values if value in sizes else None)
-    if not (unknown := [value for value in wanted if value not in infos]):
-        return infos
-    if feed is None:
-        cause = "depend on data, or on a node that hexopt cannot analyze"
-        raise UsageError(f"the sizes of {unknown[0].name!r} {cause}; {ASK_FOR_INPUTS}")
-    return infos | _measure(model, unknown, sizes, feed)
+        if (info := run.get(value)) and _are_numbers(info.shape) and (value not in read or _are_numbers(info.values)):
+            infos[value] = info
+    if unknown := [counts[value].outputs[0] if value in counts else value for value in wanted if value not in infos]:
+        if feed is None:
+            cause = "depend on data, or on a node that hexopt cannot analyze"
+            raise UsageError(f"the sizes of {unknown[0].name!r} {cause}; {ASK_FOR_INPUTS}")
+        infos |= _measure(model, list(dict.fromkeys(unknown)), read, feed)
+    for value, node in counts.items():
+        infos[value] = TensorInfo(ir.DataType.INT64, (), (infos[node.outputs[0]].shape[counted_axis(node)],))
+    return [
+        {
+            copy: TensorInfo(copy.dtype or info.dtype, info.shape, info.values if value in domain.read else None)
+            for value, copy in zip(domain.inputs, domain.model.graph.inputs, strict=True)
+            for info in [infos[value]]
+        }
+        for domain in domains
+    ]
 
 
 def _are_numbers(sizes: Sequence[Size] | None) -> bool:
@@ -123,15 +134,14 @@ def _are_numbers(sizes: Sequence[Size] | None) -> bool:
 
 
 def _measure(
-    model: ir.Model, values: Sequence[ir.Value], sizes: Collection[ir.Value | None], feed: Feed
+    model: ir.Model, values: Sequence[ir.Value], read: Collection[ir.Value], feed: Feed
 ) -> dict[ir.Value, TensorInfo]:
     """Runs the model on the CPU provider. Whatever decides a size is computed in strict float32 on the device too."""
     probed = load(model)
     by_name = ir.convenience.create_value_mapping(probed.graph)
     probed.graph.outputs.clear()
     for value in values:
-        probed.graph.append(probe := ir.node("Identity" if value in sizes else "Shape", [by_name[value.name or ""]]))
-        probe.outputs[0].dtype, probe.outputs[0].shape = ir.DataType.INT64, ir.Shape([None])
+        probed.graph.append(probe := ir.node("Identity" if value in read else "Shape", [by_name[value.name or ""]]))
         probed.graph.outputs.append(probe.outputs[0])
     with tempfile.TemporaryDirectory(prefix="hexopt-") as folder:
         try:
@@ -139,11 +149,10 @@ def _measure(
         except RunError as error:
             raise ModelError(f"the model rejects {feed.label} ({error}); check their shapes and values") from error
     infos = {}
-    for value, vector in zip(values, found.values(), strict=True):
-        if value in sizes:
-            infos[value] = TensorInfo(ir.DataType.INT64, vector.shape, tuple(vector.tolist()))
-        elif value.dtype is not None:
-            infos[value] = TensorInfo(value.dtype, tuple(vector.tolist()))
+    for value, array in zip(values, found.values(), strict=True):
+        if value in read:  # as the bridge reads it: a float is its bits
+            words = array.view(f"i{array.itemsize}") if array.dtype.kind == "f" else array.astype(np.int64)
+            infos[value] = TensorInfo(ir.DataType.from_numpy(array.dtype), array.shape, tuple(words.ravel().tolist()))
         else:
-            raise ModelError(f"the type of {value.name!r} is not declared; optimize the original model again")
+            infos[value] = TensorInfo(value.dtype or ir.DataType.UNDEFINED, tuple(array.tolist()))
     return infos

@@ -16,7 +16,7 @@ from tests.harness import feeds_for, optimized, parse, random
 from tests.kernels.whole import as_one_node
 
 CHAIN = parse("g (float[n, 1024] x) => (float[n, 1024] y) { a = Exp(x) b = Tanh(a) y = Add(b, x) }")
-# The host finds how many elements pass, so the second partition's sizes depend on data.
+# A kernel counts the elements that pass, so the second domain's sizes depend on data.
 SPLIT = parse("""g (float[n] x) => (float[m] y) <float zero = {0}> {
     keep = Greater(x, zero)
     [sift] kept = Compress(x, keep)
@@ -100,9 +100,9 @@ def test_sizes_that_depend_on_data_are_measured():
         hexopt.plan(SPLIT, dim={"n": 4096})
     feed = {"x": np.float32([1, -1, -1, -1] * 1024)}
     report = assert_matches_a_run(SPLIT, optimized(SPLIT), feed)
-    assert (report.partitions, report.host_nodes, report.transfers) == (2, ("sift",), 2)
-    assert (report.kernels[-1].partition, report.kernels[-1].dram_bytes) == (1, 2 * 4 * 1024)
-    assert assert_matches_a_run(SPLIT, optimized(SPLIT), {"x": -abs(feed["x"])}).launches == 1
+    assert (report.partitions, report.host_nodes, report.transfers) == (1, (), 0)
+    assert (report.kernels[-1].partition, report.kernels[-1].dram_bytes) == (0, 2 * 4 * 1024)
+    assert assert_matches_a_run(SPLIT, optimized(SPLIT), {"x": -abs(feed["x"])}).launches == 2
 
 
 def test_sizes_that_are_an_inputs_values_are_measured():
