@@ -38,6 +38,25 @@ def size_arithmetic(model: ir.Model) -> set[ir.Node]:
     return Rehearsal(model).arithmetic
 
 
+def is_device_control_flow(node: ir.Node, opset: int) -> bool:
+    """Whether a node is an If, a Loop or a Scan that keeps its tensors on the device. No partition holds one."""
+    return is_standard(node, *CONTROL_FLOW) and _why_on_host(node, opset) is None
+
+
+def _why_on_host(node: ir.Node, opset: int) -> str | None:
+    if not is_standard(node, *CONTROL_FLOW):
+        return "it holds graphs of its own"
+    axes = [axis for name in ("scan_input_axes", "scan_output_axes") for axis in node.attributes.get_ints(name, ())]
+    if node.op_type == "Scan" and (opset < 9 or any(axes)):
+        return "it scans along another axis than the first"
+    # The provider sees no bodies, but it sees the type of all that they take and give.
+    passed = [value for body in subgraphs(node) for value in (*body.inputs, *body.outputs) if value.type]
+    for value in passed if subgraphs(node) else filter(None, (*node.inputs, *node.outputs)):
+        if value.name and not (isinstance(value.type, ir.TensorType) and value.dtype in TYPES):
+            return f"it passes {value.name!r}, which is no tensor of a type that kernels take"
+    return None
+
+
 class _Refused(list[Outline | None]):
     """What is known of the outputs of a node that has no lowering."""
 
@@ -88,7 +107,8 @@ class Rehearsal(Analysis):
         if node.domain == fused.DOMAIN:
             return [self._as_declared(value) for value in node.outputs]
         if subgraphs(node) or is_standard(node, *CONTROL_FLOW):
-            outlines: Sequence[Outline | None] = _Refused([None] * len(node.outputs), "it holds graphs of its own")
+            reason = _why_on_host(node, self.opset) or "it runs its bodies on the device, as partitions of their own"
+            outlines: Sequence[Outline | None] = _Refused([None] * len(node.outputs), reason)
         else:
             outlines = super()._outlines(node)
         if isinstance(outlines, _Refused):

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from hexopt.ep.partition import partitions
-from hexopt.graph import fused
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import reads, subgraphs
 

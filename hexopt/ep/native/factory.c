@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "allocator.h"
+#include "control_flow.h"
 #include "hooks.h"
 #include "ort.h"
 #include "provider.h"
@@ -96,7 +97,7 @@ EXPORT OrtStatus* CreateEpFactories(const char* registered_name UNUSED, const Or
   if (!ORT(CreateHardwareDevice, OrtHardwareDeviceType_GPU, NVIDIA_VENDOR_ID, 0, "NVIDIA", NULL, &self->hardware) ||
       !ORT(CreateMemoryInfo_V2, "Cuda", OrtMemoryInfoDeviceType_GPU, NVIDIA_VENDOR_ID, 0, OrtDeviceMemoryType_DEFAULT,
            default_alignment, OrtDeviceAllocator, &self->memory_info) ||
-      !create_copy_kernels(&self->kernels)) {
+      !create_copy_kernels(&self->kernels) || !add_control_flow_kernels(self->kernels)) {
     ReleaseEpFactory(&self->base);
     return to_status(false);
   }

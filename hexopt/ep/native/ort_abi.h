@@ -32,6 +32,7 @@ typedef struct OrtKernelInfo OrtKernelInfo;
 typedef struct OrtKernelRegistry OrtKernelRegistry;
 typedef struct OrtKeyValuePairs OrtKeyValuePairs;
 typedef struct OrtLogger OrtLogger;
+typedef struct OrtLoopKernelHelper OrtLoopKernelHelper;
 typedef struct OrtMemoryDevice OrtMemoryDevice;
 typedef struct OrtMemoryInfo OrtMemoryInfo;
 typedef struct OrtNode OrtNode;
@@ -40,6 +41,7 @@ typedef struct OrtNodeComputeInfo OrtNodeComputeInfo;
 typedef struct OrtNodeFusionOptions OrtNodeFusionOptions;
 typedef struct OrtOpAttr OrtOpAttr;
 typedef struct OrtRunOptions OrtRunOptions;
+typedef struct OrtScanKernelHelper OrtScanKernelHelper;
 typedef struct OrtSessionOptions OrtSessionOptions;
 typedef struct OrtShapeInferContext OrtShapeInferContext;
 typedef struct OrtStatus OrtStatus;
@@ -124,6 +126,18 @@ struct OrtKernelImpl {
   void (*Release)(OrtKernelImpl*);
   Unused PrePackWeight;
   Unused SetSharedPrePackedWeight;
+};
+
+struct OrtLoopKernelHelper {
+  uint32_t ort_version_supported;
+  void (*Release)(OrtLoopKernelHelper*);
+  OrtStatus* (*ConcatOutput)(OrtLoopKernelHelper*, void*, const OrtValue* const*, size_t, void*, size_t);
+};
+
+struct OrtScanKernelHelper {
+  uint32_t ort_version_supported;
+  void (*Release)(OrtScanKernelHelper*);
+  OrtStatus* (*Transpose)(OrtScanKernelHelper*, const size_t*, size_t, const OrtValue*, OrtSyncStream*, OrtValue*);
 };
 
 struct OrtEp {
@@ -321,5 +335,8 @@ struct OrtCustomOp {
   F(27, OrtStatus*, KernelDefBuilder_SetInputMemType, (OrtKernelDefBuilder*, size_t, OrtMemType)) \
   F(28, OrtStatus*, KernelDefBuilder_SetOutputMemType, (OrtKernelDefBuilder*, size_t, OrtMemType)) \
   F(32, OrtStatus*, KernelDefBuilder_Build, (OrtKernelDefBuilder*, OrtKernelDef**)) \
-  F(33, void, ReleaseKernelDef, (OrtKernelDef*))
+  F(33, void, ReleaseKernelDef, (OrtKernelDef*)) \
+  F(45, OrtStatus*, CreateIfKernel, (const OrtKernelInfo*, OrtKernelImpl**)) \
+  F(46, OrtStatus*, CreateLoopKernel, (const OrtKernelInfo*, OrtLoopKernelHelper*, OrtKernelImpl**)) \
+  F(47, OrtStatus*, CreateScanKernel, (const OrtKernelInfo*, OrtScanKernelHelper*, OrtKernelImpl**))
 // clang-format on

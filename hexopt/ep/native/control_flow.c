@@ -1,0 +1,77 @@
+// ONNX Runtime lends a provider its own If, Loop and Scan, which run each body as a graph with its own partitions.
+// Only a condition and a trip count go to the host.
+
+#include "control_flow.h"
+
+#include "allocator.h"
+#include "ort.h"
+
+// A range that ends at INT_MAX would match only the version at which it starts.
+enum { LAST_OPSET = 1000 };
+
+static OrtStatus* create_if(void* state UNUSED, const OrtKernelInfo* info, OrtKernelImpl** kernel) {
+  return ort.CreateIfKernel(info, kernel);
+}
+
+static bool copy_iteration(CUdeviceptr to, const OrtValue* value, size_t bytes, CUstream stream) {
+  Tensor part;
+  if (!view_tensor(value, &part)) return false;
+  if (part.bytes != bytes) return fail("a Loop's iterations give one of its scan outputs different shapes");
+  if (bytes == 0) return true;
+  Device* device = device_of(to);
+  return device && IN_CONTEXT(device, copy(device, on_device(to), part.data, bytes, stream));
+}
+
+static OrtStatus* concatenate(OrtLoopKernelHelper* self UNUSED, void* stream, const OrtValue* const* iterations,
+                              size_t count, void* output, size_t bytes) {
+  bool succeeded = require_memory((uintptr_t)output, bytes);
+  for (size_t i = 0; succeeded && i < count; i++) {
+    succeeded = copy_iteration((uintptr_t)output + i * (bytes / count), iterations[i], bytes / count, stream);
+  }
+  return to_status(succeeded);
+}
+
+static void keep_loop_helper(OrtLoopKernelHelper* self UNUSED) {}
+
+static OrtStatus* create_loop(void* state UNUSED, const OrtKernelInfo* info, OrtKernelImpl** kernel) {
+  static OrtLoopKernelHelper helper = {ABI_VERSION, keep_loop_helper, concatenate};
+  return ort.CreateLoopKernel(info, &helper, kernel);
+}
+
+// The provider claims no Scan that would need it.
+static OrtStatus* transpose(OrtScanKernelHelper* self UNUSED, const size_t* permutation UNUSED, size_t rank UNUSED,
+                            const OrtValue* input UNUSED, OrtSyncStream* stream UNUSED, OrtValue* output UNUSED) {
+  return to_status(fail("a Scan on the device runs only along first axes"));
+}
+
+static void keep_scan_helper(OrtScanKernelHelper* self UNUSED) {}
+
+static OrtStatus* create_scan(void* state UNUSED, const OrtKernelInfo* info, OrtKernelImpl** kernel) {
+  static OrtScanKernelHelper helper = {ABI_VERSION, keep_scan_helper, transpose};
+  return ort.CreateScanKernel(info, &helper, kernel);
+}
+
+// Its first `host_inputs` inputs are in host memory.
+static bool add_kernel(OrtKernelRegistry* registry, const char* op_type, int since, size_t host_inputs,
+                       OrtKernelCreateFunc create) {
+  OrtKernelDefBuilder* builder;
+  if (!ORT(CreateKernelDefBuilder, &builder)) return false;
+  bool added = ORT(KernelDefBuilder_SetOperatorType, builder, op_type) &&
+               ORT(KernelDefBuilder_SetDomain, builder, "") &&
+               ORT(KernelDefBuilder_SetSinceVersion, builder, since, LAST_OPSET) &&
+               ORT(KernelDefBuilder_SetExecutionProvider, builder, PROVIDER_NAME);
+  for (size_t i = 0; added && i < host_inputs; i++) {
+    added = ORT(KernelDefBuilder_SetInputMemType, builder, i, OrtMemTypeCPUInput);
+  }
+  OrtKernelDef* definition = NULL;
+  added = added && ORT(KernelDefBuilder_Build, builder, &definition) &&
+          ORT(KernelRegistry_AddKernel, registry, definition, create, NULL);
+  ort.ReleaseKernelDef(definition);
+  ort.ReleaseKernelDefBuilder(builder);
+  return added;
+}
+
+bool add_control_flow_kernels(OrtKernelRegistry* registry) {
+  return add_kernel(registry, "If", 1, 1, create_if) && add_kernel(registry, "Loop", 1, 2, create_loop) &&
+         add_kernel(registry, "Scan", 9, 0, create_scan);
+}
