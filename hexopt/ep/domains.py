@@ -84,7 +84,7 @@ def _steps_of(node: ir.Node, rehearsal: Rehearsal) -> Iterator[_Step]:
     first = node.inputs[0] if node.inputs else None
     if node.domain == fused.DOMAIN:
         yield _Step(node, node.domain, node.inputs, node.outputs, [first] if first else [])
-    elif first and is_counted(node, _dtype_of(first, rehearsal) or ir.DataType.UNDEFINED):
+    elif first and is_counted(node, rehearsal.dtype_of(first) or ir.DataType.UNDEFINED):
         count = ir.val(f"count of {label(node)}", ir.DataType.INT64)
         yield _Step(node, COUNTING_DOMAIN, node.inputs, [count], [])
         yield _Step(node, node.domain, [*node.inputs, count], node.outputs, [count])
@@ -149,7 +149,7 @@ def _assemble(
     copies: dict[ir.Value, ir.Value] = {}
 
     def copy(value: ir.Value) -> ir.Value:
-        dtype, info = _dtype_of(value, rehearsal), rehearsal.get(value)
+        dtype, info = rehearsal.dtype_of(value), rehearsal.get(value)
         # A program takes the numbers in a declared shape as constants wherever an input bears them out.
         sizes = info and [size if isinstance(size, int) else None for size in info.shape]
         shape = value.shape if value.shape is not None or sizes is None else ir.Shape(sizes)
@@ -176,7 +176,3 @@ def _assemble(
     counts = {step.operands[-1]: step.node for step in steps if len(step.inputs) > len(step.node.inputs)}
     read = [value for value in inputs if value in known]
     return Domain(ir.Model(graph, ir_version=whole.ir_version), inputs, outputs, read, set(inputs) - loaded, counts)
-
-
-def _dtype_of(value: ir.Value, rehearsal: Rehearsal) -> ir.DataType | None:
-    return value.dtype or ((info := rehearsal.get(value)) and info.dtype) or None

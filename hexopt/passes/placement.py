@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -24,6 +24,7 @@ from hexopt.passes.fusion.survey import MOST_OPERANDS
 MEASURING = ("Shape", "Size")
 CONTROL_FLOW = ("If", "Loop", "Scan")
 
+_MOST_AXES = 5  # of a tensor of unknown rank, as far as it is tried
 # With a vector of unknown length for an input, or with none, these give a result of unknown rank.
 _KEEPING_RANK = ("CumProd", "CumSum", "OneHot", "Pad", "Range", "Resize", "Slice", "Split", "Tile", "TopK", "Upsample")
 
@@ -60,9 +61,9 @@ def _why_on_host(node: ir.Node, opset: int) -> str | None:
 class _Refused(list[Outline | None]):
     """What is known of the outputs of a node that has no lowering."""
 
-    def __init__(self, outlines: Sequence[Outline | None], reason: str) -> None:
+    def __init__(self, outlines: Sequence[Outline | None], reason: str, *, is_invalid: bool = False) -> None:
         super().__init__(outlines)
-        self.reason = reason
+        self.reason, self.is_invalid = reason, is_invalid  # invalid: no provider could run it on such operands
 
 
 class _AnyRun(Guesses):
@@ -87,7 +88,13 @@ class Rehearsal(Analysis):
     def refresh(self) -> None:
         self.obstacles: dict[ir.Node, str] = {}
         self.arithmetic: set[ir.Node] = set()
+        self._dtypes: dict[ir.Value, ir.DataType | None] = {}  # of results whose rank is unknown
         super().refresh()
+
+    def dtype_of(self, value: ir.Value) -> ir.DataType | None:
+        if value.type is not None:
+            return value.type.dtype if isinstance(value.type, ir.TensorType) else None
+        return info.dtype if (info := self.get(value)) else self._dtypes.get(value)
 
     def is_foldable(self, node: ir.Node) -> bool:
         """Whether the host could compute a node, were it told those of its inputs that are a few integers."""
@@ -109,6 +116,11 @@ class Rehearsal(Analysis):
         if subgraphs(node) or is_standard(node, *CONTROL_FLOW):
             reason = _why_on_host(node, self.opset) or "it runs its bodies on the device, as partitions of their own"
             outlines: Sequence[Outline | None] = _Refused([None] * len(node.outputs), reason)
+            for body in subgraphs(node):  # a Loop's body gives a condition first
+                given = zip(reversed(node.outputs), map(self.dtype_of, reversed(body.outputs)), strict=False)
+                self._dtypes.update(given)
+        elif unranked := {value: self.dtype_of(value) for value in node.inputs if value and not self.get(value)}:
+            outlines = self._at_any_rank(node, unranked)
         else:
             outlines = super()._outlines(node)
         if isinstance(outlines, _Refused):
@@ -119,6 +131,27 @@ class Rehearsal(Analysis):
             self.arithmetic.add(node)
         return [each or self._as_declared(value) for value, each in zip(node.outputs, outlines, strict=True)]
 
+    def _at_any_rank(self, node: ir.Node, dtypes: Mapping[ir.Value, ir.DataType | None]) -> list[Outline | None]:
+        """A run knows the ranks. So a node will do if it has a lowering at each rank at which it means something."""
+        unknown: list[Outline | None] = [None] * len(node.outputs)
+        if node.domain or not all(dtypes.values()):
+            return _Refused(unknown, "an input is no tensor" if not node.domain else _not_standard(node))
+        assumed, deciding = len(self.facts.assumed), deciding_inputs(node).values()
+        trials = []
+        for rank in range(_MOST_AXES + 1):
+            for value, dtype in dtypes.items():
+                assert dtype is not None
+                is_setting = value in deciding and not is_counted(node, dtype)
+                self._record(value, Outline(dtype, [None] * (min(rank, 1) if is_setting else rank)))
+            trials.append(self._infer(node))
+        for value in dtypes:
+            self._record(value, None)
+        del self.facts.assumed[assumed:]
+        valid = [each for each in trials if not (isinstance(each, _Refused) and each.is_invalid)] or trials
+        self._dtypes |= {value: each.dtype for value, each in zip(node.outputs, valid[0], strict=True) if each}
+        refusal = next((each for each in valid if isinstance(each, _Refused)), None)
+        return unknown if refusal is None else _Refused(unknown, refusal.reason)
+
     def _as_declared(self, value: ir.Value) -> Outline | None:
         if not isinstance(value.type, ir.TensorType) or value.shape is None:
             return None
@@ -127,7 +160,7 @@ class Rehearsal(Analysis):
     def _infer(self, node: ir.Node) -> list[Outline | None]:
         try:
             if node.domain:
-                raise Unsupported(f"{node.op_type} is no standard operator")
+                raise Unsupported(_not_standard(node))
             if len(node.inputs) > MOST_OPERANDS:
                 raise Unsupported(f"it has more than {MOST_OPERANDS} operands")
             operands = [self.tensor(value) for value in node.inputs if value]
@@ -137,7 +170,7 @@ class Rehearsal(Analysis):
                 return self._with_stand_ins(node, operands)
             return [Outline(each.dtype, each.shape, each.info.values) for each in results]
         except (Unsupported, ShapeError) as error:
-            return _Refused(super()._infer(node), str(error))
+            return _Refused(super()._infer(node), str(error), is_invalid=isinstance(error, ShapeError))
 
     def _with_stand_ins(self, node: ir.Node, operands: Sequence[Tensor]) -> list[Outline | None]:
         """Raises if the node has no lowering even when the values that decide its shape are known."""
@@ -189,6 +222,10 @@ class Rehearsal(Analysis):
             values = [1.0 if at < length - 2 else 2.0 for at in range(length)]
             return Tensor.literal(facts, info.dtype, shape, values)
         return Tensor.described(facts, TensorInfo(info.dtype, shape, tuple(values)))  # type: ignore[arg-type]
+
+
+def _not_standard(node: ir.Node) -> str:
+    return f"{node.op_type} is no standard operator"
 
 
 def _checked(results: Sequence[Tensor], operands: Sequence[Tensor]) -> Sequence[Tensor]:
