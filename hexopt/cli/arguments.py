@@ -15,6 +15,12 @@ def add_repeatable(parser: argparse._ActionsContainer, flag: str, purpose: str) 
     parser.add_argument(flag, type=parse, action="append", default=[], metavar=metavar, help=f"{purpose}; repeatable")
 
 
+def add_device(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument(
+        "--device", default="cpu", help=f"{purpose}: cpu (the default), cuda, or sim, the simulated GPU"
+    )
+
+
 def sizes_in(arguments: argparse.Namespace) -> dict[str, Any]:
     """`--dim` and `--input-shape`, as keywords."""
     return {

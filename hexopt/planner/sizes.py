@@ -19,7 +19,8 @@ from hexopt.graph.shapes import Analysis, name_in
 from hexopt.ops import TensorInfo, Unsupported
 from hexopt.ops.deciding import counted_axis
 from hexopt.passes.freezing import freeze_dimensions
-from hexopt.verifier.inputs import ASK_FOR_INPUTS, Feed, usual_shapes
+from hexopt.verifier.dimensions import usual_shapes
+from hexopt.verifier.inputs import ASK_FOR_INPUTS, Feed
 from hexopt.verifier.runner import RunError, Runner
 
 Shapes = dict[str, tuple[int, ...]]

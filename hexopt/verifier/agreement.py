@@ -55,9 +55,9 @@ class Agreement:
 
     def compare_run(
         self, label: str, wanted: Mapping[str, Any], got: Mapping[str, Any], rounded: Callable[[], Mapping[str, Any]]
-    ) -> None:
-        """`rounded` runs the reference with its products' operands rounded. Only an output over the bound needs it."""
-        rounded = functools.cache(rounded)
+    ) -> list[str]:
+        """Returns the outputs that differ. `rounded` runs the reference under rounding, for one over the bound."""
+        rounded, wrong = functools.cache(rounded), []
         for name, want in wanted.items():
             output = Agreement(self.bound)
             output.compare(where := f"{label}: output {name!r}", want, got[name])
@@ -66,8 +66,10 @@ class Agreement:
                 self.sensitivity = max(own.relative_error or 0.0, self.sensitivity or 0.0)
                 (output := Agreement(self._bound_at(own.relative_error or 0.0))).compare(where, want, got[name])
             self.differences += output.differences
+            wrong += [name] if output.differences else []
             if output.relative_error is not None:
                 self.relative_error = max(output.relative_error, self.relative_error or 0.0)
+        return wrong
 
     def _bound_at(self, sensitivity: float) -> float:
         return max(self.bound, min(SENSITIVITY_FACTOR * sensitivity, _WIDEST_BOUND))

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,10 @@ import onnx_ir as ir
 
 from hexopt.base.errors import DeviceError, ModelError
 from hexopt.ep.bridge import PROVIDER_NAME
-from hexopt.graph.load import Source, describe, text_format
+from hexopt.graph.load import Source, describe, load, text_format
 from hexopt.graph.mapped import Origin
 from hexopt.graph.save import save
+from hexopt.graph.shapes import Analysis
 
 _CPU_PROVIDER = "CPUExecutionProvider"
 _FATAL_ONLY = 4  # ONNX Runtime would log each error as well as raise it
@@ -33,7 +35,7 @@ class Runner:
             raise DeviceError("running a model needs ONNX Runtime: pip install 'hexopt[ort]'") from error
 
         for value in (*model.graph.inputs, *model.graph.outputs):
-            if value.dtype and value.dtype.numpy().isbuiltin == _NOT_NUMPYS_OWN:
+            if _is_foreign(value.dtype):
                 raise ModelError(
                     f"{describe(source)}: ONNX Runtime cannot pass {value.name!r}, a {value.dtype} tensor, to or from "
                     "Python; verify a model that casts it"
@@ -79,6 +81,25 @@ class Runner:
         events = json.loads(Path(self._session.end_profiling()).read_text(errors="replace"), strict=False)
         on_host = (event for event in events if event.get("args", {}).get("provider") == _CPU_PROVIDER)
         return tuple(dict.fromkeys(event["name"].removesuffix(_KERNEL_EVENT) for event in on_host))
+
+
+def tensors_of(model: ir.Model, names: Collection[str], device: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """What some nodes of the main graph compute in one run. A type that NumPy lacks comes as float32."""
+    probed = load(model)
+    analysis, graph = Analysis(probed), probed.graph
+    values = {value.name: value for node in graph for value in node.outputs if value.name in names}
+    graph.outputs.clear()
+    for name, value in values.items():
+        if _is_foreign(info.dtype if (info := analysis.get(value)) else value.dtype):
+            value.name = f"{name} as stored"
+            graph.append(ir.node("Cast", [value], {"to": ir.DataType.FLOAT}, outputs=[value := ir.Value(name=name)]))
+        graph.outputs.append(value)
+    with tempfile.TemporaryDirectory(prefix="hexopt-") as folder:
+        return Runner(probed, probed, device, Path(folder, "probed")).run(arrays)
+
+
+def _is_foreign(dtype: ir.DataType | None) -> bool:
+    return bool(dtype and dtype.numpy().isbuiltin == _NOT_NUMPYS_OWN)
 
 
 def _file_for_runtime(source: Source, model: ir.Model, spare: Path) -> str:

@@ -1,4 +1,4 @@
-"""How far a model's own results move when the operands of its products are rounded, and nothing else changes."""
+"""How far a model's own results move when its inputs move by their last bit and its products' operands are rounded."""
 
 import functools
 from collections.abc import Mapping
@@ -18,7 +18,8 @@ from hexopt.passes.precision.dataflow import Dataflow
 from hexopt.passes.precision.operators import factors, is_product
 from hexopt.verifier.runner import RunError, Runner
 
-_SIGNIFICANT_BITS = {"fp32": 24, "tf32": 11, "fp16": 11, "bf16": 8}
+# Of float32's 24. In fp32 the last one stands for another order of summation.
+_DROPPED_BITS = {"fp32": 1, "tf32": 13, "fp16": 13, "bf16": 16}
 
 
 class Sensitivity:
@@ -27,25 +28,32 @@ class Sensitivity:
     def __init__(self, source: Source, precision: str, scratch: Path) -> None:
         """`scratch` is as for `Runner`."""
         self._source, self._scratch = source, scratch
-        self._dropped_bits = _SIGNIFICANT_BITS["fp32"] - _SIGNIFICANT_BITS[precision]
+        self._dropped_bits = _DROPPED_BITS[precision]
 
     def run(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
-        """The outputs by name. There are none if there is nothing to round, or if the rounded model fails."""
+        """The outputs by name. There are none if the rounded model fails."""
         try:
-            return {} if self._runner is None else self._runner.run(arrays)
+            return self._runner.run({name: _nudged(array) for name, array in arrays.items()})
         except RunError:
             return {}
 
     @functools.cached_property
-    def _runner(self) -> Runner | None:
-        if not self._dropped_bits:
-            return None
+    def _runner(self) -> Runner:
         model = InlinePass()(load(self._source)).model
-        return Runner(model, model, "cpu", self._scratch) if _round_operands(model, self._dropped_bits) else None
+        _round_operands(model, self._dropped_bits)
+        return Runner(model, model, "cpu", self._scratch)
 
 
-def _round_operands(model: ir.Model, dropped_bits: int) -> int:
-    """Returns how many there are. What decides a size is strict in every precision, so it is left alone."""
+def _nudged(array: Any) -> Any:
+    """Whole numbers stay, as they may be masks or counts."""
+    if not isinstance(array, np.ndarray) or array.dtype.kind != "f":
+        return array
+    towards = np.random.default_rng(0).choice(np.array([-np.inf, np.inf], array.dtype), array.shape)
+    return np.nextafter(array, towards, out=array.copy(), where=array != np.rint(array))
+
+
+def _round_operands(model: ir.Model, dropped_bits: int) -> None:
+    """What decides a size is strict in every precision, so it is left alone."""
     flow, editor = Dataflow(model.graph, Analysis(model)), Editor(model)
     strict = nodes_that_decide_sizes(model.graph, flow.analysis)
     operands = [
@@ -58,7 +66,6 @@ def _round_operands(model: ir.Model, dropped_bits: int) -> int:
     splitter = editor.constant(np.array(2**dropped_bits + 1, np.float32))
     for node, at, dtype in operands:
         node.replace_input_with(at, _rounded(node, factors(node)[at], dtype, splitter, editor))
-    return len(operands)
 
 
 def _rounded(reader: ir.Node, x: ir.Value, dtype: ir.DataType, splitter: ir.Value, editor: Editor) -> ir.Value:

@@ -1,18 +1,24 @@
 """Runs two models on the same inputs and sums up how they compare."""
 
-import os
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
 
 from hexopt import sim
 from hexopt.base.errors import ModelError, UsageError
+from hexopt.base.progress import announce
 from hexopt.graph.load import Source, describe, load
 from hexopt.verifier.agreement import BOUNDS, Agreement, precision_of
-from hexopt.verifier.inputs import ASK_FOR_INPUTS, Feed, Inputs, drawn_feeds, given_feed
+from hexopt.verifier.divergence import Divergence, first_divergence
+from hexopt.verifier.inputs import Feed, Inputs, given_feeds
+from hexopt.verifier.randomness import is_random, pinned, varying_outputs
 from hexopt.verifier.runner import RunError, Runner
 from hexopt.verifier.sensitivity import Sensitivity
+from hexopt.verifier.trials import Rejected, Trial, drawn_trials, given_trials
 
 DEVICES = ("cpu", "cuda", "sim")
 
@@ -23,13 +29,16 @@ class Verification:
 
     ok: bool
     differences: tuple[str, ...]
+    first_divergence: Divergence | None
     relative_error: float | None  # the worst of any output in any run; None if no floats were compared
     precision: str
     bound: float  # the widest that an output was held to
     sensitivity: float | None  # of A to rounding; measured only for an output that is over the precision's bound
     device: str
+    runs: tuple[str, ...]  # what each was given
     host_nodes: tuple[str, ...] | None  # the nodes of B that ran on the CPU provider; None on `cpu`
     launches: int | None  # the most in one inference; only the simulator counts them
+    notes: tuple[str, ...]
 
     def __bool__(self) -> bool:
         return self.ok
@@ -38,63 +47,118 @@ class Verification:
 def verify(a: Source, b: Source, *, device: str = "cpu", inputs: Inputs | Iterable[Inputs] = ()) -> Verification:
     """Compares `b`, run on `device`, with `a`, run on ONNX Runtime's CPU provider.
 
-    Each of `inputs` is an .npz file or a dictionary of arrays, and makes one run. Without any, inputs are drawn.
+    Each of `inputs` is a dictionary of arrays, an .npz or .npy file, or a folder of test data. Without any, inputs are
+    drawn.
     """
+    comparison = Comparison(a, b, device)
+    comparison.run(given_feeds(inputs, comparison.a))
+    return comparison.summary()
+
+
+def check_device(device: str) -> None:
     if device not in DEVICES:
         raise UsageError(f"unknown device {device!r}; choose one of: {', '.join(DEVICES)}")
-    model_a, model_b = load(a), load(b)
-    given = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else list(inputs)
-    feeds = [given_feed(one, model_a) for one in given] or drawn_feeds(model_a)
-    precisions = precision_of(model_a, on_device=False), precision_of(model_b, on_device=device != "cpu")
-    precision = max(precisions, key=BOUNDS.__getitem__)
-    agreement = Agreement(BOUNDS[precision])
-
-    with tempfile.TemporaryDirectory(prefix="hexopt-") as folder:
-        reference = Runner(a, model_a, "cpu", Path(folder, "a"))
-        candidate = Runner(b, model_b, device, Path(folder, "b"))
-        sensitivity = Sensitivity(a, precision, Path(folder, "rounded"))
-        launches = []
-        if _same_interface(reference, candidate, agreement):
-            for feed in feeds:
-                try:
-                    wanted = reference.run(feed.arrays)
-                except RunError as error:
-                    cure = "check their types, shapes and values" if given else ASK_FOR_INPUTS
-                    raise ModelError(f"{describe(a)}: rejects {feed.label} ({error}); {cure}") from error
-                before = _launches_so_far(device)
-                _compare_run(candidate, feed, wanted, sensitivity, agreement)
-                launches.append(_launches_so_far(device) - before)
-        host_nodes = None if device == "cpu" else candidate.host_nodes()
-
-    return Verification(
-        ok=not agreement.differences,
-        differences=tuple(agreement.differences),
-        relative_error=agreement.relative_error,
-        precision=precision,
-        bound=agreement.widest_bound,
-        sensitivity=agreement.sensitivity,
-        device=device,
-        host_nodes=host_nodes,
-        launches=max(launches, default=None) if device == "sim" else None,
-    )
 
 
-def _same_interface(reference: Runner, candidate: Runner, agreement: Agreement) -> bool:
-    wanted, got = reference.interface(), candidate.interface()
-    agreement.differences += [f"{side} {wanted[side]} became {got[side]}" for side in got if got[side] != wanted[side]]
-    return wanted == got
+class Comparison:
+    """`a` and `b` are the models as they are run, with their random numbers pinned."""
 
+    def __init__(self, a: Source, b: Source, device: str) -> None:
+        check_device(device)
+        self.a, self.b = self._unpinned = load(a), load(b)
+        self.failed: Feed | None = None  # the first run that shows a difference
+        self._sources, self._name, self._device = (a, b), describe(a), device
+        self._is_random = is_random(self.a)
+        if self._is_random:
+            self.a, self.b = self._sources = pinned(self.a), pinned(self.b)
+        precisions = precision_of(self.a, on_device=False), precision_of(self.b, on_device=device != "cpu")
+        self._precision = max(precisions, key=BOUNDS.__getitem__)
+        self._agreement = Agreement(BOUNDS[self._precision])
+        self._wrong_outputs: list[str] = []  # in the failed run
+        self._runs: list[Feed] = []
+        self._launches: list[int] = []
+        self._host_nodes: tuple[str, ...] | None = None
+        self._notes: list[str] = []
 
-def _compare_run(
-    candidate: Runner, feed: Feed, wanted: Mapping[str, object], sensitivity: Sensitivity, agreement: Agreement
-) -> None:
-    try:
-        got = candidate.run(feed.arrays)
-    except RunError as error:
-        agreement.differences.append(f"{feed.label}: the second model fails: {error}")
-        return
-    agreement.compare_run(feed.label, wanted, got, lambda: sensitivity.run(feed.arrays))
+    def run(self, feeds: Sequence[Feed]) -> bool:
+        """Draws inputs if there are no `feeds`. Returns whether the models agree."""
+        with tempfile.TemporaryDirectory(prefix="hexopt-") as folder:
+            announce("loading both models in ONNX Runtime")
+            reference = Runner(self._sources[0], self.a, "cpu", Path(folder, "a"))
+            candidate = Runner(self._sources[1], self.b, self._device, Path(folder, "b"))
+            sensitivity = Sensitivity(self.a, self._precision, Path(folder, "rounded"))
+            trials = given_trials(reference, feeds) if feeds else drawn_trials(reference, self.a, self.b, self._notes)
+            try:
+                for trial in trials if self._have_one_interface(reference, candidate) else ():
+                    self._compare(trial, reference, candidate, sensitivity)
+            except Rejected as refusal:
+                raise ModelError(f"{self._name}: {refusal}") from refusal
+            self._host_nodes = None if self._device == "cpu" else candidate.host_nodes()
+            if self._is_random and self._runs:
+                self._check_randomness(Path(folder))
+        return not self._agreement.differences
 
+    def divergence(self) -> Divergence | None:
+        if self.failed is None or not self._wrong_outputs:
+            return None
+        announce("looking for the first tensor that differs")
+        return first_divergence(self.a, self.b, self._device, self.failed, self._wrong_outputs, self._differ)
 
-def _launches_so_far(device: str) -> int:
-    return sim.counters().launches if device == "sim" else 0
+    def summary(self) -> Verification:
+        return Verification(
+            ok=not self._agreement.differences,
+            differences=tuple(self._agreement.differences),
+            first_divergence=self.divergence(),
+            relative_error=self._agreement.relative_error,
+            precision=self._precision,
+            bound=self._agreement.widest_bound,
+            sensitivity=self._agreement.sensitivity,
+            device=self._device,
+            runs=tuple(feed.label for feed in self._runs),
+            host_nodes=self._host_nodes,
+            launches=max(self._launches, default=None) if self._device == "sim" else None,
+            notes=tuple(dict.fromkeys(self._notes)),
+        )
+
+    def _have_one_interface(self, reference: Runner, candidate: Runner) -> bool:
+        wanted, got = reference.interface(), candidate.interface()
+        changes = [f"{side} {wanted[side]} became {got[side]}" for side in got if got[side] != wanted[side]]
+        self._agreement.differences += changes
+        return not changes
+
+    def _compare(self, trial: Trial, reference: Runner, candidate: Runner, sensitivity: Sensitivity) -> None:
+        feed = trial.feed
+        self._runs.append(feed)
+        announce(f"run {len(self._runs)}")
+        before = self._launches_so_far()
+        try:
+            got = candidate.run(feed.arrays)
+        except RunError as error:
+            self._agreement.differences.append(f"{feed.label}: the second model fails: {error}")
+            self.failed = self.failed or feed
+            return
+        self._launches.append(self._launches_so_far() - before)
+        loose = varying_outputs(reference, feed) if self._is_random else ()
+        self._notes += [f"output {name!r} is random, and its values were not compared" for name in loose]
+        wanted = {name: result for name, result in trial.wanted.items() if name not in loose}
+        wrong = self._agreement.compare_run(feed.label, wanted, got, lambda: sensitivity.run(feed.arrays))
+        if wrong and self.failed is None:
+            self.failed, self._wrong_outputs = feed, wrong
+
+    def _check_randomness(self, folder: Path) -> None:
+        """Pinning would hide a draw that has become a constant, or two draws that have become one."""
+
+        def varying(model: ir.Model, name: str) -> Collection[str]:
+            return varying_outputs(Runner(model, model, "cpu", folder / name), self._runs[0])
+
+        self._notes.append("uniform and normal random numbers were pinned to one value")
+        should, do = varying(self._unpinned[0], "unpinned_a"), varying(self._unpinned[1], "unpinned_b")
+        self._agreement.differences += [f"output {name!r} is no longer random" for name in should if name not in do]
+
+    def _differ(self, want: Any, got: Any) -> bool:
+        agreement = Agreement(self._agreement.widest_bound)
+        agreement.compare("", want, got)
+        return bool(agreement.differences)
+
+    def _launches_so_far(self) -> int:
+        return sim.counters().launches if self._device == "sim" else 0

@@ -3,52 +3,52 @@ import onnx
 import pytest
 
 from hexopt.base.errors import UsageError
-from hexopt.graph.load import load
-from hexopt.verifier.inputs import drawn_feeds, given_feed
-from models.synthetic import TINY
+from hexopt.verifier.inputs import given_feed, given_feeds
+from tests.verifier.small import loaded as model
+
+TWO = model("float[N] x, int64[N] u")
+X, U = np.array([1.5], np.float32), np.array([7])
 
 
-def model(inputs, body="y = Identity(x)", weights=""):
-    return load(
-        onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 18]> g ({inputs}) => (y) {weights} {{{body}}}')
-    )
+def contents(inputs, of=TWO):
+    return [{name: array.tolist() for name, array in feed.arrays.items()} for feed in given_feeds(inputs, of)]
 
 
-def shapes(feed):
-    return {name: array.shape for name, array in feed.arrays.items()}
+def test_npy_files_in_a_row_make_one_run(tmp_path):
+    for folder, x in (("first", X), ("second", -X)):
+        (tmp_path / folder).mkdir()
+        np.save(tmp_path / folder / "x.npy", x)
+        np.save(tmp_path / folder / "u.npy", U)
+    both = [{"x": [1.5], "u": [7]}, {"x": [-1.5], "u": [7]}]
+    assert contents(sorted(tmp_path.glob("*/*.npy"))) == both
+    assert contents([tmp_path / "first", tmp_path / "second"]) == both
 
 
-def test_dynamic_dimensions_get_two_sizes():
-    feeds = drawn_feeds(model("float[N,S,3] x, int32[?,-1] u, float[S] v, bool b, float d = {1}"))
-    assert [shapes(feed) for feed in feeds] == [
-        {"x": (1, 32, 3), "u": (1, 32), "v": (32,), "b": ()},
-        {"x": (2, 19, 3), "u": (2, 19), "v": (19,), "b": ()},
-    ]
+def test_an_npy_file_for_the_only_input_may_have_any_name(tmp_path):
+    np.save(tmp_path / "cat.npy", X)
+    assert contents([tmp_path / "cat.npy"] * 2, model("float[N] x")) == [{"x": [1.5]}] * 2
+    with pytest.raises(UsageError, match="unknown input 'cat'"):
+        contents(tmp_path / "cat.npy")
 
 
-def test_a_sum_of_dimensions():
-    drawn = shapes(drawn_feeds(TINY["llama"].build())[1])
-    assert drawn["attention_mask"][1] == drawn["input_ids"][1] + drawn["past.0.key"][2]
+def test_test_data_sets_go_by_name_or_else_by_order(tmp_path):
+    for number, tensors in ((10, [(-X, ""), (U, "")]), (2, [(U, "u"), (X, "x")])):
+        (folder := tmp_path / f"test_data_set_{number}").mkdir()
+        for place, tensor in enumerate(tensors):
+            onnx.save_tensor(onnx.numpy_helper.from_array(*tensor), folder / f"input_{place}.pb")
+    assert contents(tmp_path) == [{"x": [1.5], "u": [7]}, {"x": [-1.5], "u": [7]}]
+    assert contents(folder) == [{"x": [1.5], "u": [7]}]
+    (folder / "input_0.pb").write_bytes(b"\xff")
+    with pytest.raises(UsageError, match=r"input_0\.pb: not a whole ONNX value"):
+        contents(folder)
 
 
-def test_indices_cover_the_smallest_table_and_masks_are_padded():
-    lookups = model(
-        "int64[N,S] x, int64[N,S] a, float[N,S] b",
-        "c = Cast<to=6>(x) f = Flatten(c) d = DequantizeLinear(small, one) y = Gather<axis=1>(d, f) z = Gather(big, x)",
-        "<int8[1,3] small = {1,2,3}, float[5] big = {1,2,3,4,5}, float one = {1}>",
-    )
-    for feed, again in zip(drawn_feeds(lookups), drawn_feeds(lookups), strict=True):
-        assert np.array_equal(feed.arrays["x"], again.arrays["x"])
-        assert set(feed.arrays["x"].flat) == {0, 1, 2}
-        for row in (*feed.arrays["a"], *feed.arrays["b"]):
-            assert list(row) == sorted(row, reverse=True)
-            assert (row[0], row[-1]) == (1, 0)
-
-
-@pytest.mark.parametrize("inputs", ["float[] x", "string[2] x", "seq(float[2]) x"])
-def test_inputs_that_cannot_be_drawn(inputs):
-    with pytest.raises(UsageError, match=r"'x'.*--inputs"):
-        drawn_feeds(model(inputs))
+def test_a_folder_or_an_npy_file_without_inputs(tmp_path):
+    with pytest.raises(UsageError, match="the folder has no input_0"):
+        contents(tmp_path)
+    np.save(tmp_path / "x.npy", np.array([{}]))
+    with pytest.raises(UsageError, match=r"not an \.npy file of a plain array"):
+        contents(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_inputs_that_cannot_be_drawn(inputs):
         (lambda path: None, "cannot be read"),
         (lambda path: path.write_text("x"), "not an .npz"),
         (lambda path: np.savez(path, x=np.array([{}])), "not an .npz"),
-        (lambda path: np.savez(path, X=1.0), r"no input 'X'; its inputs are \['x'\]"),
+        (lambda path: np.savez(path, X=1.0), "unknown input 'X'; choose one of: x"),
         (lambda path: np.savez(path), "no array is named 'x'"),
     ],
 )

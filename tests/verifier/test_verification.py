@@ -7,11 +7,7 @@ import pytest
 from hexopt.base.errors import ModelError, UsageError
 from hexopt.verifier import verify
 from tests.graph.weighty import weighty, write
-
-
-def model(body, inputs="float[N,4] x", outputs="y"):
-    header = '<ir_version: 9, opset_import: ["" : 18]>'
-    return onnx.parser.parse_model(f"{header} g ({inputs}) => ({outputs}) {{ {body} }}")
+from tests.verifier.small import model
 
 
 def scaled(factor, dtype="float"):
@@ -50,7 +46,11 @@ def test_the_bound_follows_the_type(dtype, error, precision, ok):
         (constant("1"), constant("1", "double"), "['y: tensor(float)'] became ['y: tensor(double)']"),
         (model("y = Neg(x)"), model("z = Neg(x)", outputs="z"), "outputs"),
         (model("y = Neg(x)"), model("y = Neg(x)", "float[N,4] x, float unused"), "inputs"),
-        (model("y = Neg(x)"), model("y = Neg(x)", "float[1,4] x"), "(2×4): the second model fails"),
+        (
+            model("y = Neg(x)"),
+            model("s = Constant<value_ints = [1,4]>() r = Reshape(x, s) y = Neg(r)"),
+            "(2×4): the second model fails",
+        ),
         (model("y = SplitToSequence(x)"), model("n = Neg(x) y = SplitToSequence(n)"), "output 'y'[0]"),
         (model("y = SplitToSequence(x)"), model("y = SplitToSequence<axis=1>(x)"), "1 items became 4"),
     ],
@@ -60,6 +60,20 @@ def test_what_counts_as_a_difference(a, b, difference):
     found = verify(a, b)
     assert found.ok == (difference is None)
     assert found.ok or difference in found.differences[0]
+
+
+def test_an_ill_conditioned_model_is_held_to_its_own_sensitivity():
+    def variance(square):
+        shift = "k = Constant<value_float = 100.0>() u = Add(x, k)"
+        return f"{shift} m = ReduceMean(u) {square} y = Sub(p, q)"
+
+    a = model(variance("s = Mul(u, u) p = ReduceMean(s) q = Mul(m, m)"), "float[N,40] x")
+    b = model(variance("d = Sub(u, m) s = Mul(d, d) p = ReduceMean(s) q = Sub(m, m)"), "float[N,40] x")
+    inputs = {"x": np.random.default_rng(1).normal(200, 1, (1, 40)).astype(np.float32)}
+    found = verify(a, b, inputs=inputs)
+    assert found.ok
+    assert 1e-4 < found.relative_error < found.bound == 3 * found.sensitivity
+    assert not verify(a, model(variance("p = Add(m, m) q = Neg(m)"), "float[N,40] x"), inputs=inputs).ok
 
 
 def test_every_given_input_is_run(tmp_path):
