@@ -34,8 +34,8 @@ def test_operands_lose_their_last_bits_but_not_their_range(precision, dtype, tmp
 
 
 def test_what_decides_a_size_is_not_rounded(tmp_path):
-    model = parse("g (float[N,16] x) => (y) { p = MatMul(x, eye)  y = NonZero(p) }", eye=EYE)
-    assert Sensitivity(model, "bf16", tmp_path / "m").run(X) == {}
+    model = parse("g (float[N,16] x) => (y, z) { y = MatMul(x, eye)  z = NonZero(y) }", eye=EYE)
+    np.testing.assert_allclose(Sensitivity(model, "bf16", tmp_path / "m").run(X)["y"], X["x"], rtol=2**-22)
 
 
 def test_a_sensitive_model_gets_a_wider_bound():
