@@ -58,11 +58,12 @@ def cpu_session(model):
     return ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
-def device_session(model, options=None):
+def device_session(model, options=None, placement="all", **provider_options):
+    """Test models are too small to be worth a copy, so every partition is kept."""
     hexopt.register()
     options = options or ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return ort.InferenceSession(model.SerializeToString(), options, providers=[PROVIDER])
+    return ort.InferenceSession(model.SerializeToString(), options, providers=[(PROVIDER, {"placement": placement, **provider_options})])
 
 
 def run_on_device(model, *feeds, on_cpu=()):

@@ -128,7 +128,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 8), help="how many processes to use")
     options = parser.parse_args(arguments)
     os.environ["HEXOPT_DEVICE"] = options.device
-    warnings.filterwarnings("ignore", ".*can run no node")
+    warnings.filterwarnings("ignore", ".*runs no node")
     chosen = [position for position, case in enumerate(all_cases()) if re.search(options.pattern, case.name)]
     if not chosen:
         parser.error(f"no case matches {options.pattern!r}")

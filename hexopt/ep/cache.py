@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import stat
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -30,15 +31,17 @@ def entry_name(kind: str, *parts: str | bytes) -> str:
 
 
 def read(name: str) -> bytes | None:
-    """None for an entry that is absent or damaged."""
+    """None for an entry that is absent, damaged or another user's."""
     if (path := _path(name)) is None:
         return None
     try:
-        stored = path.read_bytes()
+        with open(path, "rb", buffering=0) as file:
+            if not _is_trusted(os.fstat(file.fileno())):
+                return None
+            checksum, content = file.read(_DIGEST_BYTES), file.readall()
     except OSError:
         return None
-    content = stored[_DIGEST_BYTES:]
-    if stored[:_DIGEST_BYTES] != _checksum(name, content):
+    if checksum != _checksum(name, content):
         return None
     with suppress(OSError):
         os.utime(path)  # the entries that were used last are the last to go
@@ -47,7 +50,7 @@ def read(name: str) -> bytes | None:
 
 def write(name: str, content: bytes) -> None:
     """A reader sees the whole entry or none, however many processes write it at once."""
-    if (path := _path(name)) is None or len(content) > _limit() // 2:
+    if (path := _path(name)) is None or not could_hold(len(content)):
         return
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -61,10 +64,20 @@ def write(name: str, content: bytes) -> None:
             Path(draft).unlink(missing_ok=True)
 
 
+def could_hold(total_bytes: int) -> bool:
+    """Whether entries that are of use only together would all stay."""
+    return _path("") is not None and total_bytes <= _limit() // 2
+
+
 def cached(name: str, make: Callable[[], bytes]) -> bytes:
     if (content := read(name)) is None:
         write(name, content := make())
     return content
+
+
+def _is_trusted(entry: os.stat_result) -> bool:
+    """Entries hold machine code, and anyone can compute a checksum. So no other user may have written one."""
+    return entry.st_uid in (os.geteuid(), 0) and not entry.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def _checksum(name: str, content: bytes) -> bytes:

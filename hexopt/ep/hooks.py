@@ -52,9 +52,9 @@ def default_device() -> int:
     return open_device(default_kind()).handle
 
 
-@hook(c_void_p, c_void_p, POINTER(c_void_p))
-def open_session(options: Handle, device: Any) -> int:
-    session = Session(options)
+@hook(c_void_p, c_void_p, c_void_p, POINTER(c_void_p))
+def open_session(options: Handle, logger: Handle, device: Any) -> int:
+    session = Session(options, logger)
     device[0] = session.device.handle
     return bridge.retain(session)
 
@@ -65,10 +65,17 @@ def claim(session: Session, graph: Handle, support: Handle) -> bool:
     return True
 
 
-@hook(c_void_p, py_object, c_void_p, c_void_p)
-def compile_partition(session: Session, graph: Handle, fused_node: Handle) -> int:
-    sequence = session.compile(graph, fused_node)
-    return _hand_over(sequence.native, sequence)
+@hook(c_void_p, py_object, c_void_p, c_void_p, POINTER(c_void_p))
+def compile_partition(session: Session, graph: Handle, fused_node: Handle, premises: Any) -> int:
+    compiled = session.compile(graph, fused_node)
+    premises[0] = compiled.premises and ctypes.addressof(compiled.premises)
+    return _hand_over(compiled.sequence.native, compiled)
+
+
+@hook(c_bool, py_object)
+def write_log(session: Session) -> bool:
+    session.log.write()
+    return True
 
 
 @hook(c_void_p, c_void_p, c_char_p)
@@ -107,6 +114,7 @@ CALLBACKS = {
     "open_session": open_session,
     "claim": claim,
     "compile_partition": compile_partition,
+    "write_log": write_log,
     "compile_node": compile_node,
     "specialize": specialize,
     "infer_outputs": infer_outputs,

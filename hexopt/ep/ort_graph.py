@@ -19,9 +19,10 @@ class OrtGraph:
 
     With a fused node, the model has that node's inputs and outputs, in its order. Otherwise it has the graph's, and
     then whatever it reads from an outer scope. An initializer that a caller may override is an input like any other.
+    Without its nodes, the model has only those and its constants.
     """
 
-    def __init__(self, graph: Handle, fused_node: Handle | None = None) -> None:
+    def __init__(self, graph: Handle, fused_node: Handle | None = None, *, with_nodes: bool = True) -> None:
         self._values: dict[str, ir.Value] = {}
         self._is_open = True
         self._graph = ir.Graph(
@@ -29,18 +30,30 @@ class OrtGraph:
         )
         self.model = ir.Model(self._graph, ir_version=ort_api.get(c_int64, "Graph_GetOnnxIRVersion", graph))
         self.handles: dict[ir.Node, Handle] = {}
+        self.numbers: dict[ir.Node, int] = {}
+        self.taken: set[ir.Node] = set()  # by other providers
 
         owner_type, owner = ("Node", fused_node) if fused_node else ("Graph", graph)
         for value in ort_api.get_list(owner_type, "Inputs", owner):
             self._use(value)
-        for node in ort_api.get_list("Graph", "Nodes", graph):
-            self._add_node(node)
+        outputs = ort_api.get_list(owner_type, "Outputs", owner)
+        if with_nodes:
+            for node in ort_api.get_list("Graph", "Nodes", graph):
+                self._add_node(node)
+        else:
+            for value in ort_api.get_list("Graph", "Initializers", graph):
+                self._use(value)
+            for value in outputs:
+                self._define(value)
         # ONNX Runtime lists the nodes in an order of its own. They are numbered in the file's, which `plan` reports.
-        self._graph.extend(
-            sorted(self._graph, key=lambda node: ort_api.get(c_size_t, "Node_GetId", self.handles[node]))
-        )
+        self._graph.extend(sorted(self._graph, key=self.numbers.__getitem__))
         self._graph.sort()
-        self._graph.outputs.extend(self._use(value) for value in ort_api.get_list(owner_type, "Outputs", owner))
+        self._graph.outputs.extend(map(self._use, outputs))
+
+    @staticmethod
+    def numbers_in(graph: Handle) -> frozenset[int]:
+        """A partition's nodes have the numbers that they had in the whole."""
+        return frozenset(map(_number_of, ort_api.get_list("Graph", "Nodes", graph)))
 
     def __enter__(self) -> Self:
         return self
@@ -50,19 +63,23 @@ class OrtGraph:
 
     def _add_node(self, handle: Handle) -> None:
         inputs = ort_api.get_list("Node", "Inputs", handle) + ort_api.get_list("Node", "ImplicitInputs", handle)
-        attributes = map(read_attribute, ort_api.get_list("Node", "Attributes", handle))
+        attributes = {each: read_attribute(each) for each in ort_api.get_list("Node", "Attributes", handle)}
         # A node that a provider already has goes in that provider's domain, where no operator is known.
-        domain = ort_api.get_text("Node_GetEpName", handle) or ort_api.get_text("Node_GetDomain", handle)
+        provider = ort_api.get_text("Node_GetEpName", handle)
         node = ir.Node(
-            domain,
+            provider or ort_api.get_text("Node_GetDomain", handle),
             ort_api.get_text("Node_GetOperatorType", handle),
             [self._use(value) if value else None for value in inputs],
-            [attribute for attribute in attributes if attribute is not None],
+            [attribute for attribute in attributes.values() if attribute is not None],
             outputs=[self._define(value) for value in ort_api.get_list("Node", "Outputs", handle)],
             name=ort_api.get_text("Node_GetName", handle) or None,
         )
         self._graph.append(node)
-        self.handles[node] = handle
+        self.handles[node], self.numbers[node] = handle, _number_of(handle)
+        if provider:
+            self.taken.add(node)
+        for hidden in (each for each, attribute in attributes.items() if attribute is None):
+            node.meta["hidden_attribute"] = ort_api.get_text("OpAttr_GetName", hidden)
 
     def _define(self, handle: Handle) -> ir.Value:
         if not handle:
@@ -86,6 +103,7 @@ class OrtGraph:
             value.const_value, value.shape = self._constant(value.name, view), ir.Shape(view.shape)
             self._graph.register_initializer(value)
         else:
+            value.meta["has_default"] = ort_api.get(c_bool, "ValueInfo_IsOptionalGraphInput", handle)
             self._graph.inputs.append(value)
         return value
 
@@ -99,6 +117,10 @@ class OrtGraph:
             return view.tensor(name, copy=False)
 
         return ir.LazyTensor(borrow, view.dtype, ir.Shape(view.shape), name=name)
+
+
+def _number_of(node: Handle) -> int:
+    return int(ort_api.get(c_size_t, "Node_GetId", node))
 
 
 def _read_opsets(graph: Handle) -> dict[str, int]:

@@ -1,59 +1,95 @@
 """The execution provider's decisions for one session: its device, the nodes that it claims, and their programs."""
 
 import ctypes
-import warnings
 from ctypes import byref, c_bool, c_uint32, c_void_p
+from dataclasses import dataclass
+from typing import Any
 
-from hexopt.base.errors import UsageError
+import onnx_ir as ir
+
+from hexopt.base.collecting import rare_garbage_collection
 from hexopt.ep import ort_api
 from hexopt.ep.bridge import PROVIDER_NAME
+from hexopt.ep.claims import Decision
 from hexopt.ep.device import default_kind, open_device
 from hexopt.ep.ort_api import Handle
 from hexopt.ep.ort_graph import OrtGraph
-from hexopt.ep.partition import partitions
+from hexopt.ep.premises import premises_of
+from hexopt.ep.provider_options import ProviderOptions
 from hexopt.ep.sequence import Sequence
+from hexopt.ep.session_log import SessionLog
+from hexopt.ep.verdict import Optimized
+from hexopt.graph import fused
 
-OPTIONS = ("device",)
 # ONNX Runtime puts a provider's options among the session's, behind this prefix.
 OPTION_PREFIX = f"ep.{PROVIDER_NAME.lower()}."
+# How ONNX Runtime names the values inside a fused node that it has inlined.
+_INLINED_PREFIX = "_inlfunc_Fused"
 
 
 class FusionOptions(ctypes.Structure):
     _fields_ = (("ort_version_supported", c_uint32), ("drop_constant_initializers", c_bool))
 
 
-class Session:
-    def __init__(self, session_options: Handle) -> None:
-        options = _read_options(session_options)
-        self.device = open_device(options.get("device", default_kind()))
-        self._may_warn = True
+@dataclass(frozen=True)
+class Compiled:
+    sequence: Sequence
+    premises: Any  # an array of `NativePremise`, or None
 
+
+class Session:
+    def __init__(self, session_options: Handle, logger: Handle) -> None:
+        given = _read_options(session_options)
+        self._options = ProviderOptions.parse(given)
+        self.device = open_device(given.get("device", default_kind()))
+        self.log = SessionLog(logger)
+        # By their nodes' numbers, the partitions that have been through the pipeline and wait to be compiled.
+        self._optimized: dict[frozenset[int], tuple[Decision, Optimized]] = {}
+        self._declined: set[tuple[str | None, str | None]] = set()  # a graph, and a result of a fused node in it
+
+    @rare_garbage_collection()
     def claim(self, graph: Handle, support: Handle) -> None:
-        """Is called for subgraphs before their parent, and for each more than once."""
+        """Is called for subgraphs before their parent, and again whenever ONNX Runtime has inlined functions."""
         # A program uploads its own weights, so ONNX Runtime need not keep them or put them on the device.
         fusion = FusionOptions(ort_api.ABI_VERSION, drop_constant_initializers=True)
+        is_body = bool(ort_api.get_handle("Graph_GetParentNode", graph))
+        architecture = "sm_{}{}".format(*self.device.compute_capability)
+        self._optimized.clear()
         with OrtGraph(graph) as rebuilt:
-            for group in partitions(rebuilt.model):
-                nodes = (c_void_p * len(group))(*(rebuilt.handles[node] for node in group))
-                ort_api.call("EpGraphSupportInfo_AddNodesToFuse", support, nodes, len(nodes), byref(fusion))
-                self._may_warn = False
-        if self._may_warn and not ort_api.get_handle("Graph_GetParentNode", graph):
-            self._may_warn = False
-            warnings.warn(
-                f"{PROVIDER_NAME} can run no node of this model, so other providers will run all of it. "
-                "Pass the model through `hexopt optimize` first.",
-                stacklevel=1,
-            )
+            nodes = list(rebuilt.model.graph)
+            declined = {node for node in nodes if node in rebuilt.taken or self._was_declined(node)}
+            decision = Decision(rebuilt.model, self._options, architecture, is_body=is_body, declined=declined)
+        verdict = decision.verdict
+        for claim in verdict.claims:
+            members = [nodes[position] for position in claim.nodes]
+            handles = (c_void_p * len(members))(*(rebuilt.handles[node] for node in members))
+            ort_api.call("EpGraphSupportInfo_AddNodesToFuse", support, handles, len(handles), byref(fusion))
+            if claim.optimized:
+                self._optimized[frozenset(rebuilt.numbers[node] for node in members)] = decision, claim.optimized
+        left = {nodes[position]: reason for position, reason in verdict.left.items()}
+        name = rebuilt.model.graph.name
+        self._declined.update((name, value.name) for n in left if n.domain == fused.DOMAIN for value in n.outputs)
+        self.log.record(rebuilt.model.graph, left, verdict, is_body=is_body)
 
-    def compile(self, graph: Handle, fused_node: Handle) -> Sequence:
-        with OrtGraph(graph, fused_node) as rebuilt:
-            return Sequence(rebuilt.model, self.device)
+    @rare_garbage_collection()
+    def compile(self, graph: Handle, fused_node: Handle) -> Compiled:
+        waiting = self._optimized.pop(OrtGraph.numbers_in(graph), None)
+        with OrtGraph(graph, fused_node, with_nodes=waiting is None) as rebuilt:
+            if waiting is None:
+                return Compiled(Sequence(rebuilt.model, self.device), None)
+            decision, optimized = waiting
+            model = decision.model_for(optimized, rebuilt.model)
+            premises = premises_of(model.graph.inputs) if optimized.has_premises else None
+            return Compiled(Sequence(model, self.device), premises)
+
+    def _was_declined(self, node: ir.Node) -> bool:
+        """Whether a node is what ONNX Runtime has put in the place of a fused node that stayed behind."""
+        if node.domain == fused.DOMAIN or not self._declined or node.graph is None:
+            return False
+        names = [value.name or "" for value in node.outputs]
+        return any(name.startswith(_INLINED_PREFIX) or (node.graph.name, name) in self._declined for name in names)
 
 
 def _read_options(session_options: Handle) -> dict[str, str]:
     config = ort_api.session_config(session_options)
-    options = {key.removeprefix(OPTION_PREFIX): value for key, value in config.items() if key.startswith(OPTION_PREFIX)}
-    for name in options:
-        if name not in OPTIONS:
-            raise UsageError(f"{PROVIDER_NAME} has no option {name!r}; its options are: {', '.join(OPTIONS)}")
-    return options
+    return {key.removeprefix(OPTION_PREFIX): value for key, value in config.items() if key.startswith(OPTION_PREFIX)}

@@ -10,7 +10,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 from hexopt import sim
 from hexopt.base.errors import ModelError
-from hexopt.ep import device, session
+from hexopt.ep import claims, device
 from hexopt.ep.plan import Argument, Space
 from tests.ep import toy
 from tests.ep.toy import DOUBLE, PROVIDER, open_session, parse, ramp
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("toy_compiler")
 
 
 def raising(error):
-    def function(*_):
+    def function(*_, **__):
         raise error
 
     return function
@@ -58,12 +58,12 @@ def test_the_device_option_wins_over_the_environment(monkeypatch):
 
 
 def test_an_unknown_option_is_refused():
-    with pytest.raises(Fail, match="no option 'devise'; its options are: device"):
+    with pytest.raises(Fail, match=r"no option 'devise'; did you mean 'device'\? all options: device, "):
         open_session(DOUBLE, devise="sim")
 
 
 def test_a_model_with_nothing_to_claim_warns_once():
-    with pytest.warns(UserWarning, match="hexopt optimize") as caught:
+    with pytest.warns(UserWarning, match="runs no node of this model: 'y' .Abs.: it is no toy") as caught:
         open_session("g (float[N] x) => (float[N] y) { y = Abs(x) }")
     assert len(caught) == 1
 
@@ -76,7 +76,7 @@ def test_a_model_whose_only_partitions_are_in_subgraphs_does_not_warn():
 
 
 def test_an_exception_while_partitioning(monkeypatch):
-    monkeypatch.setattr(session, "partitions", raising(KeyError("planted")))
+    monkeypatch.setattr(claims, "place", raising(KeyError("planted")))
     with pytest.raises(Fail, match=r"(?s)KeyError: 'planted'.*test_failures.py"):
         open_session(DOUBLE)
 

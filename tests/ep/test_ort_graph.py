@@ -8,10 +8,11 @@ import onnxruntime as ort
 import pytest
 from numpy.testing import assert_array_equal
 
-from hexopt.ep import session
+from hexopt.ep import claims
+from hexopt.ep.placing import Placement
 from tests.ep.toy import open_session, parse, ramp
 
-pytestmark = [pytest.mark.usefixtures("toy_compiler"), pytest.mark.filterwarnings("ignore:.*can run no node")]
+pytestmark = [pytest.mark.usefixtures("toy_compiler")]
 
 
 @pytest.fixture
@@ -21,12 +22,12 @@ def rebuild(monkeypatch):
     def rebuild(model, inspect=lambda _: None):
         models = {}
 
-        def record(model):
+        def record(model, *_, **__):
             inspect(model)
             models[model.graph.name] = model
-            return []
+            return Placement([], {})
 
-        monkeypatch.setattr(session, "partitions", record)
+        monkeypatch.setattr(claims, "place", record)
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         open_session(model, options)

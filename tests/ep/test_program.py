@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
-from hexopt.ep.partition import partitions
+from hexopt.ep.placing import place
 from hexopt.graph.load import load
+from hexopt.kernels import Gpu
 from tests.harness import (
     assert_close,
     assert_device_agrees,
@@ -90,5 +91,5 @@ def test_partitions_never_enclose_a_node_that_they_leave_out():
         parse("""g (float[4,4,4] x) => (float[4,4] y) {
         a = Softmax(x)  h = Det(a)  b = Softmax<axis=0>(a)  y = MatMul(h, b) }""")
     )
-    groups = [[node.outputs[0].name for node in group] for group in partitions(load(model))]
+    groups = [[node.outputs[0].name for node in each.nodes] for each in place(load(model), Gpu(), "all").partitions]
     assert groups == [["a", "b"], ["y"]]

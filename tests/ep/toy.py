@@ -13,6 +13,8 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 import hexopt.provider
+from hexopt.ep.partition import Partition, Wiring
+from hexopt.ep.placing import Placement
 from hexopt.ep.plan import Argument, Code, Launch, Space, Temporary, Variant
 from hexopt.ep.shape_program import ShapeProgram
 
@@ -43,10 +45,11 @@ def kernel_source(body):
         }}"""
 
 
-def partitions(model):
+def place(model, *_, **__):
     """Runs of neighbours in topological order cannot form a cycle."""
     runs = itertools.groupby(model.graph, lambda node: node.domain == "" and node.op_type in BODIES)
-    return [list(nodes) for is_ours, nodes in runs if is_ours]
+    found = [Partition(Wiring(model.graph), list(nodes)) for is_ours, nodes in runs if is_ours]
+    return Placement(found, {node: "it is no toy" for node in model.graph if node.op_type not in BODIES})
 
 
 @dataclass(frozen=True)
@@ -120,7 +123,8 @@ class Executable:
 
 def install(set_attribute=setattr):
     hexopt.provider.register()
-    set_attribute(hexopt.ep.session, "partitions", partitions)
+    set_attribute(hexopt.ep.claims, "place", place)
+    set_attribute(hexopt.ep.stored, "is_enabled", False)
     set_attribute(hexopt.ep.replay, "Executable", Executable)
     Executable.planned.clear()
 

@@ -54,7 +54,7 @@ def test_constant_evaluation_gives_the_expected_outputs():
 def test_a_case_is_judged_by_its_outputs_and_by_where_it_runs(cases):
     case = cases["Abs"][0]
     assert judge(replace(case, outputs=[case.outputs[0] * 1.001]), AS_GIVEN).fault
-    with pytest.warns(UserWarning, match="can run no node"):
+    with pytest.warns(UserWarning, match="runs no node"):
         verdict = judge(cases["Reshape"][0], AS_GIVEN)
         assert verdict.fault is None
     assert "depends on data" in verdict.left_behind

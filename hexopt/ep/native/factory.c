@@ -39,8 +39,8 @@ static OrtStatus* get_supported_devices(OrtEpFactory* base, const OrtHardwareDev
 
 static OrtStatus* create_ep(OrtEpFactory* base, const OrtHardwareDevice* const* devices UNUSED,
                             const OrtKeyValuePairs* const* metadata UNUSED, size_t count UNUSED,
-                            const OrtSessionOptions* options, const OrtLogger* logger UNUSED, OrtEp** provider) {
-  return to_status(create_provider(options, ((Factory*)base)->kernels, provider));
+                            const OrtSessionOptions* options, const OrtLogger* logger, OrtEp** provider) {
+  return to_status(create_provider(options, logger, ((Factory*)base)->kernels, provider));
 }
 
 static void release_ep(OrtEpFactory* base UNUSED, OrtEp* provider) { release_provider(provider); }

@@ -17,6 +17,14 @@ struct Program {
   const size_t* value_inputs;  // the positions of the inputs whose values belong to the plan's key
 };
 
+// The shape that a partition's input was optimized for. Mirrored in hexopt/ep/premises.py.
+typedef struct {
+  const char* name;  // NULL ends a list
+  size_t position;
+  size_t rank;
+  const int64_t* dims;  // negative where any size will do
+} Premise;
+
 // Mirrored in hexopt/ep/hooks.py. A hook that fails sets the thread's failure.
 typedef struct {
   const char* version;
@@ -24,9 +32,11 @@ typedef struct {
   void (*release)(PythonObject*);
   Device* (*default_device)(void);
 
-  PythonObject* (*open_session)(const OrtSessionOptions*, Device**);
+  PythonObject* (*open_session)(const OrtSessionOptions*, const OrtLogger*, Device**);
   bool (*claim)(PythonObject* session, const OrtGraph*, OrtEpGraphSupportInfo*);
-  const Sequence* (*compile_partition)(PythonObject* session, const OrtGraph*, const OrtNode* fused_node);
+  const Sequence* (*compile_partition)(PythonObject* session, const OrtGraph*, const OrtNode* fused_node,
+                                       const Premise** premises);
+  bool (*write_log)(PythonObject* session);
   const Sequence* (*compile_node)(const OrtKernelInfo*, const char* device_kind);
   const Variant* (*specialize)(PythonObject* program, const int64_t* key, size_t key_length);
 

@@ -64,6 +64,7 @@ typedef enum { INPUT_OUTPUT_REQUIRED = 0, INPUT_OUTPUT_VARIADIC = 2 } OrtCustomO
 typedef enum { OrtDeviceMemoryType_DEFAULT = 0 } OrtDeviceMemoryType;
 typedef enum { ORT_FAIL = 1 } OrtErrorCode;
 typedef enum { OrtHardwareDeviceType_GPU = 1 } OrtHardwareDeviceType;
+typedef enum { ORT_LOGGING_LEVEL_INFO = 1, ORT_LOGGING_LEVEL_WARNING = 2 } OrtLoggingLevel;
 typedef enum { OrtMemTypeCPUInput = -2, OrtMemTypeCPUOutput = -1, OrtMemTypeDefault = 0 } OrtMemType;
 typedef enum { OrtMemoryInfoDeviceType_CPU = 0, OrtMemoryInfoDeviceType_GPU = 1 } OrtMemoryInfoDeviceType;
 typedef enum { ORT_OP_ATTR_UNDEFINED = 0 } OrtOpAttrType;
@@ -250,6 +251,8 @@ struct OrtCustomOp {
   F(234, OrtStatus*, KernelInfo_GetInputTypeInfo, (const OrtKernelInfo*, size_t, OrtTypeInfo**)) \
   F(235, OrtStatus*, KernelInfo_GetOutputTypeInfo, (const OrtKernelInfo*, size_t, OrtTypeInfo**)) \
   F(244, OrtStatus*, KernelInfo_GetNodeName, (const OrtKernelInfo*, char*, size_t*)) \
+  F(247, OrtStatus*, Logger_LogMessage, \
+    (const OrtLogger*, OrtLoggingLevel, const char*, const char*, int, const char*)) \
   F(249, OrtStatus*, KernelInfoGetConstantInput_tensor, (const OrtKernelInfo*, size_t, int*, const OrtValue**)) \
   F(253, OrtStatus*, KernelContext_GetAllocator, (const OrtKernelContext*, const OrtMemoryInfo*, OrtAllocator**)) \
   F(267, OrtStatus*, ShapeInferContext_GetInputCount, (const OrtShapeInferContext*, size_t*)) \
@@ -272,6 +275,7 @@ struct OrtCustomOp {
     (const char*, OrtMemoryInfoDeviceType, uint32_t, int32_t, OrtDeviceMemoryType, size_t, OrtAllocatorType, \
      OrtMemoryInfo**)) \
   F(326, OrtStatus*, ValueInfo_GetInitializerValue, (const OrtValueInfo*, const OrtValue**)) \
+  F(329, OrtStatus*, ValueInfo_IsOptionalGraphInput, (const OrtValueInfo*, bool*)) \
   F(331, OrtStatus*, ValueInfo_IsConstantInitializer, (const OrtValueInfo*, bool*)) \
   F(333, OrtStatus*, Graph_GetName, (const OrtGraph*, const char**)) \
   F(335, OrtStatus*, Graph_GetOnnxIRVersion, (const OrtGraph*, int64_t*)) \
@@ -281,6 +285,8 @@ struct OrtCustomOp {
   F(339, OrtStatus*, Graph_GetInputs, (const OrtGraph*, const OrtValueInfo**, size_t)) \
   F(340, OrtStatus*, Graph_GetNumOutputs, (const OrtGraph*, size_t*)) \
   F(341, OrtStatus*, Graph_GetOutputs, (const OrtGraph*, const OrtValueInfo**, size_t)) \
+  F(342, OrtStatus*, Graph_GetNumInitializers, (const OrtGraph*, size_t*)) \
+  F(343, OrtStatus*, Graph_GetInitializers, (const OrtGraph*, const OrtValueInfo**, size_t)) \
   F(344, OrtStatus*, Graph_GetNumNodes, (const OrtGraph*, size_t*)) \
   F(345, OrtStatus*, Graph_GetNodes, (const OrtGraph*, const OrtNode**, size_t)) \
   F(346, OrtStatus*, Graph_GetParentNode, (const OrtGraph*, const OrtNode**)) \

@@ -1,5 +1,7 @@
 #include "provider.h"
 
+#include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,11 +25,15 @@ typedef struct {
   // failure is kept, to be returned from Compile, whose errors do reach the caller.
   bool has_failed;
   char* failure;
+
+  atomic_bool has_logged;
 } Provider;
 
 typedef struct {
   OrtNodeComputeInfo base;
+  Provider* provider;
   Replayer* replayer;
+  const Premise* premises;  // may be NULL
 } Partition;
 
 static void keep_failure(Provider* self) {
@@ -67,21 +73,49 @@ static OrtStatus* get_capability(OrtEp* base, const OrtGraph* graph, OrtEpGraphS
   return NULL;
 }
 
-static OrtStatus* create_no_state(OrtNodeComputeInfo* base UNUSED, OrtNodeComputeContext* context UNUSED,
-                                  void** state) {
+// Says where the nodes went. That is final once ONNX Runtime creates a partition's state, or starts a run.
+static bool write_log(Provider* self) {
+  if (atomic_load(&self->has_logged) || atomic_exchange(&self->has_logged, true)) return true;
+  return !python_is_running() || python.write_log(self->session);
+}
+
+static OrtStatus* create_no_state(OrtNodeComputeInfo* base, OrtNodeComputeContext* context UNUSED, void** state) {
   *state = NULL;
-  return NULL;
+  return to_status(write_log(((Partition*)base)->provider));
 }
 
 static void release_no_state(OrtNodeComputeInfo* base UNUSED, void* state UNUSED) {}
 
+static bool holds(const Premise* premise, const OrtKernelContext* context) {
+  Tensor input;
+  if (!view_input(context, premise->position, &input)) return false;
+  if (input.rank != premise->rank) {
+    return fail("%s has rank %zu, but the model declares %zu; correct or remove the declaration", premise->name,
+                input.rank, premise->rank);
+  }
+  for (size_t axis = 0; axis < input.rank; axis++) {
+    if (premise->dims[axis] < 0 || premise->dims[axis] == input.dims[axis]) continue;
+    return fail("dimension %zu of %s is %" PRId64 ", but the session was optimized for %" PRId64
+                "; check the inputs, and the options dim and input_shape",
+                axis, premise->name, input.dims[axis], premise->dims[axis]);
+  }
+  return true;
+}
+
 static OrtStatus* compute(OrtNodeComputeInfo* base, void* state UNUSED, OrtKernelContext* context) {
-  return to_status(replay(((Partition*)base)->replayer, context));
+  Partition* self = (Partition*)base;
+  for (const Premise* premise = self->premises; premise && premise->name; premise++) {
+    if (!holds(premise, context)) return to_status(false);
+  }
+  return to_status(replay(self->replayer, context));
 }
 
 static bool compile_partition(Provider* self, const OrtGraph* graph, const OrtNode* node, OrtNodeComputeInfo** out) {
   Partition* partition = allocate(sizeof *partition);
-  if (!partition || !(partition->replayer = replayer_create(python.compile_partition(self->session, graph, node)))) {
+  if (!partition) return false;
+  partition->provider = self;
+  partition->replayer = replayer_create(python.compile_partition(self->session, graph, node, &partition->premises));
+  if (!partition->replayer) {
     free(partition);
     return false;
   }
@@ -112,7 +146,7 @@ static void release_partitions(OrtEp* base UNUSED, OrtNodeComputeInfo** partitio
 
 // The last chance for a kept failure, if the graph had no node to claim.
 static OrtStatus* on_run_start(OrtEp* base, const OrtRunOptions* options UNUSED) {
-  return to_status(is_healthy((Provider*)base));
+  return to_status(is_healthy((Provider*)base) && write_log((Provider*)base));
 }
 
 static const char* get_name(const OrtEp* base UNUSED) { return PROVIDER_NAME; }
@@ -131,7 +165,7 @@ static OrtStatus* get_kernel_registry(OrtEp* base, const OrtKernelRegistry** ker
   return NULL;
 }
 
-bool create_provider(const OrtSessionOptions* options, const OrtKernelRegistry* kernels, OrtEp** out) {
+bool create_provider(const OrtSessionOptions* options, const OrtLogger* logger, const OrtKernelRegistry* kernels, OrtEp** out) {
   Provider* self = allocate(sizeof *self);
   if (!self) return false;
   self->base = (OrtEp){.ort_version_supported = ABI_VERSION,
@@ -144,7 +178,7 @@ bool create_provider(const OrtSessionOptions* options, const OrtKernelRegistry* 
                        .CreateSyncStreamForDevice = create_session_stream,
                        .GetKernelRegistry = get_kernel_registry};
   self->kernels = kernels;
-  if (!require_python() || !(self->session = python.open_session(options, &self->device))) keep_failure(self);
+  if (!require_python() || !(self->session = python.open_session(options, logger, &self->device))) keep_failure(self);
   *out = &self->base;
   return true;
 }

@@ -1,0 +1,100 @@
+"""The provider's options, which ONNX Runtime hands over as text."""
+
+import dataclasses
+import difflib
+import re
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hexopt.base.errors import UsageError
+from hexopt.base.options import Options, check_choice
+from hexopt.ep.bridge import PROVIDER_NAME
+from hexopt.ep.placing import PLACEMENTS
+from hexopt.passes import pipelines
+from hexopt.rewrite.rule import Rule
+from hexopt.rewrite.rule_files import load_rules
+
+OF_THE_PROVIDER = ("device", "placement")
+# The other fields of `Options` are provider options of the same name. These have no meaning in a session, or no text.
+_NOT_OFFERED = ("target", "explain", "samples")
+OF_THE_PIPELINE = (*(field.name for field in dataclasses.fields(Options) if field.name not in _NOT_OFFERED), "rules")
+
+SEPARATOR = ";"  # between the values of a flag that the command line would repeat
+
+
+@dataclass(frozen=True)
+class ProviderOptions:
+    placement: str
+    of_the_pipeline: Mapping[str, str]  # as they were given, in order
+    pipeline: Options
+    rules: Sequence[Rule]
+
+    @classmethod
+    def parse(cls, given: Mapping[str, str]) -> "ProviderOptions":
+        names = (*OF_THE_PROVIDER, *OF_THE_PIPELINE)
+        for name in sorted(given.keys() - names):
+            nearest = "".join(f"did you mean {each!r}? " for each in difflib.get_close_matches(name, names, n=1))
+            raise UsageError(f"{PROVIDER_NAME} has no option {name!r}; {nearest}all options: {', '.join(names)}")
+        check_choice("placement", placement := given.get("placement", PLACEMENTS[0]), PLACEMENTS)
+        hints = typing.get_type_hints(Options)
+        pipeline = Options(**{name: _parse(name, hints[name], text) for name, text in given.items() if name in hints})
+        rules = load_rules(_items(given.get("rules", "")))
+        for name in sorted(pipeline.skip):
+            check_choice("pass or rule", name, pipelines.steps_by_name(rules))
+        return cls(placement, {name: given[name] for name in OF_THE_PIPELINE if name in given}, pipeline, rules)
+
+    @property
+    def ask_for_the_pipeline(self) -> bool:
+        return bool(self.of_the_pipeline)
+
+
+def _parse(name: str, hint: Any, text: str) -> Any:
+    try:
+        return _parser(hint)(text)
+    except ValueError as error:
+        raise UsageError(f"the option {name!r} of {PROVIDER_NAME} is {text!r}, but {error}") from None
+
+
+def _parser(hint: Any) -> Callable[[str], Any]:
+    """How the text of a field of this type is read."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is types.UnionType:
+        return _parser(arguments[0])  # None is given by leaving the option out
+    if origin is Mapping:
+        return lambda text: _mapping(text, _parser(arguments[1]))
+    if origin is Sequence:
+        return lambda text: tuple(map(_parser(arguments[0]), _items(text, ",")))
+    if origin in (tuple, frozenset):
+        return lambda text: origin(map(_parser(arguments[0]), _items(text)))
+    scalars: dict[type, Callable[[str], Any]] = {str: str, int: _whole_number, float: float, bool: _truth}
+    return scalars[hint]
+
+
+def _items(text: str, separator: str = SEPARATOR) -> list[str]:
+    return [item.strip() for item in text.split(separator) if item.strip()]
+
+
+def _mapping(text: str, parse: Callable[[str], Any]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for item in _items(text):
+        name, _, value = item.rpartition("=")  # a name may hold anything
+        if not name or ("," in name and "=" in name):
+            raise ValueError(f"it takes NAME=VALUE, with {SEPARATOR!r} between several")
+        if found.setdefault(name, parse(value)) != parse(value):
+            raise ValueError(f"it gives {name!r} twice")
+    return found
+
+
+def _whole_number(text: str) -> int:
+    if not re.fullmatch(r"\s*\d+\s*", text, re.ASCII):
+        raise ValueError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def _truth(text: str) -> bool:
+    if text.lower() not in ("0", "1", "false", "true"):
+        raise ValueError("it takes 0 or 1")
+    return text.lower() in ("1", "true")
