@@ -1,15 +1,14 @@
 """`hexopt.optimize`."""
 
-import contextlib
-import gc
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
+from hexopt.base.collecting import rare_garbage_collection
 from hexopt.base.errors import UsageError
 from hexopt.base.options import Options, check_choice
 from hexopt.graph import fused
@@ -28,8 +27,6 @@ from hexopt.rewrite.rule_files import load_rules
 if TYPE_CHECKING:
     from hexopt.verifier.inputs import Inputs
 
-_ALLOCATIONS_PER_COLLECTION = 100_000
-
 
 @dataclass(frozen=True)
 class Result:
@@ -45,17 +42,6 @@ class Result:
     opset: int
     notes: tuple[str, ...]
     explanation: tuple[str, ...]
-
-
-@contextlib.contextmanager
-def rare_garbage_collection() -> Iterator[None]:
-    """A graph is a great many objects that all stay alive. Scanning them at the usual rate is wasted time."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION if thresholds[0] else 0)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 @rare_garbage_collection()

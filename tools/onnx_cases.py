@@ -143,7 +143,8 @@ def _session(model: onnx.ModelProto, provider: str, profile: Path | None = None)
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     if profile is not None:
         options.enable_profiling, options.profile_file_prefix = True, str(profile)
-    return ort.InferenceSession(model.SerializeToString(), options, [provider], enable_fallback=False)
+    chosen = {"placement": "all"} if provider == PROVIDER_NAME else {}  # the cases are too small to pay for a copy
+    return ort.InferenceSession(model.SerializeToString(), options, [(provider, chosen)], enable_fallback=False)
 
 
 def _plain(data: Any) -> Any:

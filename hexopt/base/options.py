@@ -11,6 +11,7 @@ from hexopt.base.errors import UsageError
 TARGETS = ("cuda", "onnx")
 PRODUCT_PRECISIONS = ("tf32", "fp32")  # how a kernel may multiply float32 operands
 PRECISIONS = (*PRODUCT_PRECISIONS, "fp16", "bf16", "bf16-matmul")
+PLACEMENTS = ("auto", "all")  # which partitions of a split model run on the device
 WEIGHTS = ("int8", "int4")
 GPUS = {
     "a100": "sm_80",

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hexopt.base.errors import UsageError
-from hexopt.base.options import GPUS, PRECISIONS, check_choice
+from hexopt.base.options import GPUS, PLACEMENTS, PRECISIONS, check_choice
 from hexopt.cli.arguments import add_repeatable, sizes_in
 from hexopt.cli.output import Status, first_few, in_bytes, print_summary, printable
 
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_repeatable(parser, "--dim", "the size of a dynamic dimension in the run")
     add_repeatable(parser, "--input-shape", "the shape of an input in the run")
     parser.add_argument("--gpu", metavar="NAME", help=f"the GPU to plan for: sm_NN, {', '.join(GPUS)} (default: a100)")
+    parser.add_argument("--placement", choices=PLACEMENTS, help="all: keep partitions that do not pay for their copies")
     parser.add_argument("--source", type=int, metavar="N", help="print only the CUDA source of kernel N")
     parser.add_argument("--program", action="store_true", help="also list each shape program, and what is in its pool")
     parser.add_argument(
@@ -40,7 +41,7 @@ def run(arguments: argparse.Namespace) -> Status:
     from hexopt.planner import plan
 
     keywords = {name: getattr(arguments, name) for name in ("inputs", "gpu", "precision", "opset", "rules", "skip")}
-    keywords |= {"program": arguments.program, "why": arguments.why is not None}
+    keywords |= {"placement": arguments.placement, "program": arguments.program, "why": arguments.why is not None}
     report = plan(arguments.model, **sizes_in(arguments), **keywords)
     if arguments.why:
         check_choice(
@@ -102,6 +103,9 @@ def _print_table(rows: Sequence[Sequence[str]], sides: str, indent: str = "") ->
 def _summary(report: Report) -> list[tuple[str, str]]:
     before = report.unfused
     inputs = [f"{name} {'×'.join(map(str, shape)) or 'scalar'}" for name, shape in report.input_shapes.items()]
+    left: dict[str, list[str]] = {}
+    for node, reason in zip(report.host_nodes, report.host_reasons, strict=True):
+        left.setdefault(reason, []).append(node)
     return [
         ("inputs", ", ".join(first_few(inputs)) or "none"),
         ("launches", f"{before.launches} unfused -> {report.launches}"),
@@ -111,6 +115,7 @@ def _summary(report: Report) -> list[tuple[str, str]]:
         ("pool", f"{in_bytes(report.pool_bytes)}, at most {in_bytes(report.peak_live_bytes)} of it live"),
         ("partitions", f"{report.partitions}, with {report.transfers} transfers to or from nodes on the host"),
         ("host nodes", ", ".join(first_few(report.host_nodes)) or "none"),
+        *(("on the host", f"{', '.join(first_few(nodes))}: {reason}") for reason, nodes in left.items()),
         *(("not fused", f"{each.producer} -> {each.consumer}: {each.reason}") for each in report.refusals or ()),
         *(("note", note) for note in report.notes),
     ]

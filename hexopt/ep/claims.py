@@ -51,11 +51,13 @@ class Decision:
             precision = options.of_the_pipeline.get("precision") or precision_of(model) or options.pipeline.precision
             pipeline = replace(options.pipeline, precision=precision, gpu=gpu)
             optimizer = Optimizer(model, pipeline, options.rules, is_body=is_body)
+        where = model, gpu_named(gpu), options.placement
         with showing_progress():
-            placement = place(model, gpu_named(gpu), options.placement, is_body=is_body, declined=declined, optimize=optimizer)
+            placement = place(*where, is_body=is_body, declined=declined, optimize=optimizer)
         positions = {node: position for position, node in enumerate(model.graph)}
+        members = {each: tuple(positions[node] for node in each.nodes) for each in placement.partitions}
         self.verdict = Verdict(
-            tuple(Claim(tuple(map(positions.__getitem__, p.nodes)), self._pack(p, optimizer)) for p in placement.partitions),
+            tuple(Claim(nodes, self._pack(partition, optimizer)) for partition, nodes in members.items()),
             {positions[node]: reason for node, reason in placement.left.items()},
             tuple(dict.fromkeys(optimizer.notes if optimizer else ())),
         )
@@ -101,7 +103,8 @@ class Decision:
                 names.append(cache.entry_name("weight", content := array.tobytes()))
                 self._weights[names[-1]] = content
                 changed.add(position)
-        return Optimized(bare.proto.SerializeToString(), tuple(names), frozenset(changed), optimizer.presumes(partition))
+        proto = bare.proto.SerializeToString()
+        return Optimized(proto, tuple(names), frozenset(changed), optimizer.presumes(partition))
 
     def _recall(self, name: str) -> bool:
         if (verdict := stored.read(name)) is None:

@@ -1,13 +1,14 @@
 """Many kernels compiled at once, on every core. NVRTC runs without the interpreter's lock."""
 
 import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from hexopt.base.progress import status_line
 from hexopt.ep import nvrtc
 
+_PROGRESS = "hexopt: compiling kernels, {} of {}"
 _MOST_THREADS = 16  # each can hold a few hundred megabytes
 
 
@@ -21,10 +22,11 @@ def images_of(kernels: Sequence[tuple[str, str]], architecture: str) -> list[byt
         return nvrtc.image(kernel[0], architecture, kernel[1])
 
     if missing:
-        with _progress(len(missing)) as show, _mapper(len(missing)) as each:
+        with status_line() as show, _mapper(len(missing)) as each:
+            show(_PROGRESS.format(0, len(missing)))
             for done, (kernel, image) in enumerate(zip(missing, each(build, missing), strict=True), 1):
                 images[kernel] = image
-                show(done)
+                show(_PROGRESS.format(done, len(missing)))
     return [images[kernel] for kernel in kernels]
 
 
@@ -37,22 +39,3 @@ def _mapper(jobs: int) -> Iterator[Callable[..., Iterator[bytes]]]:
             yield map
         else:
             yield pool.map
-
-
-@contextmanager
-def _progress(total: int) -> Iterator[Callable[[int], None]]:
-    """One line, only on a terminal, which is gone afterwards."""
-    terminal = sys.stderr if sys.stderr and not sys.stderr.closed and sys.stderr.isatty() else None
-
-    def rewrite(text: str) -> None:
-        if terminal:
-            print(f"\r{text}\x1b[K", end="", file=terminal, flush=True)
-
-    def show(done: int) -> None:
-        rewrite(f"hexopt: compiling kernels, {done} of {total}")
-
-    show(0)
-    try:
-        yield show
-    finally:
-        rewrite("")

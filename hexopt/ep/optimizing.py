@@ -8,10 +8,10 @@ import onnx_ir as ir
 
 from hexopt.base.options import Options
 from hexopt.ep.partition import Partition
-from hexopt.graph.edit import nodes_in, reads
 from hexopt.graph import fused
 from hexopt.graph.annotations import declare_shapes
 from hexopt.graph.constants import constant_of
+from hexopt.graph.edit import nodes_in, reads
 from hexopt.graph.load import load
 from hexopt.graph.shapes import Analysis
 from hexopt.passes import pipelines

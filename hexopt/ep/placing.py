@@ -1,19 +1,19 @@
 """Where each node of a graph runs, and why. The provider and `plan` both ask here."""
 
+import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import onnx_ir as ir
 
+from hexopt.base.options import PLACEMENTS, check_choice
 from hexopt.ep.bridge import PROVIDER_NAME
 from hexopt.ep.partition import Partition, partitions
 from hexopt.ep.worth import Sides, losers
 from hexopt.graph import fused
 from hexopt.kernels import Gpu
 from hexopt.passes.placement import obstacles
-
-PLACEMENTS = ("auto", "all")
 
 ARITHMETIC = "it computes sizes, which the host does with fewer copies"
 _UNREAD = "nothing reads its results"
@@ -26,6 +26,12 @@ Optimize: TypeAlias = Callable[[Partition], ir.Model]
 class Placement:
     partitions: Sequence[Partition]
     left: Mapping[ir.Node, str]  # the nodes for other providers, in order, each with the reason
+
+
+def chosen_placement(given: str | None) -> str:
+    placement = given or os.environ.get("HEXOPT_PLACEMENT") or PLACEMENTS[0]
+    check_choice("placement", placement, PLACEMENTS)
+    return placement
 
 
 def place(

@@ -12,7 +12,7 @@ from typing import Any
 from hexopt.base.errors import UsageError
 from hexopt.base.options import Options, check_choice
 from hexopt.ep.bridge import PROVIDER_NAME
-from hexopt.ep.placing import PLACEMENTS
+from hexopt.ep.placing import chosen_placement
 from hexopt.passes import pipelines
 from hexopt.rewrite.rule import Rule
 from hexopt.rewrite.rule_files import load_rules
@@ -38,7 +38,7 @@ class ProviderOptions:
         for name in sorted(given.keys() - names):
             nearest = "".join(f"did you mean {each!r}? " for each in difflib.get_close_matches(name, names, n=1))
             raise UsageError(f"{PROVIDER_NAME} has no option {name!r}; {nearest}all options: {', '.join(names)}")
-        check_choice("placement", placement := given.get("placement", PLACEMENTS[0]), PLACEMENTS)
+        placement = chosen_placement(given.get("placement"))
         hints = typing.get_type_hints(Options)
         pipeline = Options(**{name: _parse(name, hints[name], text) for name, text in given.items() if name in hints})
         rules = load_rules(_items(given.get("rules", "")))

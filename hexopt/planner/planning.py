@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
+from hexopt.base.collecting import rare_garbage_collection
 from hexopt.base.errors import ModelError, UsageError
 from hexopt.base.options import PRODUCT_PRECISIONS, Options
 from hexopt.ep.calls import Call
 from hexopt.ep.domains import domains_of
+from hexopt.ep.placing import chosen_placement, place
 from hexopt.ep.program import Program
 from hexopt.ep.trace import Trace
 from hexopt.expr.facts import Guards
@@ -21,11 +23,11 @@ from hexopt.kernels import Gpu
 from hexopt.kernels.cost import Cost, Number, cost_of
 from hexopt.kernels.gpu import gpu_named, model_named
 from hexopt.ops import TensorInfo
-from hexopt.optimizer import optimize, rare_garbage_collection
+from hexopt.optimizer import optimize
 from hexopt.passes.fusion import refusals
 from hexopt.passes.simplify.constants import lift_constants
 from hexopt.planner.listing import listing_of
-from hexopt.planner.regions import host_nodes_of, regions_of, transfers_between
+from hexopt.planner.regions import model_of, transfers_between
 from hexopt.planner.report import Launch, Listing, Report, Totals
 from hexopt.planner.sizes import domain_inputs, shapes_from_feed, shapes_from_options
 from hexopt.planner.unfused import Unfused
@@ -44,6 +46,7 @@ def plan(
     opset: int | None = None,
     rules: object = (),
     skip: str | Iterable[str] = (),
+    placement: str | None = None,
     why: bool = False,
     program: bool = False,
 ) -> Report:
@@ -52,6 +55,7 @@ def plan(
     A model with no fused node is first optimized in memory, with the other options, and keeps its dynamic dimensions.
     """
     options = Options(dim=dim or {}, input_shape=input_shape or {}, gpu=gpu)
+    placement = chosen_placement(placement)
     if inputs is not None and (dim or input_shape):
         raise UsageError("--inputs gives every size, so leave out --dim and --input-shape")
     model, notes = load(source), list[str]()
@@ -69,8 +73,9 @@ def plan(
     try:
         fused.check(model)
         lift_constants(Editor(model))  # as ONNX Runtime does
-        regions = regions_of(model)
-        partitions = {domain: number for number, region in enumerate(regions) for domain in domains_of(region.model)}
+        placed = place(model, gpu_named(gpu), placement)
+        regions = [model_of(partition, model) for partition in placed.partitions]
+        partitions = {domain: number for number, region in enumerate(regions) for domain in domains_of(region)}
         infos = domain_inputs(model, list(partitions), shapes, feed)
         tally = _Tally(gpu_named(gpu))
         for (domain, partition), given in zip(partitions.items(), infos, strict=True):
@@ -78,7 +83,7 @@ def plan(
     except ModelError as error:
         raise ModelError("; ".join([f"{describe(source)}: {error}", *assumptions])) from error
 
-    host_nodes = host_nodes_of(model, regions)
+    host_nodes = placed.left
     if any(node.domain == fused.DOMAIN for node in nodes_in(filter(subgraphs, host_nodes))):
         notes.append("the fused nodes inside control flow are not counted")
     return Report(
@@ -88,8 +93,9 @@ def plan(
         partitions=len(regions),
         pool_bytes=max((each.pool_bytes for each in tally.listings), default=0),
         peak_live_bytes=max((each.peak_live_bytes for each in tally.listings), default=0),
-        transfers=transfers_between(regions, host_nodes),
+        transfers=transfers_between(placed.partitions, host_nodes),
         host_nodes=tuple(label(node) for node in host_nodes),
+        host_reasons=tuple(host_nodes.values()),
         programs=tuple(tally.listings) if program else None,
         refusals=tuple(refusals(model, Options(precision=_precision_of(model), gpu=gpu))) if why else None,
         gpu=model_named(gpu),

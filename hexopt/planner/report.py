@@ -60,6 +60,7 @@ class Report(Totals):
     peak_live_bytes: int  # the most of it that is in use at once
     transfers: int  # tensors that pass between a partition and a node on the host
     host_nodes: tuple[str, ...]
+    host_reasons: tuple[str, ...]  # why each of them is not on the device
     programs: tuple[Listing, ...] | None  # if they were asked for
     refusals: tuple[Refusal, ...] | None  # why neighbours are apart, if that was asked
     gpu: str

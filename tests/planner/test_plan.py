@@ -112,14 +112,16 @@ def test_sizes_that_are_an_inputs_values_are_measured():
     assert hexopt.plan(model, inputs={"length": np.int64([64])}).dram_bytes == 256
 
 
-def test_a_host_node_with_known_sizes_needs_no_inputs():
+def test_a_host_node_with_known_sizes_needs_no_inputs(monkeypatch):
+    monkeypatch.setenv("HEXOPT_PLACEMENT", "all")
     model = parse("g (float[n, 4, 4] x) => (float[n] y) { a = Tanh(x) [det] b = Det(a) y = Tanh(b) }")
     report = hexopt.plan(model, dim={"n": 64})
     assert (report.launches, report.host_nodes, report.transfers) == (2, ("det",), 2)
     assert report == assert_matches_a_run(model, optimized(model), feeds_for(model, n=64))
 
 
-def test_what_a_subgraph_reads_cuts_the_partitions():
+def test_what_a_subgraph_reads_cuts_the_partitions(monkeypatch):
+    monkeypatch.setenv("HEXOPT_PLACEMENT", "all")
     model = parse("""g (float[n] x, bool flag) => (float[n] y) {
         a = Exp(x)
         b = If(flag) <

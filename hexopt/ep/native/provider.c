@@ -165,7 +165,8 @@ static OrtStatus* get_kernel_registry(OrtEp* base, const OrtKernelRegistry** ker
   return NULL;
 }
 
-bool create_provider(const OrtSessionOptions* options, const OrtLogger* logger, const OrtKernelRegistry* kernels, OrtEp** out) {
+bool create_provider(const OrtSessionOptions* options, const OrtLogger* logger, const OrtKernelRegistry* kernels,
+                     OrtEp** out) {
   Provider* self = allocate(sizeof *self);
   if (!self) return false;
   self->base = (OrtEp){.ort_version_supported = ABI_VERSION,

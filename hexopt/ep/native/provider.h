@@ -3,5 +3,6 @@
 
 #include "ort_abi.h"
 
-bool create_provider(const OrtSessionOptions* options, const OrtLogger* logger, const OrtKernelRegistry* kernels, OrtEp** provider);
+bool create_provider(const OrtSessionOptions* options, const OrtLogger* logger, const OrtKernelRegistry* kernels,
+                     OrtEp** provider);
 void release_provider(OrtEp* provider);
