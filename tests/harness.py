@@ -63,9 +63,8 @@ def device_session(model, options=None, placement="all", **provider_options):
     hexopt.register()
     options = options or ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return ort.InferenceSession(
-        model.SerializeToString(), options, providers=[(PROVIDER, {"placement": placement, **provider_options})]
-    )
+    provider = PROVIDER, {"placement": placement, **provider_options}
+    return ort.InferenceSession(model.SerializeToString(), options, providers=[provider])
 
 
 def run_on_device(model, *feeds, on_cpu=()):

@@ -51,8 +51,10 @@ def showing_progress() -> Iterator[None]:
         level, display = _LOG.level, _Display(show)
         _LOG.setLevel(logging.DEBUG)
         _LOG.addHandler(display)
+        _LOG.propagate = False  # the application has not asked for these records
         try:
             yield
         finally:
             _LOG.removeHandler(display)
             _LOG.setLevel(level)
+            _LOG.propagate = True

@@ -58,6 +58,7 @@ class Decision:
         members = {each: tuple(positions[node] for node in each.nodes) for each in placement.partitions}
         self.verdict = Verdict(
             tuple(Claim(nodes, self._pack(partition, optimizer)) for partition, nodes in members.items()),
+            tuple(positions[node] for node in placement.control_flow),
             {positions[node]: reason for node, reason in placement.left.items()},
             tuple(dict.fromkeys(optimizer.notes if optimizer else ())),
         )

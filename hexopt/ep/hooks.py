@@ -72,9 +72,9 @@ def compile_partition(session: Session, graph: Handle, fused_node: Handle, premi
     return _hand_over(compiled.sequence.native, compiled)
 
 
-@hook(c_bool, py_object)
-def write_log(session: Session) -> bool:
-    session.log.write()
+@hook(c_bool, py_object, c_void_p)
+def write_log(session: Session, logger: Handle | None) -> bool:
+    session.log.write(logger)
     return True
 
 

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from hexopt.ep import ort_api
 from hexopt.ep.ort_api import Handle
 from hexopt.ep.ort_values import TensorView, holds_numbers, read_attribute, read_value
+from hexopt.graph import fused
 
 # A constant with more elements than this stays in ONNX Runtime's memory.
 MOST_COPIED_ELEMENTS = 1024
@@ -48,6 +49,9 @@ class OrtGraph:
         # ONNX Runtime lists the nodes in an order of its own. They are numbered in the file's, which `plan` reports.
         self._graph.extend(sorted(self._graph, key=self.numbers.__getitem__))
         self._graph.sort()
+        # Once a process has loaded the custom op library, ONNX Runtime gives every model a made-up version of it.
+        if all(node.domain != fused.DOMAIN for node in self._graph):
+            self._graph.opset_imports.pop(fused.DOMAIN, None)
         self._graph.outputs.extend(map(self._use, outputs))
 
     @staticmethod
@@ -64,6 +68,7 @@ class OrtGraph:
     def _add_node(self, handle: Handle) -> None:
         inputs = ort_api.get_list("Node", "Inputs", handle) + ort_api.get_list("Node", "ImplicitInputs", handle)
         attributes = {each: read_attribute(each) for each in ort_api.get_list("Node", "Attributes", handle)}
+        outputs = [self._define(value) for value in ort_api.get_list("Node", "Outputs", handle)]
         # A node that a provider already has goes in that provider's domain, where no operator is known.
         provider = ort_api.get_text("Node_GetEpName", handle)
         node = ir.Node(
@@ -71,8 +76,8 @@ class OrtGraph:
             ort_api.get_text("Node_GetOperatorType", handle),
             [self._use(value) if value else None for value in inputs],
             [attribute for attribute in attributes.values() if attribute is not None],
-            outputs=[self._define(value) for value in ort_api.get_list("Node", "Outputs", handle)],
-            name=ort_api.get_text("Node_GetName", handle) or None,
+            outputs=outputs,
+            name=ort_api.get_text("Node_GetName", handle) or next((each.name for each in outputs if each.name), None),
         )
         self._graph.append(node)
         self.handles[node], self.numbers[node] = handle, _number_of(handle)

@@ -12,8 +12,9 @@ from hexopt.ep.bridge import PROVIDER_NAME
 from hexopt.ep.partition import Partition, partitions
 from hexopt.ep.worth import Sides, losers
 from hexopt.graph import fused
+from hexopt.graph.shapes import opset_of
 from hexopt.kernels import Gpu
-from hexopt.passes.placement import obstacles
+from hexopt.passes.placement import is_device_control_flow, obstacles
 
 ARITHMETIC = "it computes sizes, which the host does with fewer copies"
 _UNREAD = "nothing reads its results"
@@ -26,6 +27,7 @@ Optimize: TypeAlias = Callable[[Partition], ir.Model]
 class Placement:
     partitions: Sequence[Partition]
     left: Mapping[ir.Node, str]  # the nodes for other providers, in order, each with the reason
+    control_flow: Sequence[ir.Node] = ()  # on the device; their bodies are placed as graphs of their own
 
 
 def chosen_placement(given: str | None) -> str:
@@ -45,7 +47,10 @@ def place(
 ) -> Placement:
     """`declined` nodes have had their verdict before. With `optimize`, each partition runs as what that makes of it."""
     fused.check_version(model)
-    resident = {node for node in model.graph if is_resident(node)}
+    opset = opset_of(model)
+    control_flow = [node for node in model.graph if is_device_control_flow(node, opset) and node not in declined]
+    # These are on the device without being part of a partition. The provider's own nodes come from an earlier verdict.
+    resident = {*control_flow, *(node for node in model.graph if node.domain == PROVIDER_NAME)}
     on_device = {value for node in resident for value in node.outputs}.union(model.graph.inputs if is_body else ())
     settled = resident.union(declined)
     if optimize is None:
@@ -60,12 +65,8 @@ def place(
     reasons |= {node: reason for partition, reason in dropped.items() for node in partition.nodes}
     found = [partition for partition in found if partition not in dropped]
     placed = settled.union(node for partition in found for node in partition.nodes)
-    return Placement(found, {node: reasons.get(node, ARITHMETIC) for node in model.graph if node not in placed})
-
-
-def is_resident(node: ir.Node) -> bool:
-    """Whether a node is on the device without being part of a partition."""
-    return node.domain == PROVIDER_NAME
+    left = {node: reasons.get(node, ARITHMETIC) for node in model.graph if node not in placed}
+    return Placement(found, left, control_flow)
 
 
 def _optimized_partitions(

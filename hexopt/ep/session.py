@@ -66,6 +66,8 @@ class Session:
             ort_api.call("EpGraphSupportInfo_AddNodesToFuse", support, handles, len(handles), byref(fusion))
             if claim.optimized:
                 self._optimized[frozenset(rebuilt.numbers[node] for node in members)] = decision, claim.optimized
+        for position in verdict.control_flow:
+            ort_api.call("EpGraphSupportInfo_AddSingleNode", support, rebuilt.handles[nodes[position]])
         left = {nodes[position]: reason for position, reason in verdict.left.items()}
         name = rebuilt.model.graph.name
         self._declined.update((name, value.name) for n in left if n.domain == fused.DOMAIN for value in n.outputs)

@@ -24,6 +24,7 @@ class Claim:
 @dataclass(frozen=True)
 class Verdict:
     claims: tuple[Claim, ...]
+    control_flow: tuple[int, ...]
     left: Mapping[int, str]  # why each other node is not on the device
     notes: tuple[str, ...]
 

@@ -84,7 +84,7 @@ def plan(
         raise ModelError("; ".join([f"{describe(source)}: {error}", *assumptions])) from error
 
     host_nodes = placed.left
-    if any(node.domain == fused.DOMAIN for node in nodes_in(filter(subgraphs, host_nodes))):
+    if any(node.domain == fused.DOMAIN for node in nodes_in(filter(subgraphs, model.graph))):
         notes.append("the fused nodes inside control flow are not counted")
     return Report(
         **vars(_totals(tally.cost)),

@@ -173,7 +173,7 @@ def test_the_provider_runs_fused_nodes_inside_if(tmp_path, with_library):
         options.register_custom_ops_library(provider.library_path())
     session = ort.InferenceSession(INSIDE_IF.SerializeToString(), options, providers=[PROVIDER])
     check_inside_if(session)
-    assert set(ops_by_provider(session)[CPU]) == {"If"}
+    assert CPU not in ops_by_provider(session)
 
 
 @pytest.mark.device

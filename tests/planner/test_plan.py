@@ -120,8 +120,7 @@ def test_a_host_node_with_known_sizes_needs_no_inputs(monkeypatch):
     assert report == assert_matches_a_run(model, optimized(model), feeds_for(model, n=64))
 
 
-def test_what_a_subgraph_reads_cuts_the_partitions(monkeypatch):
-    monkeypatch.setenv("HEXOPT_PLACEMENT", "all")
+def test_what_a_subgraph_reads_cuts_the_partitions():
     model = parse("""g (float[n] x, bool flag) => (float[n] y) {
         a = Exp(x)
         b = If(flag) <
@@ -131,7 +130,7 @@ def test_what_a_subgraph_reads_cuts_the_partitions(monkeypatch):
         y = Add(a, b)
     }""")
     report = hexopt.plan(model)
-    assert (report.partitions, report.launches, report.transfers) == (2, 2, 2)
+    assert (report.partitions, report.launches, report.transfers) == (2, 2, 0)
 
 
 def test_open_dimensions_are_assumed_and_noted():

@@ -22,7 +22,8 @@ def test_the_bound_follows_the_fused_nodes(precision):
     assert (found.launches is not None) == (found.device == "sim")
 
 
-def test_nodes_left_to_the_cpu_are_named():
+def test_nodes_left_to_the_cpu_are_named(monkeypatch):
+    monkeypatch.setenv("HEXOPT_PLACEMENT", "all")
     model = parse("g (float[N,4,4] x) => (float[N] y) { t = Tanh(x)  [determinant] y = Det(t) }")
     found = verify(model, optimize(model).model, device=os.environ["HEXOPT_DEVICE"])
     assert (found.differences, found.host_nodes) == ((), ("determinant",))

@@ -36,7 +36,7 @@ typedef struct {
   bool (*claim)(PythonObject* session, const OrtGraph*, OrtEpGraphSupportInfo*);
   const Sequence* (*compile_partition)(PythonObject* session, const OrtGraph*, const OrtNode* fused_node,
                                        const Premise** premises);
-  bool (*write_log)(PythonObject* session);
+  bool (*write_log)(PythonObject* session, const OrtLogger*);
   const Sequence* (*compile_node)(const OrtKernelInfo*, const char* device_kind);
   const Variant* (*specialize)(PythonObject* program, const int64_t* key, size_t key_length);
 

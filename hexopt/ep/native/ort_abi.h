@@ -251,6 +251,8 @@ struct OrtCustomOp {
   F(234, OrtStatus*, KernelInfo_GetInputTypeInfo, (const OrtKernelInfo*, size_t, OrtTypeInfo**)) \
   F(235, OrtStatus*, KernelInfo_GetOutputTypeInfo, (const OrtKernelInfo*, size_t, OrtTypeInfo**)) \
   F(244, OrtStatus*, KernelInfo_GetNodeName, (const OrtKernelInfo*, char*, size_t*)) \
+  F(245, OrtStatus*, KernelInfo_GetLogger, (const OrtKernelInfo*, const OrtLogger**)) \
+  F(246, OrtStatus*, KernelContext_GetLogger, (const OrtKernelContext*, const OrtLogger**)) \
   F(247, OrtStatus*, Logger_LogMessage, \
     (const OrtLogger*, OrtLoggingLevel, const char*, const char*, int, const char*)) \
   F(249, OrtStatus*, KernelInfoGetConstantInput_tensor, (const OrtKernelInfo*, size_t, int*, const OrtValue**)) \
@@ -342,6 +344,7 @@ struct OrtCustomOp {
   F(28, OrtStatus*, KernelDefBuilder_SetOutputMemType, (OrtKernelDefBuilder*, size_t, OrtMemType)) \
   F(32, OrtStatus*, KernelDefBuilder_Build, (OrtKernelDefBuilder*, OrtKernelDef**)) \
   F(33, void, ReleaseKernelDef, (OrtKernelDef*)) \
+  F(43, OrtStatus*, KernelInfo_GetEp, (const OrtKernelInfo*, const OrtEp**)) \
   F(45, OrtStatus*, CreateIfKernel, (const OrtKernelInfo*, OrtKernelImpl**)) \
   F(46, OrtStatus*, CreateLoopKernel, (const OrtKernelInfo*, OrtLoopKernelHelper*, OrtKernelImpl**)) \
   F(47, OrtStatus*, CreateScanKernel, (const OrtKernelInfo*, OrtScanKernelHelper*, OrtKernelImpl**))

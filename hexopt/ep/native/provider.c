@@ -26,6 +26,7 @@ typedef struct {
   bool has_failed;
   char* failure;
 
+  bool has_partitions;
   atomic_bool has_logged;
 } Provider;
 
@@ -73,15 +74,27 @@ static OrtStatus* get_capability(OrtEp* base, const OrtGraph* graph, OrtEpGraphS
   return NULL;
 }
 
-// Says where the nodes went. That is final once ONNX Runtime creates a partition's state, or starts a run.
-static bool write_log(Provider* self) {
-  if (atomic_load(&self->has_logged) || atomic_exchange(&self->has_logged, true)) return true;
-  return !python_is_running() || python.write_log(self->session);
+// Says where the nodes went, at the first chance after that is final.
+static bool write_log(Provider* self, const OrtLogger* logger) {
+  return atomic_exchange(&self->has_logged, true) || !python_is_running() || python.write_log(self->session, logger);
 }
 
-static OrtStatus* create_no_state(OrtNodeComputeInfo* base, OrtNodeComputeContext* context UNUSED, void** state) {
+bool log_placement(const OrtKernelInfo* info) {
+  const OrtEp* provider;
+  const OrtLogger* logger;
+  return ORT(KernelInfo_GetEp, info, &provider) && ORT(KernelInfo_GetLogger, info, &logger) &&
+         write_log((Provider*)provider, logger);
+}
+
+static bool log_placement_in_a_run(Provider* self, const OrtKernelContext* context) {
+  const OrtLogger* logger;
+  return atomic_load(&self->has_logged) || (ORT(KernelContext_GetLogger, context, &logger) && write_log(self, logger));
+}
+
+static OrtStatus* create_no_state(OrtNodeComputeInfo* base UNUSED, OrtNodeComputeContext* context UNUSED,
+                                  void** state) {
   *state = NULL;
-  return to_status(write_log(((Partition*)base)->provider));
+  return NULL;
 }
 
 static void release_no_state(OrtNodeComputeInfo* base UNUSED, void* state UNUSED) {}
@@ -107,13 +120,14 @@ static OrtStatus* compute(OrtNodeComputeInfo* base, void* state UNUSED, OrtKerne
   for (const Premise* premise = self->premises; premise && premise->name; premise++) {
     if (!holds(premise, context)) return to_status(false);
   }
-  return to_status(replay(self->replayer, context));
+  return to_status(log_placement_in_a_run(self->provider, context) && replay(self->replayer, context));
 }
 
 static bool compile_partition(Provider* self, const OrtGraph* graph, const OrtNode* node, OrtNodeComputeInfo** out) {
   Partition* partition = allocate(sizeof *partition);
   if (!partition) return false;
   partition->provider = self;
+  self->has_partitions = true;
   partition->replayer = replayer_create(python.compile_partition(self->session, graph, node, &partition->premises));
   if (!partition->replayer) {
     free(partition);
@@ -146,7 +160,8 @@ static void release_partitions(OrtEp* base UNUSED, OrtNodeComputeInfo** partitio
 
 // The last chance for a kept failure, if the graph had no node to claim.
 static OrtStatus* on_run_start(OrtEp* base, const OrtRunOptions* options UNUSED) {
-  return to_status(is_healthy((Provider*)base) && write_log((Provider*)base));
+  Provider* self = (Provider*)base;
+  return to_status(is_healthy(self) && (self->has_partitions || write_log(self, NULL)));
 }
 
 static const char* get_name(const OrtEp* base UNUSED) { return PROVIDER_NAME; }

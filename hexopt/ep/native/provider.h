@@ -6,3 +6,6 @@
 bool create_provider(const OrtSessionOptions* options, const OrtLogger* logger, const OrtKernelRegistry* kernels,
                      OrtEp** provider);
 void release_provider(OrtEp* provider);
+
+// Tells the log of the session that a kernel belongs to which nodes stayed behind, unless it has been told.
+bool log_placement(const OrtKernelInfo* info);

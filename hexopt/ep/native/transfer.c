@@ -4,6 +4,7 @@
 
 #include "hooks.h"
 #include "ort.h"
+#include "provider.h"
 
 static Device* device_for(const Tensor* to, const Tensor* from) {
   Device* device = device_of(to->data.on_host ? from->data.address : to->data.address);
@@ -61,11 +62,11 @@ static OrtStatus* copy_input_to_output(OrtKernelImpl* self UNUSED, OrtKernelCont
 
 static void keep_kernel(OrtKernelImpl* self UNUSED) {}
 
-static OrtStatus* create_kernel(void* state UNUSED, const OrtKernelInfo* info UNUSED, OrtKernelImpl** out) {
+static OrtStatus* create_kernel(void* state UNUSED, const OrtKernelInfo* info, OrtKernelImpl** out) {
   static OrtKernelImpl kernel = {
       .ort_version_supported = ABI_VERSION, .Compute = copy_input_to_output, .Release = keep_kernel};
   *out = &kernel;
-  return NULL;
+  return to_status(log_placement(info));
 }
 
 static bool add_kernel(OrtKernelRegistry* registry, const char* op_type, OrtMemType input, OrtMemType output) {
