@@ -10,6 +10,7 @@ from hexopt.ep.device import Device, DeviceBuffer
 from hexopt.ep.domains import is_read
 from hexopt.ep.plan import Variant
 from hexopt.ep.program import COUNTERS, Program
+from hexopt.expr.interning import forget
 from hexopt.graph import fused
 from hexopt.graph.constants import RANDOM, constant_info
 from hexopt.kernels import Gpu
@@ -40,7 +41,9 @@ class Executable:
             assert value.dtype is not None
             inputs[value] = TensorInfo(value.dtype, shape, values.get(position))
         gpu = Gpu(self._device.multiprocessors, self._device.shared_bytes)
-        return Program(self._model, self._constants, inputs, gpu).variant()
+        variant = Program(self._model, self._constants, inputs, gpu).variant()
+        forget()
+        return variant
 
     def _take(self, value: ir.Value) -> TensorInfo:
         """Move a constant to the device. Its host memory is ONNX Runtime's, and is about to be freed."""

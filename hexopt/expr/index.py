@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from itertools import pairwise
 from typing import TypeAlias
 
+from hexopt.expr.interning import remembered
 from hexopt.expr.size import Size, Variable, is_call, polynomial, terms
 
 Shape: TypeAlias = tuple[Size, ...]
@@ -26,7 +26,7 @@ def flatten(index: Sequence[Size], shape: Sequence[Size]) -> Size:
     return _flatten(tuple(index), tuple(shape))
 
 
-@lru_cache(maxsize=4096)
+@remembered
 def _flatten(index: Index, shape: Shape) -> Size:
     offset: Size = 0
     for position, extent in zip(index, shape, strict=True):
@@ -39,7 +39,7 @@ def unflatten(offset: Size, shape: Sequence[Size]) -> Index:
     return _unflatten(offset, tuple(shape))
 
 
-@lru_cache(maxsize=4096)
+@remembered
 def _unflatten(offset: Size, shape: Shape) -> Index:
     # Bounds are lost in a product of sums such as `n - 2`, so digits that are plain to see come off one at a time.
     if len(shape) > 2 and 0 not in shape and any(len(terms(extent)) > 1 for extent in shape[1:]):

@@ -1,13 +1,16 @@
 """Hash-consing: equal expressions are one object, so comparing them is `is` and sharing them is free."""
 
+import functools
 import threading
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _FIRST_SWEEP = 1 << 14
+_MOST_REMEMBERED = 8192
 
 
 class _Table:
@@ -25,17 +28,33 @@ class _Table:
             if found is None:
                 self._entries[key] = weakref.ref(found := make())
                 if len(self._entries) > self._next_sweep:
-                    self._sweep()
+                    self.sweep()
             return found
 
-    def _sweep(self) -> None:
+    def sweep(self) -> None:
         """Newest first, since a dead entry's key may be all that keeps older expressions alive."""
-        living = []
-        while self._entries:
-            if (item := self._entries.popitem())[1]() is not None:
-                living.append(item)
-        self._entries.update(reversed(living))
-        self._next_sweep = max(2 * len(living), _FIRST_SWEEP)
+        with self._lock:
+            living = []
+            while self._entries:
+                if (item := self._entries.popitem())[1]() is not None:
+                    living.append(item)
+            self._entries = dict(reversed(living))
+            self._next_sweep = max(2 * len(living), _FIRST_SWEEP)
 
 
-intern = _Table().intern
+_table = _Table()
+_caches: list[Any] = []
+intern = _table.intern
+
+
+def remembered(function: Function) -> Function:
+    """Keeps the latest results of a function of expressions, until `forget`."""
+    _caches.append(cached := functools.lru_cache(_MOST_REMEMBERED)(function))
+    return cast(Function, cached)
+
+
+def forget() -> None:
+    """Frees the expressions that are only remembered. A compilation has symbols of its own, so no other needs them."""
+    for cached in _caches:
+        cached.cache_clear()
+    _table.sweep()

@@ -12,14 +12,12 @@ import math
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, TypeAlias, TypeGuard
 
-from hexopt.expr.interning import intern
+from hexopt.expr.interning import intern, remembered
 
 Bounds: TypeAlias = tuple[float, float]
-
-_remembered = lru_cache(maxsize=8192)
 
 
 class Symbolic:
@@ -234,7 +232,7 @@ def broadcast(*sizes: Size) -> Size:
     return _call("broadcast", tuple(ordered), (min(lows), max(highs)))
 
 
-@_remembered
+@remembered
 def if_zero(test: Size, then: Size, otherwise: Size) -> Size:
     """`then` if `test` is 0, else `otherwise`."""
     if test == 0 or then == otherwise:
@@ -290,7 +288,7 @@ def evaluate(size: Size, values: Mapping[Symbol, int]) -> int:
     return result
 
 
-@_remembered
+@remembered
 def is_nonnegative(size: Size) -> bool:
     """Whether `size >= 0` is proved."""
     if isinstance(size, int) or size.bounds[0] >= 0 or size.bounds[1] < 0:
@@ -299,7 +297,7 @@ def is_nonnegative(size: Size) -> bool:
     return highest is not None and min(bounds(highest)[1], bounds(_without_floors(highest))[1]) <= 0
 
 
-@_remembered
+@remembered
 def is_nonzero(size: Size) -> bool:
     """Whether `size != 0` is proved."""
     low, high = bounds(size)
@@ -328,7 +326,7 @@ def _term_bounds(monomial: Monomial, factor: int) -> Bounds:
     return result
 
 
-@_remembered
+@remembered
 def upper_bound(size: Size) -> Size | None:
     """An upper bound of `size` that is free of loop variables, if one can be found."""
     if not variables(size):
@@ -405,7 +403,7 @@ def _common_factors(dividend: Size, divisor: Size) -> Iterator[Size]:
             yield common
 
 
-@_remembered
+@remembered
 def _divide(dividend: Size, divisor: Size) -> tuple[Size, Size]:
     """Quotient and remainder. These rules are what makes a chain of reshapes and transposes collapse."""
     if isinstance(dividend, int) and isinstance(divisor, int):

@@ -1,6 +1,5 @@
 """When the neighbouring elements that one thread handles can move as a single wide access."""
 
-import functools
 import math
 from collections import defaultdict
 from collections.abc import Mapping
@@ -8,6 +7,7 @@ from collections.abc import Mapping
 from onnx_ir import DataType
 
 from hexopt.expr.facts import Facts, divisible
+from hexopt.expr.interning import remembered
 from hexopt.expr.scalar import Load, Scalar, walk
 from hexopt.expr.size import (
     Atom,
@@ -31,7 +31,7 @@ def bytes_of(dtype: DataType) -> int:
     return math.ceil(dtype.itemsize)
 
 
-@functools.lru_cache(maxsize=4096)
+@remembered
 def strides(offset: Size) -> Mapping[Monomial, Size]:
     """`offset` as a sum of loop-dependent parts, each times a stride that the host can compute."""
     found: defaultdict[Monomial, Size] = defaultdict(int)
@@ -41,7 +41,7 @@ def strides(offset: Size) -> Mapping[Monomial, Size]:
     return dict(found)
 
 
-@functools.lru_cache(maxsize=4096)
+@remembered
 def magnitude(size: Size) -> Size:
     """A bound, which the host can compute, on every partial sum and product of an index."""
     return sum(math.prod(map(_atom_magnitude, monomial), start=abs(factor)) for monomial, factor in terms(size).items())

@@ -1,11 +1,11 @@
 """Tensors that go through memory: a node's outputs, and what a lowering or a schedule chooses to keep on the way."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hexopt.expr.anchors import anchors
 from hexopt.expr.index import Index, Shape, loop_index
+from hexopt.expr.interning import remembered
 from hexopt.expr.scalar import Buffer, Load, Scalar, walk
 from hexopt.ops.tensor import Tensor
 
@@ -43,7 +43,7 @@ def sample(tensor: Tensor) -> Scalar:
     return tensor.at(any_index(tensor.shape))
 
 
-@functools.lru_cache(maxsize=1024)  # the same variables lead to the same index arithmetic, which is remembered
+@remembered  # the same variables lead to the same index arithmetic, which is remembered
 def any_index(shape: Shape) -> Index:
     return tuple(loop_index("i", extent) for extent in shape)
 
