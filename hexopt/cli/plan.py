@@ -86,9 +86,9 @@ def _print_listing(number: int, listing: Listing) -> None:
     for title, lines in ((f"shape program {number}", listing.shape_program), (f"launches {number}", launches)):
         print(title, *(printable(f"  {line}") for line in lines), sep="\n")
     print(f"pool {number}: {listing.pool_bytes} bytes, at most {listing.peak_live_bytes} of them live")
-    rows = [(f"{b.first}-{b.last}", b.length, str(b.bytes), str(b.offset), b.name) for b in listing.buffers]
+    rows = [(f"{b.first}-{b.last}", b.size, str(b.bytes), str(b.offset), b.name) for b in listing.buffers]
     if rows:
-        _print_table([("lifetime", "elements", "bytes", "offset", "buffer"), *rows], ">>>>", indent="  ")
+        _print_table([("lifetime", "size", "bytes", "offset", "buffer"), *rows], ">>>>", indent="  ")
     print()
 
 

@@ -18,6 +18,7 @@ _CALLS = {
     "max": Opcode.MAXIMUM,
     "if_zero": Opcode.IF_ZERO,
 }
+_LARGEST_SCALE = 2**48  # so that the bits of as many elements fit in a word
 
 
 class Assembler:
@@ -51,6 +52,11 @@ class Assembler:
         if size not in self._operands:
             self._operands[size] = self._call(size) if isinstance(size, Call) else self._sum(size)
         return self._operands[size]
+
+    def factored(self, size: Size) -> tuple[Operand, int]:
+        """`size` as an operand times a number, which saves an instruction for each width that a tensor has."""
+        scale = 1 if isinstance(size, int) else math.gcd(*size.terms.values())
+        return (self.operand(size // scale), scale) if scale <= _LARGEST_SCALE else (self.operand(size), 1)
 
     def _call(self, call: Call) -> Operand:
         def broadcast(a: Operand, b: Operand) -> Operand:

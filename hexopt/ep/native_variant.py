@@ -40,7 +40,7 @@ class NativeShapeProgram(ctypes.Structure):
 
 
 class NativeTemporary(ctypes.Structure):
-    _fields_ = (("length", c_int32), ("bits", c_uint32), ("rival_count", c_uint32), ("rivals", POINTER(c_uint32)))
+    _fields_ = (("length", c_int32), ("rival_count", c_uint32), ("bits", c_uint64), ("rivals", POINTER(c_uint32)))
 
 
 class NativeArgument(ctypes.Structure):
@@ -117,7 +117,7 @@ def link(variant: Variant, functions: Sequence[int], weights: Sequence[int]) -> 
 
     outputs = [(len(shape), array(c_int32, map(register, shape))) for shape in variant.output_shapes]
     temporaries = [
-        (register(each.length), each.bits, len(rivals), array(c_uint32, rivals))
+        (register(each.length), len(rivals), each.bits, array(c_uint32, rivals))
         for each, rivals in zip(variant.temporaries, rivals_of(variant.temporaries), strict=True)
     ]
     blocks = [register(each.blocks) for each in variant.launches]

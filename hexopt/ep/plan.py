@@ -50,7 +50,7 @@ class Temporary:
 
     name: str
     length: Operand
-    bits: int  # of an element
+    bits: int  # for each unit of `length`, which is a fixed number of elements
     first: int  # the launch that writes it
     last: int  # the last launch that reads it, or any view of it
 

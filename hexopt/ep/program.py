@@ -74,8 +74,8 @@ class Program:
                     found[storage] = replace(found[storage], last=time)
                 elif storage not in self._places:
                     name = names.get(storage) or f"inside {call.node.name}"
-                    length = assembler.operand(buffer.length)
-                    found[storage] = Temporary(name, length, buffer.dtype.bitwidth, time, time)
+                    length, elements = assembler.factored(buffer.length)
+                    found[storage] = Temporary(name, length, elements * buffer.dtype.bitwidth, time, time)
         return found
 
     def _add(self, node: ir.Node, computation: Computation) -> None:

@@ -5,7 +5,7 @@ from itertools import islice
 
 import onnx_ir as ir
 
-from hexopt.ep.plan import Argument, Launch, Space, Variant
+from hexopt.ep.plan import Argument, Launch, Space, Temporary, Variant
 from hexopt.ep.pool import pack, peak, sizes_of
 from hexopt.ep.shape_program import HIGHEST, LOWEST, Guard, Opcode, Operand, Register, ShapeProgram
 from hexopt.ep.signature import key_of
@@ -43,7 +43,7 @@ def listing_of(
     sizes = sizes_of(variant.temporaries, number)
     offsets, pool_bytes = pack(variant.temporaries, sizes)
     buffers = (
-        PooledBuffer(each.name, _show(each.length), size, each.first, each.last, offset)
+        PooledBuffer(each.name, _bytes(each), size, each.first, each.last, offset)
         for each, size, offset in zip(variant.temporaries, sizes, offsets, strict=True)
     )
     launches = tuple(_launch(launch, names) for launch in variant.launches)
@@ -93,6 +93,12 @@ def _launch(launch: Launch, names: Mapping[Space, Sequence[str | None]]) -> str:
         return _show(Register(argument.value) if argument.space is Space.SIZE else argument.value)
 
     return f"{launch.name}<<<{_show(launch.blocks)}, {launch.threads}>>>({', '.join(map(show, launch.arguments))})"
+
+
+def _bytes(temporary: Temporary) -> str:
+    if isinstance(temporary.length, int):
+        return "fixed"
+    return f"{temporary.bits / 8:.15g} * {_show(temporary.length)}"
 
 
 def _list(operands: Sequence[Operand]) -> str:

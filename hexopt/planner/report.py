@@ -31,7 +31,7 @@ class Launch:
 @dataclass(frozen=True)
 class PooledBuffer:
     name: str
-    length: str  # a number of elements, or the line of the shape program that gives it
+    size: str  # its bytes, as a multiple of a line of the shape program, or "fixed"
     bytes: int
     first: int  # the launch that writes it
     last: int  # the last one that reads it

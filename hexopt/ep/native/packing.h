@@ -5,8 +5,8 @@
 
 typedef struct {
   Register length;
-  uint32_t bits;  // of an element
   uint32_t rival_count;
+  uint64_t bits;           // for each unit of the length
   const uint32_t* rivals;  // the positions of the temporaries that are live together with this one
 } Temporary;
 
