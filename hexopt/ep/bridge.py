@@ -36,6 +36,7 @@ EXPORTS = {
     "hexopt_leave": (c_bool, [c_void_p, c_bool]),
     "hexopt_upload": (c_uint64, [c_void_p, c_void_p, c_size_t]),
     "hexopt_free": (None, [c_void_p, c_uint64]),
+    "hexopt_download": (c_bool, [c_void_p, c_void_p, c_uint64, c_size_t]),
     "hexopt_load_ptx": (c_void_p, [c_void_p, c_char_p, c_char_p, POINTER(c_void_p)]),
     "hexopt_unload": (c_bool, [c_void_p, c_void_p]),
     "hexopt_allow_shared_bytes": (c_bool, [c_void_p, c_void_p, c_int]),

@@ -14,13 +14,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from hexopt import sim
 from hexopt.base.errors import DeviceError, UsageError
 from hexopt.ep import bridge, nvrtc
 from hexopt.ep.compiling import images_of
-from hexopt.expr.scalar import NIBBLES
 
 CUDA_DRIVER = "libcuda.so.1"
 # The kernels use `cp.async` and TF32 tensor cores.
@@ -36,8 +34,7 @@ class DeviceBuffer:
 
     def __init__(self, device: "Device", array: np.ndarray) -> None:
         library = bridge.library()
-        is_packed = array.dtype in (dtype.numpy() for dtype in NIBBLES)  # NumPy gives each a byte
-        packed = np.frombuffer(ir.Tensor(array).tobytes(), np.uint8) if is_packed else np.ascontiguousarray(array)
+        packed = np.ascontiguousarray(array)
         self.address: int = bridge.checked(library.hexopt_upload(device.handle, packed.ctypes.data, packed.nbytes))
         # An exit handler may still run a session, and the process's end frees the memory anyway.
         weakref.finalize(self, library.hexopt_free, device.handle, self.address).atexit = False

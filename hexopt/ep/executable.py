@@ -10,6 +10,7 @@ from hexopt.ep.device import Device, DeviceBuffer
 from hexopt.ep.domains import is_read
 from hexopt.ep.plan import Variant
 from hexopt.ep.program import COUNTERS, Program
+from hexopt.ep.weights import weight_on
 from hexopt.expr.interning import forget
 from hexopt.graph import fused
 from hexopt.graph.constants import RANDOM, constant_info
@@ -52,5 +53,5 @@ class Executable:
         if not is_short(tensor):  # a short one is a copy, and a lowering may need it as a setting
             value.const_value = None
         info = constant_info(tensor)
-        self._buffers.append(self._device.upload(tensor.numpy()) if info.values is None else None)
+        self._buffers.append(weight_on(self._device, tensor) if info.values is None else None)
         return info

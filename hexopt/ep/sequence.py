@@ -10,6 +10,7 @@ from hexopt.ep.device import Device, DeviceBuffer
 from hexopt.ep.domains import domains_of
 from hexopt.ep.native_variant import array
 from hexopt.ep.replay import NativeProgram, Replayable
+from hexopt.ep.weights import weight_on
 from hexopt.graph.constants import constant_of
 
 
@@ -83,7 +84,7 @@ class Sequence:
             raise ModelError(f"the type of {value.name!r} is not declared; optimize the original model again")
         slot = NativeSlot(dtype.is_integer() and dtype.is_signed(), dtype.bitwidth, last_reader)
         if (tensor := constant_of(value)) is not None:
-            self._weights.append(device.upload(tensor.numpy()))
+            self._weights.append(weight_on(device, tensor))
             slot.weight, slot.rank = self._weights[-1].address, len(tensor.shape)
             slot.dims = array(c_int64, tensor.shape.numpy())
         return slot

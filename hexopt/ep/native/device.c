@@ -117,3 +117,7 @@ bool hexopt_allow_shared_bytes(const Device* device, CUfunction function, int by
   return IN_CONTEXT(
       device, DRIVER(device, cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes));
 }
+
+bool hexopt_download(Device* device, void* to, CUdeviceptr from, size_t bytes) {
+  return IN_CONTEXT(device, copy(device, on_host(to), on_device(from), bytes, NULL));
+}

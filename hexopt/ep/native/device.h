@@ -70,6 +70,7 @@ bool copy(const Device* device, Location to, Location from, size_t bytes, CUstre
 // Copies constant data to memory of its own, which hexopt_free gives back to the driver.
 EXPORT CUdeviceptr hexopt_upload(Device* device, const void* data, size_t bytes);
 EXPORT void hexopt_free(Device* device, CUdeviceptr address);
+EXPORT bool hexopt_download(Device* device, void* to, CUdeviceptr from, size_t bytes);
 
 EXPORT CUfunction hexopt_load_ptx(const Device* device, const char* ptx, const char* name, CUmodule* module);
 // Waits for the device first. The module's function handles may be given out again.
