@@ -146,7 +146,8 @@ def _figures(simulation: Simulation, entry: Entry) -> str:
     return (
         f"{simulation.launches['usual']} launches (limit {entry.most_launches}); "
         f"{simulation.utilization['usual']:.1%} of the sectors' bytes used; "
-        f"modelled bytes off by at most {simulation.bytes_error:.1%}"
+        f"modelled bytes off by at most {simulation.bytes_error:.1%}; "
+        f"pool at most {simulation.pool_ratio:.3f} times the live bytes"
     )
 
 

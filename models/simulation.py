@@ -18,12 +18,14 @@ from models.decoding import greedy_tokens
 from models.synthetic.builder import Arrays
 
 MOST_BYTES_ERROR = 0.1
+MOST_POOL_RATIO = 1.1
 
 
 @dataclass
 class Simulation:
     relative_error: float | None = None
     bytes_error: float = 0  # of the cost model, on its worst kernel
+    pool_ratio: float = 1  # to the peak of live bytes, on the worst feed
     launches: dict[str, int] = field(default_factory=dict)  # by the name of the feed
     utilization: dict[str, float] = field(default_factory=dict)  # of the global sectors that warps touch
     faults: list[str] = field(default_factory=list)
@@ -60,6 +62,10 @@ def simulate(
 
 
 def _against_the_plan(report: Report, launches: Sequence[sim.Launch], found: Simulation) -> Iterator[str]:
+    ratio = report.pool_bytes / max(report.peak_live_bytes, 1)
+    found.pool_ratio = max(found.pool_ratio, ratio)
+    if ratio > MOST_POOL_RATIO:
+        yield f"the pool is {ratio:.2f} times the peak of live bytes"
     if report.launches != len(launches):
         yield f"the plan has {report.launches} launches, and the simulator counted {len(launches)}"
         return

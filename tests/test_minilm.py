@@ -11,7 +11,7 @@ from hexopt.graph.load import load
 from models.zoo import ZOO
 from tests.ep.placement import ops_by_provider, profiling_options
 from tests.harness import PROVIDER
-from tests.kernels.inspection import kernels_for, machine_code
+from tests.kernels.inspection import kernels_for, machine_code, program_for
 
 pytestmark = pytest.mark.zoo
 
@@ -86,6 +86,14 @@ def test_new_sizes_compile_nothing_but_for_alignment(optimized):
         return {kernel.source for shape in shapes for kernel in kernels_for(model, shape, shape, shape)}
 
     assert sources((2, 24), (1, 17), (3, 21), (1, 29)) <= sources((1, 32), (3, 19))
+
+
+def test_every_length_up_to_128_takes_at_most_3_variants_of_any_kernel(optimized):
+    model, variants = load(optimized), []
+    for length in range(1, 129):
+        if not any(variant.shapes.accepts([2, 1, length] * 3) for variant in variants):
+            variants.append(program_for(model, [(1, length)] * 3).variant())
+    assert len(variants) <= 3  # and each has one kernel for each launch
 
 
 def test_stock_onnx_runtime_runs_the_file(optimized, worst_error):

@@ -146,7 +146,7 @@ def test_no_weight_stays_on_the_host(monkeypatch, tmp_path):
     device_session(model).run(None, {"x": random(1, 1024)})
     onnx.save(model, path := tmp_path / "model.onnx")  # a session keeps the bytes that it is given
     options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
     before, session = host_bytes(), ort.InferenceSession(path, options, providers=[PROVIDER])
     session.run(None, {"x": random(1, 1024)})
     assert host_bytes() - before < weight.nbytes / 10

@@ -138,6 +138,15 @@ def test_modelled_bytes_must_be_near_the_counted_ones(suite, monkeypatch, factor
     assert agrees == ("is modelled at" not in suite(record=True, targets=["sim"], most_launches=1))
 
 
+@pytest.mark.parametrize(("pool_bytes", "passes"), [(1100, True), (1101, False)])
+def test_the_pool_must_be_near_the_peak_of_live_bytes(suite, monkeypatch, pool_bytes, passes):
+    def waste(*arguments, **options):
+        return dataclasses.replace(plan(*arguments, **options), pool_bytes=pool_bytes, peak_live_bytes=1000)
+
+    monkeypatch.setattr(simulation, "plan", waste)
+    assert passes == suite(record=True, targets=["sim"], most_launches=1).endswith("1 passed, 0 failed\n")
+
+
 def test_greedy_decoding_feeds_each_step_its_own_cache():
     def count_the_cache(feed):
         """The likeliest token is the length of the cache."""
