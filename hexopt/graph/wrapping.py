@@ -18,11 +18,12 @@ from hexopt.graph.edit import nodes_in
 
 @dataclass(frozen=True)
 class Step:
-    """A Transpose by `perm`, or an operator whose other inputs are these vectors."""
+    """A Transpose by `perm`, a Cast `to` a type, or an operator whose other inputs are these vectors."""
 
     op_type: str
     vectors: tuple[tuple[int, ...], ...] = ()
     perm: tuple[int, ...] | None = None
+    to: int | None = None
 
 
 Steps: TypeAlias = tuple[Step, ...]
@@ -49,7 +50,7 @@ def wrapped(body: fused.Body, before: tuple[Steps, ...], after: tuple[Steps, ...
         for step in steps:
             tensors = (onnx.numpy_helper.from_array(np.array(vector, np.int64)) for vector in step.vectors)
             vectors = [append("Constant", [], value=tensor) for tensor in tensors]
-            name = append(step.op_type, [name, *vectors], perm=step.perm)
+            name = append(step.op_type, [name, *vectors], perm=step.perm, to=step.to)
         return name
 
     def append(op_type: str, inputs: Sequence[str], **attributes: Any) -> str:

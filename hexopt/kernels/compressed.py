@@ -19,24 +19,26 @@ from hexopt.kernels.spelling import TYPES
 from hexopt.kernels.writer import Writer
 
 LEVELS = (*NIBBLES, DataType.INT8, DataType.UINT8)
-_ROUNDINGS = tuple(f"round_to_{dtype.name.lower()}" for dtype in HALVES)
+_ROUNDINGS = {f"round_to_{dtype.name.lower()}": dtype for dtype in HALVES}
 _NARROWEST_PIECE = 16  # elements, which fill the two chunks that a piece and its parameters are copied to
 _SLOTS = 4  # words in the second of those
 
 
 @dataclass(frozen=True)
 class _Affine:
-    """An element as `(level - zero) * scale`, but for roundings. What is None is left out."""
+    """An element as `(level * gain - zero) * scale`, but for roundings. What is None is left out."""
 
     level: Scalar  # a load, or a choice among loads
     zero: Scalar | None = None
     scale: Scalar | None = None
-    is_whole: bool = True  # whether the zero point is sure to be a small integer
+    gain: Scalar | None = None
+    is_whole: bool = True  # whether there is no gain, and the zero point is sure to be a small integer
 
     @property
-    def parameters(self) -> tuple[Scalar, Scalar]:
+    def parameters(self) -> tuple[Scalar, ...]:
         one, nothing = constant(1, DataType.FLOAT), constant(0, DataType.FLOAT)
-        return one if self.scale is None else self.scale, nothing if self.zero is None else self.zero
+        given = zip((self.scale, self.zero, self.gain), (one, nothing, one), strict=True)
+        return tuple(default if own is None else own for own, default in given)
 
     @property
     def loads(self) -> list[Load]:
@@ -62,8 +64,10 @@ def _affine(element: Scalar, lane: Variable) -> _Affine | None:
             return _affine(inner, lane)
         case Apply(name="subtract", operands=(inner, zero)) if lane not in zero.variables:
             found, is_whole = _affine(inner, lane), _is_small(zero)
-            if found is None or found.scale is not None or found.zero is not None:
+            if found is None or found.zero is not None:
                 return None
+            if found.scale is not None:
+                return _Affine(found.level, zero, gain=found.scale, is_whole=False)
             if element.dtype == DataType.FLOAT or (element.dtype == DataType.INT32 and is_whole):
                 is_nothing = isinstance(zero, Constant) and zero.value == 0
                 return found if is_nothing else replace(found, zero=cast(zero, DataType.FLOAT), is_whole=is_whole)
@@ -84,8 +88,8 @@ def _either(test: Scalar, then: Scalar, otherwise: Scalar, lane: Variable) -> _A
         return replace(first, scale=select(test, first.parameters[0], 0))
     if not first or not second or first.loads[0].buffer.dtype != second.loads[0].buffer.dtype:
         return None
-    scale, zero = (select(test, a, b) for a, b in zip(first.parameters, second.parameters, strict=True))
-    return _Affine(select(test, first.level, second.level), zero, scale, first.is_whole and second.is_whole)
+    scale, zero, gain = (select(test, a, b) for a, b in zip(first.parameters, second.parameters, strict=True))
+    return _Affine(select(test, first.level, second.level), zero, scale, gain, first.is_whole and second.is_whole)
 
 
 def _is_exact(source: DataType, target: DataType) -> bool:
@@ -110,9 +114,9 @@ class Compressed(Operand):
         self.width, self._lane = width, Variable("lane", width)
         self._owner, self._number = loop_index("outer", self.outers), loop_index("piece", ceil_div(self.depth, width))
         element = self.at(self._owner, self._number * width + self._lane)
-        # A rounding of each element to half precision is skipped only where the operand is of half precision anyway.
-        is_rounded = any(isinstance(part, Apply) and part.name in _ROUNDINGS for part in walk(element))
-        self._found = None if is_rounded and self.dtype not in HALVES else _affine(element, self._lane)
+        # A rounding of each element is skipped only where the operand is of that type anyway.
+        roundings = {_ROUNDINGS.get(part.name) for part in walk(element) if isinstance(part, Apply)}
+        self._found = _affine(element, self._lane) if roundings <= {None, self.dtype} else None
 
     def is_possible(self) -> bool:
         if self._found is None:
@@ -133,7 +137,16 @@ class Compressed(Operand):
     @property
     def piece(self) -> str:
         """Its C++ type."""
-        return f"Piece<{TYPES[self._form.loads[0].buffer.dtype]}, {self.width}, {str(self._form.is_whole).lower()}>"
+        form, scale = self._form, self._form.parameters[0]
+        known = "half_scale" if cast(scale, DataType.FLOAT16) is scale else "whole_zero"
+        return (
+            f"Piece<{TYPES[form.loads[0].buffer.dtype]}, {self.width}, Known::{known if form.is_whole else 'nothing'}>"
+        )
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether the depth may end within a piece."""
+        return not self._facts.decide(divisible(self.depth, self.width))
 
     @property
     def is_copied(self) -> bool:
@@ -154,8 +167,7 @@ class Compressed(Operand):
                 source.remember(load, source.define(TYPES[load.dtype], "element", call))
             fields = ", ".join([self._address(writer, form.level), *map(writer.value, form.parameters)])
             source.line(f"return PieceOrigin<{TYPES[form.loads[0].buffer.dtype]}>{{{fields}}};")
-        is_ragged = not self._facts.decide(divisible(self.depth, self.width))
-        return f"compressed<{self.piece}, {str(is_ragged).lower()}>({name})"
+        return f"compressed<{self.piece}, {str(self.is_ragged).lower()}>({name})"
 
     def _streamed(self) -> list[Load]:
         """The parameters that are copied along with the levels. The others stay in the cache from step to step."""

@@ -2,12 +2,12 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hexopt.expr.anchors import Contraction, Reduce, anchors
 from hexopt.expr.facts import Facts, at_least, divisible
 from hexopt.expr.index import loop_index
-from hexopt.expr.scalar import DATA
+from hexopt.expr.scalar import DATA, HALVES
 from hexopt.expr.size import Size, ceil_div, variables
 from hexopt.kernels.access import bytes_of
 from hexopt.kernels.compressed import Compressed, as_compressed, headers_for
@@ -24,6 +24,7 @@ _DYNAMIC_ROWS = (1, 4, MOST_ROWS)  # few, since each is another compilation
 _SMALL_BYTES = 4 << 20  # of weights, which arrive in about the time that a launch takes
 _WARPS = (2, 4, 8)
 _LOADS_IN_FLIGHT = 8  # for each thread; twice as many if they are single elements
+_MMA_ACROSS = 8  # lanes, in an operand of the tensor cores
 _MOST_LEFT_BYTES = 32 << 10  # in shared memory, which leaves room for several blocks
 
 
@@ -50,12 +51,17 @@ def _columns_in_load(right: Operand) -> int:
     return right.width if right.has_chunks and not right.by_depth else 1
 
 
+def _fits_tensor_cores(right: Operand) -> bool:
+    """Plain weights need no help from them. What follows the end of a ragged piece may overflow a half."""
+    return isinstance(right, Compressed) and right.dtype in HALVES and not right.is_ragged
+
+
 def _choose_strip(right: Operand, batch: Size, strands: int, rows: int, target: Target) -> _Strip:
     """The widest that gives every multiprocessor a block. Even the narrowest reads whole sectors of each strand."""
     width = right.width if right.has_chunks else 1
     if isinstance(right, Compressed):  # whose loads are so deep that a warp had better spread over more columns
-        strips = [_Strip(True, width, 8, groups) for groups in (4, 2, 1)]
-        strips += [_Strip(True, width, 4, 1)] if rows < MOST_ROWS else []
+        strips = [_Strip(True, width, _MMA_ACROSS, groups) for groups in (4, 2, 1)]
+        strips += [_Strip(True, width, 4, 1)] if rows < (2 if _fits_tensor_cores(right) else MOST_ROWS) else []
     elif right.by_depth or width == 1:
         strips = [_Strip(right.by_depth, width, 4 if right.by_depth else 8, groups) for groups in (4, 2, 1)]
     else:
@@ -89,10 +95,13 @@ class Gemv(Schedule):
         product = transposed(epilogue.strand()) if swapped else epilogue.strand()
         self.rows, self.row = product.rows, loop_index("row", product.rows)
         self.left, self.right = self._left(product, facts), as_compressed(self._right(product, facts), facts)
-        self.headers = ("tiles", *headers_for(self.right), "rows", "gemv")
-        self.factor_bytes = bytes_of(sum_type(product.dtype) if isinstance(self.right, Compressed) else product.dtype)
         self.rows_held = _rows_held(product.rows, self.right, facts)
         self.strip = strip = _choose_strip(self.right, product.batch, epilogue.strands, self.rows_held, target)
+        is_compressed = isinstance(self.right, Compressed)
+        self.headers = ("tiles", *headers_for(self.right), "rows", "gemv", *["gemv_pieces"] * is_compressed)
+        self.on_tensor_cores = _fits_tensor_cores(self.right) and strip.across == _MMA_ACROSS
+        is_widened = is_compressed and not self.on_tensor_cores
+        self.factor_bytes = bytes_of(sum_type(product.dtype) if is_widened else product.dtype)
         self.warps, self.turns = self._split(product.depth)
         self.blocks = product.batch * ceil_div(self.right.outers, strip.columns)
         self.threads = self.warps * WARP
@@ -146,14 +155,17 @@ class Gemv(Schedule):
             *self.epilogue.evaluations,
         ]
         given = [*self.epilogue.families, *(each.family for each in reductions)]
-        work = Work(evaluations, given, flops=2 * rows * columns * depth)
+        work, flops = Work(evaluations, given), 2 * rows * columns * depth
+        on_tensor_cores = replace(work, tensor_flops=flops, tensor_type=self.epilogue.dtype)
+        work = on_tensor_cores if self.on_tensor_cores else replace(work, flops=flops)
         return fetching(work, (self.left, rows * depth), (self.right, self.blocks * columns * depth))
 
     def write(self, writer: Writer) -> None:
         source, strip, epilogue = writer.source, self.strip, self.epilogue
         types = f"{TYPES[epilogue.dtype]}, {TYPES[sum_type(epilogue.dtype)]}"
         layout = f"{self.right.major}, {strip.width}, {strip.across}, {strip.groups}, {self.turns}"
-        layout += f", {self.right.piece}" if isinstance(self.right, Compressed) else ""
+        if isinstance(self.right, Compressed):
+            layout += f", {self.right.piece}, {'PairCore' if self.on_tensor_cores else 'PieceCore'}"
         shape = ", ".join(map(writer.index, (self.rows, self.right.outers, self.right.depth)))
         source.line(f"Gemv<{types}, {self.rows_held}, {self.warps}, {layout}> gemv(block, {shape});")
         writer.bind(self.matrix, "gemv.matrix")

@@ -81,7 +81,12 @@ CANONICALIZE: Stage = [
     *rules_in(sizes),
 ]
 FUSION = Pass(fuse)
-AFTER_FUSION = [Pass(pack_weights), Pass(compression.order_levels), Pass(assign_layouts)]
+AFTER_FUSION = [
+    Pass(pack_weights),
+    Pass(compression.order_levels),
+    Pass(compression.narrow_scales),
+    Pass(assign_layouts),
+]
 
 
 def stages(user_rules: Sequence[Rule] = ()) -> dict[str, Stage]:

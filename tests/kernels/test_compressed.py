@@ -71,6 +71,14 @@ def test_exact_in_one_launch_without_bank_conflicts(levels, depth, block, zero, 
 
 
 @pytest.mark.device
+@pytest.mark.parametrize(("columns", "groups"), [(2200, 2), (4300, 4)])
+def test_a_wide_gemv_of_halves_gives_the_tensor_cores_two_groups_at_once(columns, groups):
+    case = Compressed("int4", columns, 96, 32, zero=True, dtype="float16")
+    assert re.search(rf"32, 8, {groups}, 1, Piece<Int4, 32, Known::half_scale>, PairCore>", case.kernel(6).source)
+    case.check(6)
+
+
+@pytest.mark.device
 def test_in_strict_float32():
     Compressed("uint4", 33, 96, 32, zero=True).check(20, precision="fp32")
 
@@ -92,9 +100,12 @@ def test_what_has_no_pieces_is_expanded_element_by_element(case):
     case.check(2, 9, in_pieces=False)
 
 
-@pytest.mark.parametrize(("levels", "rows", "most"), [("int4", 1, 5), ("int8", 1, 6), ("int4", 8, 18)])
-def test_a_gemv_has_wide_loads_and_few_instructions_for_each_weight(levels, rows, most):
-    kernel = Compressed(levels, 4096, 2048, 128, dtype="float16", rows=rows).kernel(rows)
+@pytest.mark.parametrize(
+    ("levels", "dtype", "rows", "most"),
+    [("int4", "float16", 1, 3.3), ("int4", "float16", 8, 3.7), ("int8", "float16", 1, 4.8), ("int4", "float", 1, 5)],
+)
+def test_a_gemv_has_wide_loads_and_few_instructions_for_each_weight(levels, dtype, rows, most):
+    kernel = Compressed(levels, 4096, 2048, 128, dtype=dtype, rows=rows).kernel(rows)
     width, groups, turns = map(int, re.search(r"Major::depth, (\d+), \d+, (\d+), (\d+), Piece", kernel.source).groups())
     code = machine_code(kernel)
     assert code.count("LDG.E.128") >= groups * turns

@@ -3,17 +3,6 @@
 // Both ways keep scores and sums as an mma leaves them. Four neighbouring lanes hold a row, and a lane's i-th row is
 // [i / 2][j][i % 2 * 2] and the float after it, for each j-th group of eight columns.
 
-template <class T>
-INLINE unsigned packed(float low, float high) {
-  unsigned pair;
-  if constexpr (IS_BFLOAT<T>) {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  }
-  return pair;
-}
-
 // In one instruction. The compiler is apt to split a plain load, and its parts then conflict in the banks.
 template <int WIDTH>
 INLINE Vector<float, WIDTH> load_shared(const void* place) {

@@ -27,33 +27,59 @@ INLINE auto element_in_word(const T* word, Index offset) {
 template <class Level>
 struct PieceOrigin {
   const Level* address;
-  float scale, zero;
+  float scale, zero, gain;
 };
 
-// A piece in registers. Its zero point may be known to be WHOLE, and then small.
-template <class Level_, int WIDTH_, bool WHOLE>
+// What is known of a piece's parameters. Each includes the one before.
+enum class Known {
+  nothing,     // a level is multiplied by the gain first
+  whole_zero,  // the gain is 1, and the zero point is a small integer
+  half_scale,  // the scale is a float16
+};
+
+// A piece in registers. A conversion from an integer runs at an eighth of the usual rate, so there is none: a level is
+// put in the mantissa of a float whose exponent makes its lowest bit worth 1.
+template <class Level_, int WIDTH_, Known KNOWN>
 struct Piece {
   using Level = Level_;
   static constexpr int WIDTH = WIDTH_, IN_WORD = 32 / BITS<Level>, WORDS = WIDTH / IN_WORD;
+  static constexpr Uint32 MASK = (1 << BITS<Level>) - 1, SIGN = IS_SIGNED<Level> ? MASK / 2 + 1 : 0;
 
   Vector<Uint32, WORDS> words;
-  float scale, zero;
+  float scale, zero, gain;
 
-  // `level - zero`, exactly, in two instructions. A conversion from an integer runs at an eighth of their rate.
-  // The first puts the level in the mantissa of a float whose exponent makes its lowest bit worth 1.
+  // `level - zero`, in two instructions.
   INLINE float distance(int i) const {
-    constexpr Uint32 MASK = (1 << BITS<Level>) - 1, SIGN = IS_SIGNED<Level> ? MASK / 2 + 1 : 0;
     const int position = BITS<Level> == 4 ? i % 4 * 4 : 0;
     const Uint32 word = words[i / IN_WORD], power = (127 + 23 - position) << 23, base = power | SIGN << position;
-    Uint32 bits;
-    if constexpr (BITS<Level> == 4) {
-      const Uint32 half = i % 8 < 4 ? word : word >> 16;
-      asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(bits) : "r"(half), "r"(MASK << position), "r"(base));  // a & b ^ c
-    } else {
-      bits = __byte_perm(word ^ SIGN * 0x01010101, power, 0x7650 + i % 4);
-    }
+    const Uint32 bits = BITS<Level> == 4 ? masked(i % 8 < 4 ? word : word >> 16, MASK << position, base)
+                                         : __byte_perm(word ^ SIGN * 0x01010101, power, 0x7650 + i % 4);
     const float biased = __uint_as_float(bits), bias = __uint_as_float(base);
-    return WHOLE ? biased - (bias + zero) : biased - bias - zero;
+    return KNOWN == Known::nothing ? (biased - bias) * gain - zero : biased - (bias + zero);
+  }
+
+  // Elements `i` and `i + 1`, each rounded once to the half type T. With a float16 scale that takes four instructions.
+  template <class T>
+  INLINE Uint32 pair(int i) const {
+    if constexpr (KNOWN == Known::half_scale && !IS_BFLOAT<T>) {
+      constexpr Uint32 POWER_10 = 0x6400, POWER_6 = 0x5400;  // the second for a level that lies four bits higher
+      const Uint32 word = words[i / IN_WORD];
+      Uint32 bits = BITS<Level> == 4 ? masked(__byte_perm(word, 0, i % 8 / 2 * 0x1111), 0x00f0000f,
+                                              POWER_10 | SIGN | (POWER_6 | SIGN << 4) << 16)
+                                     : __byte_perm(word ^ SIGN * 0x01010101, POWER_10, 0x5150 + i % 4 * 0x0101);
+      const Uint32 zeros = packed<T>(zero + (1024 + SIGN), zero + ((BITS<Level> == 4 ? 64 : 1024) + SIGN));
+      asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(bits) : "r"(zeros));
+      asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(bits) : "r"(packed<T>(scale, scale)));
+      return bits;
+    } else {
+      return packed<T>(distance(i) * scale, distance(i + 1) * scale);
+    }
+  }
+
+  // `word & mask ^ base`. With two constants the compiler would spend two instructions.
+  static INLINE Uint32 masked(Uint32 word, Uint32 mask, Uint32 base) {
+    asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(base));
+    return word;
   }
 };
 
@@ -72,10 +98,11 @@ struct Compressed {
     return hook(smaller(outer, outers - 1), quotient(k < depth ? k : 0, WIDTH), parameter);
   }
 
-  // Straight into registers. Past the end of the depth the levels are anything.
+  // Straight into registers. Past the end of the depth the scale is 0, but the rest of a ragged piece is anything.
   INLINE Piece read(Index outer, Index outers, Index k, Index depth) const {
-    const auto origin = ask(outer, outers, k, depth, [](int, auto* buffer, Index at) { return element_at(buffer, at); });
-    Piece piece{{}, origin.scale, origin.zero};
+    const auto parameter = [](int, auto* buffer, Index offset) { return element_at(buffer, offset); };
+    const auto origin = ask(outer, outers, k, depth, parameter);
+    Piece piece{{}, k < depth ? origin.scale : 0.0f, origin.zero, origin.gain};
     if (k < depth) piece.words = load<Piece::WORDS>(reinterpret_cast<const Uint32*>(origin.address));
     return piece;
   }
@@ -105,17 +132,27 @@ struct Compressed {
       const Index k = first_k + chunk * Tile::WIDTH;
       const auto origin = ask(first_outer + line, outers, k, depth, parameter);
       const Piece piece{load<Piece::WORDS>(reinterpret_cast<const Uint32*>(place_in<BYTES>(tile.at(line, chunk)))),
-                        k < depth ? origin.scale : 0.0f, origin.zero};
+                        k < depth ? origin.scale : 0.0f, origin.zero, origin.gain};
 #pragma unroll
       for (int first = 0; first < WIDTH; first += Tile::WIDTH) {
-        Vector<T, Tile::WIDTH> elements;
-#pragma unroll
-        for (int i = 0; i < Tile::WIDTH; ++i) {
-          elements[i] = T(RAGGED && k + first + i >= depth ? 0.0f : piece.distance(first + i) * piece.scale);
-        }
-        store_shared(reinterpret_cast<T*>(tile.at(line, chunk + first / Tile::WIDTH)), elements);
+        store_shared(reinterpret_cast<Uint32*>(tile.at(line, chunk + first / Tile::WIDTH)),
+                     chunk_of<T>(piece, first, depth - k));
       }
     });
+  }
+
+  template <class T>
+  static INLINE Vector<Uint32, 4> chunk_of(const Piece& piece, int first, Index remaining) {
+    Vector<Uint32, 4> words;
+#pragma unroll
+    for (int word = 0; word < 4; ++word) {
+      const int i = first + word * 4 / sizeof(T);
+      if constexpr (sizeof(T) == 4) words[word] = __float_as_uint(piece.distance(i) * piece.scale);
+      else words[word] = piece.template pair<T>(i);
+      if (RAGGED && i >= remaining) words[word] = 0;
+      if (RAGGED && sizeof(T) == 2 && i + 1 == remaining) words[word] &= 0xffff;
+    }
+    return words;
   }
 
   // Each eight threads have their chunks in different banks, and the next eight take other parts of those.

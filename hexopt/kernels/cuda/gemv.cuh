@@ -17,18 +17,91 @@ INLINE T choose(bool test, T a, T b) {
   return first[0];
 }
 
+// A core is how a warp multiplies. It stores a row's chunks as `Factor`s, accumulates a step, and spills the warp's sums,
+// ordered by row, load and lane, each to the `place_of` its number. See gemv_pieces.cuh for two more.
+
+// Sums that are each one thread's own.
+template <class Gemv>
+struct LaneSums {
+  using Sum = typename Gemv::Sum;
+  static constexpr int SUMS = Gemv::ROWS * Gemv::GROUPS * Gemv::WIDE, ACROSS = Gemv::ACROSS, ALONG = Gemv::ALONG;
+
+  const Gemv& gemv;
+  Sum sums[SUMS] = {};
+
+  static INLINE unsigned place_of(unsigned number) { return number; }
+
+  INLINE void spill(Sum* places) {
+    fold_lanes<1>();
+#pragma unroll
+    for (int i = 0; i < SUMS; i += ALONG) {
+      if (gemv.along < SUMS) places[(i + gemv.along) * ACROSS + gemv.across] = sums[i / ALONG];
+    }
+  }
+
+  // Adds the sums of the lanes along the depth. In each round a lane hands half of its sums to its partner, so that
+  // in the end `sums[i]` is the total of number `i * ALONG + along`.
+  template <int BIT>
+  INLINE void fold_lanes() {
+    constexpr int DISTANCE = Gemv::BY_DEPTH ? BIT : BIT * ACROSS;
+    if constexpr (SUMS > BIT) {
+      const bool odd = gemv.along & BIT;
+#pragma unroll
+      for (int i = 0; i < SUMS / BIT / 2; ++i) {
+        const Sum low = sums[2 * i], high = sums[2 * i + 1];
+        sums[i] = choose(odd, high, low) + exchange(choose(odd, low, high), DISTANCE);
+      }
+    } else {
+      sums[0] += exchange(sums[0], DISTANCE);
+    }
+    if constexpr (BIT * 2 < ALONG) fold_lanes<BIT * 2>();
+  }
+};
+
+template <class Gemv>
+struct ElementCore : LaneSums<Gemv> {
+  using Factor = typename Gemv::T;
+  using Sum = typename Gemv::Sum;
+  static constexpr int GROUPS = Gemv::GROUPS, WIDTH = Gemv::WIDTH, WIDE = Gemv::WIDE, DEEP = Gemv::DEEP;
+
+  template <int LANES>
+  static INLINE void store(Factor* lefts, int row, int k, const Vector<Factor, LANES>& elements) {
+    store_shared(lefts + row * Gemv::STEP + k, elements);
+  }
+
+  INLINE void accumulate(const Factor* lefts, Index) {
+    const Gemv& gemv = this->gemv;
+#pragma unroll
+    for (int i = 0; i < Gemv::ROWS; ++i) {
+      if (i > 0 && i >= gemv.rows) break;  // a row that is not there was not staged, and costs nothing
+#pragma unroll
+      for (int turn = 0; turn < Gemv::TURNS; ++turn) {
+        const Vector<Factor, DEEP> factors = load<DEEP>(lefts + gemv.own_k + i * Gemv::STEP + turn * Gemv::TURN);
+#pragma unroll
+        for (int n = 0; n < GROUPS * WIDTH; ++n) {
+          const int group = n / WIDTH, j = n % WIDTH;
+          const Sum weight = Sum(gemv.weights[turn][group][j]);
+          this->sums[(i * GROUPS + group) * WIDE + j % WIDE] += Sum(factors[j % DEEP]) * weight;
+        }
+      }
+    }
+  }
+};
+
 // One load of the right operand is WIDTH neighbours along its MAJOR axis. A warp's lanes are a grid, ACROSS wide, of
 // such loads. In each step of the depth a thread has GROUPS loads across by TURNS along it in flight.
 // A load gives `Weights`: a vector of elements, or a `Piece` of a compressed operand.
-template <class T, class Sum, int ROWS, int WARPS, Major MAJOR, int WIDTH, int ACROSS, int GROUPS, int TURNS,
-          class Weights = Vector<T, WIDTH>>
+template <class T_, class Sum_, int ROWS_, int WARPS, Major MAJOR, int WIDTH_, int ACROSS_, int GROUPS_, int TURNS_,
+          class Weights = Vector<T_, WIDTH_>, template <class> class Core = ElementCore>
 struct Gemv {
+  using T = T_;
+  using Sum = Sum_;
+  static constexpr int ROWS = ROWS_, WIDTH = WIDTH_, ACROSS = ACROSS_, GROUPS = GROUPS_, TURNS = TURNS_;
   static constexpr bool BY_DEPTH = MAJOR == Major::depth;
   static constexpr int WIDE = BY_DEPTH ? 1 : WIDTH, DEEP = BY_DEPTH ? WIDTH : 1;  // the shape of one load
   static constexpr int ALONG = 32 / ACROSS;
   static constexpr int THREADS = WARPS * 32, TEAM = THREADS / ROWS;
   static constexpr int COLUMNS = GROUPS * ACROSS * WIDE, TURN = WARPS * ALONG * DEEP, STEP = TURNS * TURN;
-  static constexpr int SUMS = ROWS * GROUPS * WIDE;  // in a thread
   static_assert(TEAM >= 32);
 
   Index rows, columns, depth;
@@ -84,117 +157,31 @@ struct Gemv {
   INLINE void run(const Left& left, const Right& right, const Epilogue& epilogue) {
     extern __shared__ __align__(128) char shared[];
     Sum* partial = reinterpret_cast<Sum*>(shared);
-    Sum* lefts = partial + WARPS * ROWS * COLUMNS;
-    Sum sums[SUMS] = {};
+    auto* lefts = reinterpret_cast<typename Core<Gemv>::Factor*>(partial + WARPS * ROWS * COLUMNS);
+    Core<Gemv> core{*this};
 #pragma unroll 1
     for (Index k = 0;;) {
-      const int line = threadIdx.x / TEAM;
-      if constexpr (Right::IS_COMPRESSED) {
-        // Each weight is expanded once for all rows, so those that are not there repeat the last.
-        stage(left, k, [&](int at, const auto& chunk) { store_widened(lefts + line * STEP, at, chunk); });
-        __syncthreads();
-        accumulate_pieces(sums, lefts, depth - k);
-      } else {
-        T* narrow = reinterpret_cast<T*>(lefts);
-        if (line < rows) stage(left, k, [&](int at, const auto& chunk) { store_shared(narrow + line * STEP + at, chunk); });
-        __syncthreads();
-        accumulate(sums, narrow + own_k);
-      }
+      if (threadIdx.x / TEAM < rows) stage(left, k, lefts);
+      __syncthreads();
+      core.accumulate(lefts, depth - k);
       if ((k += STEP) >= depth) break;
       fetch(right, k);
       __syncthreads();
     }
-    fold_lanes<1>(sums);
-#pragma unroll
-    for (int i = 0; i < SUMS; i += ALONG) {
-      if (along < SUMS) partial[(threadIdx.x / 32 * SUMS + i + along) * ACROSS + across] = sums[i / ALONG];
-    }
+    core.spill(partial + threadIdx.x / 32 * ROWS * COLUMNS);
     __syncthreads();
     finish<STRANDS>(partial, epilogue);
   }
 
-  template <class Left, class Store>
-  INLINE void stage(const Left& left, Index first_k, Store store) const {
+  template <class Left, class Factor>
+  INLINE void stage(const Left& left, Index first_k, Factor* lefts) const {
     constexpr int PIECE = Left::BY_ELEMENT ? 1 : CHUNK_BYTES / sizeof(T);
     static_assert(STEP % PIECE == 0);
 #pragma unroll 8
     for (int first = 0; first < STEP; first += TEAM * PIECE) {
       const int k = first + member * PIECE;
-      if (k < STEP) store(k, read_chunk<T, PIECE>(left, 0, 1, first_k + k, depth));
+      if (k < STEP) Core<Gemv>::store(lefts, threadIdx.x / TEAM, k, read_chunk<T, PIECE>(left, 0, 1, first_k + k, depth));
     }
-  }
-
-  INLINE void accumulate(Sum (&sums)[SUMS], const T* lefts) const {
-#pragma unroll
-    for (int i = 0; i < ROWS; ++i) {
-      if (i > 0 && i >= rows) break;  // a row that is not there was not staged, and costs nothing
-#pragma unroll
-      for (int turn = 0; turn < TURNS; ++turn) {
-        const Vector<T, DEEP> factors = load<DEEP>(lefts + i * STEP + turn * TURN);
-#pragma unroll
-        for (int n = 0; n < GROUPS * WIDTH; ++n) {
-          const int group = n / WIDTH, j = n % WIDTH;
-          sums[(i * GROUPS + group) * WIDE + j % WIDE] += Sum(factors[j % DEEP]) * Sum(weights[turn][group][j]);
-        }
-      }
-    }
-  }
-
-  // Beside compressed weights the left operand is held as floats, since each conversion would count. A lane reads
-  // several chunks in a row, so their order is twisted to put neighbouring lanes in different banks.
-  static INLINE unsigned twisted(unsigned k) { return k ^ k / 32 % (DEEP / 4) * 4; }
-
-  template <int LANES>
-  static INLINE void store_widened(Sum* line, int k, const Vector<T, LANES>& elements) {
-    constexpr int PIECE = LANES == 1 ? 1 : 4;
-#pragma unroll
-    for (int first = 0; first < LANES; first += PIECE) {
-      Vector<Sum, PIECE> wide;
-#pragma unroll
-      for (int i = 0; i < PIECE; ++i) wide[i] = elements[first + i];
-      store_shared(line + twisted(k + first), wide);
-    }
-  }
-
-  // The scale of a piece multiplies its sum, and not each of its weights.
-  INLINE void accumulate_pieces(Sum (&sums)[SUMS], const Sum* lefts, Index remaining) const {
-#pragma unroll
-    for (int turn = 0; turn < TURNS; ++turn) {
-      if (turn * TURN + own_k >= remaining) break;
-      Sum parts[SUMS] = {};
-#pragma unroll
-      for (int first = 0; first < DEEP; first += 4) {
-        Vector<Sum, 4> factors[ROWS];
-#pragma unroll
-        for (int i = 0; i < ROWS; ++i) factors[i] = load<4>(lefts + i * STEP + turn * TURN + (twisted(own_k) ^ first));
-#pragma unroll
-        for (int n = 0; n < GROUPS * 4; ++n) {
-          const Sum distance = weights[turn][n % GROUPS].distance(first + n / GROUPS);
-#pragma unroll
-          for (int i = 0; i < ROWS; ++i) parts[i * GROUPS + n % GROUPS] += factors[i][n / GROUPS] * distance;
-        }
-      }
-#pragma unroll
-      for (int n = 0; n < SUMS; ++n) sums[n] += parts[n] * weights[turn][n % GROUPS].scale;
-    }
-  }
-
-  // Adds the sums of the lanes along the depth. In each round a lane hands half of its sums to its partner, so that
-  // in the end `sums[i]` is the total of number `i * ALONG + along`.
-  template <int BIT>
-  INLINE void fold_lanes(Sum (&sums)[SUMS]) const {
-    constexpr int DISTANCE = BY_DEPTH ? BIT : BIT * ACROSS;
-    if constexpr (SUMS > BIT) {
-      const bool odd = along & BIT;
-#pragma unroll
-      for (int i = 0; i < SUMS / BIT / 2; ++i) {
-        const Sum low = sums[2 * i], high = sums[2 * i + 1];
-        sums[i] = choose(odd, high, low) + exchange(choose(odd, low, high), DISTANCE);
-      }
-    } else {
-      sums[0] += exchange(sums[0], DISTANCE);
-    }
-    if constexpr (BIT * 2 < ALONG) fold_lanes<BIT * 2>(sums);
   }
 
   template <int STRANDS, class Epilogue>
@@ -206,7 +193,8 @@ struct Gemv {
       const Index this_row = number / (GROUPS * WIDE), position = number / WIDE % GROUPS * ACROSS + slot % ACROSS;
       const Index column = quotient(first_column + position * WIDE, STRANDS) + number % WIDE;
       if (this_row >= rows || column >= quotient(columns, STRANDS)) continue;
-      const Vector<Sum, STRANDS> totals = add_layers<WARPS, STRANDS>(partial + slot, ROWS * COLUMNS);
+      const unsigned place = Core<Gemv>::place_of(slot);
+      const Vector<Sum, STRANDS> totals = add_layers<WARPS, STRANDS>(partial + place, ROWS * COLUMNS);
       Sum sums[STRANDS][1];
 #pragma unroll
       for (int strand = 0; strand < STRANDS; ++strand) sums[strand][0] = totals[strand];

@@ -2,6 +2,6 @@
 
 from hexopt.passes.compression.compressing import check_opset, compress_weights
 from hexopt.passes.compression.nbits import standardize_nbits
-from hexopt.passes.compression.ordering import order_levels
+from hexopt.passes.compression.storage import narrow_scales, order_levels
 
-__all__ = ["check_opset", "compress_weights", "order_levels", "standardize_nbits"]
+__all__ = ["check_opset", "compress_weights", "narrow_scales", "order_levels", "standardize_nbits"]

@@ -9,6 +9,7 @@ from hexopt.base.errors import UsageError
 from hexopt.base.options import Options
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import is_standard
+from hexopt.graph.pins import is_pinned
 from hexopt.passes.compression.roles import FLOATS, Role, roles_of
 from hexopt.passes.compression.rounding import Rounded, to_int4, to_int8
 from hexopt.passes.fusion.strictness import nodes_that_decide_sizes
@@ -44,15 +45,18 @@ def compress_weights(context: Context) -> int:
 
 
 def _weights(context: Context) -> Iterator[tuple[ir.Value, ir.TensorProtocol, list[Role]]]:
-    graph = context.model.graph
-    strict = nodes_that_decide_sizes(graph, context.analysis)
-    for value in graph.initializers.values():
+    deciding = nodes_that_decide_sizes(context.model.graph, context.analysis)
+
+    def is_strict(node: ir.Node) -> bool:
+        return node in deciding or is_pinned(node)
+
+    for value in (value for each in context.model.graphs() for value in each.initializers.values()):
         tensor = constant_of(value)
         if tensor is None or tensor.dtype not in FLOATS or tensor.size < _FEWEST_ELEMENTS:
             continue
         shape = tensor.shape.numpy()
         found = list(roles_of(value, range(len(shape))))
-        roles = [role for role in found if role and role.reader not in strict and shape[role.depth] >= _SHALLOWEST]
+        roles = [role for role in found if role and not is_strict(role.reader) and shape[role.depth] >= _SHALLOWEST]
         if roles and len(roles) == len(found):
             yield value, tensor, roles
 

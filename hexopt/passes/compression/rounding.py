@@ -14,6 +14,8 @@ BLOCK = 32  # of 4-bit levels: one 128-bit load
 _SLAB = 1 << 16  # elements that are worked on together, which fit in a cache
 # The lengths to try for a block's range, in steps. Above 15 its ends are clipped, and the rest gets finer steps.
 _STEPS = (14.5, 15.0, 15.5, 16.0, 16.5)
+# Float16 has 5 significant bits left at the first, and holds 255 steps of the second.
+_FINEST_HALF_STEP, _COARSEST_HALF_STEP = 2.0**-20, 2.0**8
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ def to_int8(weight: ir.TensorProtocol, across: tuple[int, ...], scale_type: ir.D
         peaks = np.maximum(array.max(summed, keepdims=True), -array.min(summed, keepdims=True)).astype(np.float32)
     if not _fits(peaks, scale_type):
         return None
-    scale = _stored(peaks / 127, scale_type)
+    scale = _stored(peaks / 127, peaks / 127, scale_type)
 
     def levels(array: np.ndarray) -> np.ndarray:
         result, steps = np.empty(array.shape, np.int8), np.broadcast_to(scale.astype(np.float32), array.shape)
@@ -60,13 +62,13 @@ def to_int4(weight: ir.TensorProtocol, depth: int, scale_type: ir.DataType) -> R
         return np.ascontiguousarray(np.moveaxis(matrix.reshape(-1, *others), 0, depth))
 
     matrix = as_matrix(weight.numpy())
-    scale = np.empty((-(-len(matrix) // BLOCK), matrix.shape[1]), scale_type.numpy())
-    zero = np.empty(scale.shape, np.int8)
+    steps = np.empty((-(-len(matrix) // BLOCK), matrix.shape[1]), np.float32)
+    zero = np.empty(steps.shape, np.int8)
     for number, rows, columns in _slabs(matrix.shape):
         if not _fits(np.abs(blocks := matrix[rows, columns].astype(np.float32, order="C")), scale_type):
             return None
-        steps, zero[number, columns] = _best_grids(blocks)
-        scale[number, columns] = _stored(steps, scale_type)
+        steps[number, columns], zero[number, columns] = _best_grids(blocks)
+    scale = _stored(steps, steps.max(0), scale_type)
 
     def levels(array: np.ndarray) -> np.ndarray:
         matrix = as_matrix(array)
@@ -106,10 +108,17 @@ def _fits(magnitudes: np.ndarray, dtype: ir.DataType) -> bool:
     return bool(magnitudes.max() < float(dtype.max) / 4)
 
 
-def _stored(steps: np.ndarray, dtype: ir.DataType) -> np.ndarray:
-    """A scale is never 0, nor a float32 that a GPU takes for 0."""
-    least = max(np.finfo(np.float32).tiny, np.finfo(dtype.numpy()).smallest_subnormal)
-    return np.asarray(np.maximum(steps, least), dtype.numpy())
+def _stored(steps: np.ndarray, of_channels: np.ndarray, dtype: ir.DataType) -> np.ndarray:
+    """Scales are numbers of float16, which halves their room in fused nodes, if that holds each channel's largest.
+
+    None is 0, or a float32 that a GPU takes for 0.
+    """
+    held = (of_channels == 0) | ((of_channels >= _FINEST_HALF_STEP) & (of_channels <= _COARSEST_HALF_STEP))
+    if dtype != ir.DataType.FLOAT16 and not held.all():
+        return np.asarray(np.maximum(steps, np.finfo(np.float32).tiny), dtype.numpy())
+    halves = np.maximum(steps, np.finfo(np.float16).smallest_subnormal).astype(np.float16)
+    # Upward, or a channel's largest weights would be clipped.
+    return np.asarray(np.where(halves < steps, np.nextafter(halves, np.float16(np.inf)), halves), dtype.numpy())
 
 
 def _as_int4(levels: np.ndarray) -> np.ndarray:

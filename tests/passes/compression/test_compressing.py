@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 
 import hexopt
@@ -120,3 +121,61 @@ def test_compressing_twice_changes_nothing_more(weights):
     twice = optimized(once, weights=weights, target="onnx")
     assert op_types(twice) == op_types(once)
     assert loss_of(twice, once) == 0
+
+
+def test_a_pinned_node_keeps_its_weight():
+    assert largest_weights(optimized(linear(), weights="int4", keep_fp32="layer")) == ["float"]
+
+
+@pytest.mark.parametrize("weights", LOSS)
+@pytest.mark.parametrize(("least", "stored"), [(1, "FLOAT16"), (1e-9, "FLOAT")])
+def test_scales_are_halves_unless_a_channel_is_too_small_for_them(weights, least, stored):
+    model = linear(weight=random(96, 40) * np.float32([least, 0, 1, 1] * 10))
+    result, feed = optimized(model, weights=weights), feeds_for(model, M=64)
+    types = {onnx.TensorProto.DataType.Name(each.data_type) for each in result.graph.initializer}
+    assert types & {"FLOAT", "FLOAT16"} == {stored}
+    assert relative_error(*(cpu_session(each).run(None, feed)[0][:, ::4] for each in (model, result))) < LOSS[weights]
+
+
+@pytest.mark.parametrize("target", ["onnx", "cuda"])
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("weights", LOSS)
+def test_with_a_half_precision(weights, precision, target):
+    result = optimized(tied(), weights=weights, precision=precision, target=target)
+    assert largest_weights(result) == [weights]
+    if (precision, target) != ("bf16", "onnx"):  # which the CPU provider cannot run
+        assert loss_of(result, tied()) < LOSS[weights] * 2**0.5  # the table is used twice
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(("weights", "precision"), [("int4", "fp16"), ("int8", "fp16"), ("int4", "bf16")])
+def test_halves_are_expanded_for_the_tensor_cores(weights, precision):
+    result = optimized(linear(), weights=weights, precision=precision)
+    feeds = [feeds_for(result, M=rows) for rows in (3, 20)]
+    for feed, found, core in zip(feeds, run_on_device(result, *feeds), ("PairCore>", "Matmul<TensorCore"), strict=True):
+        assert_close(found, cpu_session(result).run(None, feed))
+        (kernel,) = hexopt.plan(result, inputs=feed).kernels
+        assert core in kernel.source
+        assert "Known::half_scale>" in kernel.source
+
+
+@pytest.mark.parametrize("target", ["onnx", "cuda"])
+@pytest.mark.parametrize("weights", LOSS)
+def test_the_branches_of_an_if_share_one_copy(weights, target):
+    text = """g (float[M,96] x, bool test) => (float[M,40] y) {
+        y = If(test) <then_branch = a () => (float[M,40] p) { p = MatMul(x, w) },
+                      else_branch = b () => (float[M,40] q) { t = Tanh(x) q = MatMul(t, w) }> }"""
+    model = parse(text, w=random(96, 40))
+    result = optimized(model, weights=weights, target=target)
+    assert largest_weights(result) == [weights]
+    assert loss_of(result, model) < LOSS[weights]
+
+
+@pytest.mark.parametrize("target", ["onnx", "cuda"])
+@pytest.mark.parametrize("weights", LOSS)
+@pytest.mark.parametrize("name", ["matmul", "float16", "tied", "conv"])
+def test_the_cpu_provider_runs_it_with_its_own_rewrites(name, weights, target):
+    result, feed = optimized(MODELS[name], weights=weights, target=target), feeds_for(MODELS[name])
+    (found,) = ort.InferenceSession(result.SerializeToString(), providers=["CPUExecutionProvider"]).run(None, feed)
+    # It is free to round the activations to 8 bits.
+    assert relative_error(cpu_session(result).run(None, feed)[0].astype(np.float64), found) < LOSS["int8"]

@@ -36,6 +36,7 @@ FORMS = {
     "int4_ragged": product(72, 4, 16, "packed"),
     "int4_float_zeros": product(96, 4, 64, "float"),
     "int4_float16": product(256, 4, 128, "packed", "float16"),
+    "int4_float16_ragged": product(75, 4, 32, "packed", "float16"),
     "int8": product(64, 8, 32),
     "int8_zeros": product(80, 8, 32, "packed"),
 }
@@ -50,7 +51,7 @@ def test_becomes_one_fused_node_that_the_cpu_provider_runs(model):
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("name", ["int4_zeros_bias", "int4_ragged", "int4_float_zeros", "int8"])
+@pytest.mark.parametrize("name", ["int4_zeros_bias", "int4_ragged", "int4_float16_ragged", "int4_float_zeros", "int8"])
 def test_is_expanded_in_the_kernel(name):
     model = FORMS[name]
     result, feeds = optimized(model, precision="fp32"), [feeds_for(model, B=1, S=rows) for rows in (1, 11)]

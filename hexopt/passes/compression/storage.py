@@ -1,0 +1,100 @@
+"""How the compressed weights of fused nodes are stored. No number changes, and the functions undo each step.
+
+ONNX Runtime's CPU provider can transpose 4-bit integers, but not reshape or slice them, so they get no tiles.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from hexopt.graph import fused
+from hexopt.graph.constants import constant_of
+from hexopt.graph.edit import is_standard, nodes_in
+from hexopt.graph.wrapping import Step, Steps, inverted, redefine, remove_unused_functions, transposing, wrapped
+from hexopt.kernels.compressed import LEVELS
+from hexopt.ops import TensorInfo
+from hexopt.passes.compression.roles import roles_of
+from hexopt.passes.simplify.constants import lazily
+from hexopt.rewrite.context import Context
+
+_FEWEST_SCALES = 16
+
+
+def order_levels(context: Context) -> int:
+    """Compressed weights that have no tiles are stored with the depth as their last axis."""
+    back = {}
+    for value, tensor in _constants(context.model):
+        if tensor.dtype not in LEVELS:
+            continue
+        shape = tensor.shape.numpy()
+        depths = set(_depths(value, len(shape)))
+        if len(depths) == 1 and (depth := depths.pop()) is not None and depth != len(shape) - 1:
+            perm = (*(axis for axis in range(len(shape)) if axis != depth), depth)
+            info = TensorInfo(tensor.dtype, tuple(shape[axis] for axis in perm))
+            stored = _store(context, value, functools.partial(np.transpose, axes=perm), info)
+            back[stored] = transposing(inverted(perm))
+    return _restore_in_functions(context.model, back)
+
+
+def narrow_scales(context: Context) -> int:
+    """The float32 scales of compressed weights are stored in float16, where that holds them exactly."""
+    back = {}
+    for value, tensor in _constants(context.model):
+        if tensor.dtype != ir.DataType.FLOAT or tensor.size < _FEWEST_SCALES:
+            continue
+        is_scale = all(_is_input_of_dequantize(node, slot, 1) for node, slot in _readers(value))
+        if is_scale and np.array_equal(_to_half(array := tensor.numpy()), array):
+            info = TensorInfo(ir.DataType.FLOAT16, tuple(tensor.shape.numpy()))
+            back[_store(context, value, _to_half, info)] = (Step("Cast", to=int(ir.DataType.FLOAT)),)
+    return _restore_in_functions(context.model, back)
+
+
+def _constants(model: ir.Model) -> list[tuple[ir.Value, ir.TensorProtocol]]:
+    """Those that only fused nodes read, in whichever graph."""
+    values = (value for graph in model.graphs() for value in graph.initializers.values())
+    return [
+        (value, tensor)
+        for value in values
+        if (tensor := constant_of(value)) is not None and not value.is_graph_output()
+        if {node.domain for node in value.consumers()} == {fused.DOMAIN}
+    ]
+
+
+def _readers(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
+    """Inside the functions."""
+    return (use for call, position in value.uses() for use in fused.body_of(call).uses_of(position))
+
+
+def _is_input_of_dequantize(node: ir.Node, slot: int, wanted: int) -> bool:
+    return is_standard(node, "DequantizeLinear") and slot == wanted
+
+
+def _depths(levels: ir.Value, rank: int) -> Iterator[int | None]:
+    """The axis that each reader runs along, if it has one."""
+    for node, slot in _readers(levels):
+        if _is_input_of_dequantize(node, slot, 0):
+            yield from (role and role.depth for role in roles_of(node.outputs[0], range(rank)))
+        else:
+            yield None
+
+
+def _to_half(array: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return array.astype(np.float16)
+
+
+def _store(context: Context, value: ir.Value, change: Callable[..., np.ndarray], info: TensorInfo) -> ir.Value:
+    assert value.const_value is not None
+    stored = context.editor.constant(lazily(change, [value.const_value], info))
+    context.replace(value, stored)
+    return stored
+
+
+def _restore_in_functions(model: ir.Model, back: Mapping[ir.Value, Steps]) -> int:
+    for node in nodes_in(model.graph):
+        if any(before := tuple(back.get(value, ()) if value else () for value in node.inputs)):
+            redefine(model, node, wrapped(fused.body_of(node), before, ((),) * len(node.outputs)))
+    remove_unused_functions(model)
+    return len(back)
