@@ -16,18 +16,19 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 
-from hexopt.base.errors import HexoptError
 from hexopt.expr.scalar import TYPES
 from hexopt.graph.load import load
-from hexopt.graph.shapes import Analysis
 from hexopt.ops.functions import has_function
 from hexopt.ops.registry import defined
+from hexopt.passes.placement import CONTROL_FLOW, is_device_control_flow, obstacles
 from tools.onnx_cases import Case, all_cases
 
-LEAST_SHARE = 0.95
+LEAST_SHARE = 0.95  # of each group
+LEAST_ON_DEVICE = 1200  # of all the cases, as ONNX gives them
 
-AS_GIVEN = "with supported operators and types"
-CONSTANT_SIZES = "with their run-time axes and shapes made constants"
+AS_GIVEN = "with no run-time axes or shapes"
+RUN_TIME_SIZES = "with run-time axes or shapes"
+CONSTANT_SIZES = "with those made constants"
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Verdict:
 
 def is_supported(case: Case) -> bool:
     """Whether it has only operators and types that docs/operators.md names."""
-    graph, own = case.model.graph, defined()
+    graph, own = case.model.graph, {*defined(), *CONTROL_FLOW}
     return all(value.type.tensor_type.elem_type in TYPES for value in (*graph.input, *graph.output)) and all(
         not node.domain and (node.op_type in own or has_function(node.op_type, case.opset)) for node in graph.node
     )
@@ -73,14 +74,11 @@ def judge(case: Case, group: str | None) -> Verdict:
 
 
 def _refusal(case: Case) -> str | None:
-    """Why the first node without a lowering has none."""
+    """Why the first node that the device cannot run is such."""
     model = load(case.model)
-    analysis = Analysis(model)
-    for node in (node for node in model.graph if not node.domain):
-        try:
-            analysis.lower(node)
-        except HexoptError as error:
-            return f"{node.op_type}: {error}"
+    for node, reason in obstacles(model).items():
+        if not is_device_control_flow(node, case.opset):
+            return f"{node.op_type}: {reason}"
     return None
 
 
@@ -89,7 +87,7 @@ def _verdicts(position: int) -> list[Verdict]:
     if not (sizes := case.size_inputs()):
         return [judge(case, AS_GIVEN)]
     constant = replace(case.with_constants(sizes), name=f"{case.name} (constant {', '.join(sorted(sizes))})")
-    return [judge(case, None), judge(constant, CONSTANT_SIZES)]
+    return [judge(case, RUN_TIME_SIZES), judge(constant, CONSTANT_SIZES)]
 
 
 def _print_by_reason(reasons: Iterable[tuple[str, str]]) -> None:
@@ -100,7 +98,7 @@ def _print_by_reason(reasons: Iterable[tuple[str, str]]) -> None:
         print(f"  {reason}\n      {', '.join(names[reason])}")
 
 
-def report(verdicts: Sequence[Verdict]) -> bool:
+def report(verdicts: Sequence[Verdict], least_on_device: int = 0) -> bool:
     """Prints the results, and says whether they meet the targets."""
     passed = [verdict for verdict in verdicts if verdict.stock_passes]
     faults = [(verdict.name, verdict.fault) for verdict in passed if verdict.fault]
@@ -109,7 +107,7 @@ def report(verdicts: Sequence[Verdict]) -> bool:
     )
     _print_by_reason(faults)
     enough = True
-    for group in (AS_GIVEN, CONSTANT_SIZES):
+    for group in (AS_GIVEN, RUN_TIME_SIZES, CONSTANT_SIZES):
         if members := [verdict for verdict in verdicts if verdict.group == group]:
             misses = [(each.name, each.miss) for each in members if each.miss]
             share = 1 - len(misses) / len(members)
@@ -118,7 +116,9 @@ def report(verdicts: Sequence[Verdict]) -> bool:
             )
             _print_by_reason(misses)
             enough &= share >= LEAST_SHARE
-    return enough and not faults
+    on_device = sum(each.group in (AS_GIVEN, RUN_TIME_SIZES) and not each.miss for each in verdicts)
+    print(f"In all, {on_device} cases as ONNX gives them are right and run wholly on the device.")
+    return enough and on_device >= least_on_device and not faults
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -135,7 +135,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Collecting the cases is slow, so the workers inherit them.
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
         verdicts = [verdict for found in pool.map(_verdicts, chosen, chunksize=8) for verdict in found]
-    return 0 if report(verdicts) else 1
+    return 0 if report(verdicts, 0 if options.pattern else LEAST_ON_DEVICE) else 1
 
 
 if __name__ == "__main__":

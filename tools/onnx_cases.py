@@ -18,6 +18,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 import hexopt
 from hexopt.ep.bridge import PROVIDER_NAME
+from hexopt.graph.constants import RANDOM
 from hexopt.graph.save import to_proto
 
 CPU_PROVIDER = "CPUExecutionProvider"
@@ -45,6 +46,15 @@ class Case:
     @property
     def opset(self) -> int:
         return next((entry.version for entry in self.model.opset_import if entry.domain == ""), 0)
+
+    @property
+    def is_random(self) -> bool:
+        """Whether it draws numbers, which no two runtimes draw alike. A Dropout must train at some ratio."""
+        return any(
+            node.op_type != "Dropout" or (len(node.input) == 3 and all(self.feed.get(x, 1) for x in node.input[1:]))
+            for node in self.model.graph.node
+            if node.op_type in RANDOM
+        )
 
     def size_inputs(self) -> set[str]:
         """The inputs whose values are axes, shapes or counts, or go into such."""
@@ -79,7 +89,9 @@ class Case:
         return replace(self, model=model)
 
     def mismatch(self, found: Sequence[Any]) -> str | None:
-        """How some outputs differ from the expected ones."""
+        """How some outputs differ from the expected ones: in shape and type only, if they are random."""
+        if self.is_random:
+            return _mismatch(list(map(np.zeros_like, found)), list(map(np.zeros_like, self.outputs)))
         return _mismatch(list(found), list(self.outputs))
 
     def stock_passes(self) -> bool:

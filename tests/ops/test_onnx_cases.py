@@ -55,9 +55,17 @@ def test_a_case_is_judged_by_its_outputs_and_by_where_it_runs(cases):
     case = cases["Abs"][0]
     assert judge(replace(case, outputs=[case.outputs[0] * 1.001]), AS_GIVEN).fault
     with pytest.warns(UserWarning, match="runs no node"):
-        verdict = judge(cases["Reshape"][0], AS_GIVEN)
+        verdict = judge(next(case for case in cases["Resize"] if "antialias" in case.name), AS_GIVEN)
         assert verdict.fault is None
-    assert "depends on data" in verdict.left_behind
+    assert "antialias" in verdict.left_behind
+
+
+def test_only_a_case_that_draws_numbers_is_judged_by_shape_and_type(cases):
+    by_name = {case.name: case for case in cases["Dropout"]}
+    drawn, kept = by_name["test_training_dropout"], by_name["test_training_dropout_zero_ratio"]
+    assert drawn.mismatch([drawn.outputs[0] + 1]) is None
+    assert drawn.mismatch([drawn.outputs[0][0]])
+    assert kept.mismatch([kept.outputs[0] + 1])
 
 
 def test_the_targets_are_no_fault_and_few_left_behind(capsys):
@@ -66,4 +74,5 @@ def test_the_targets_are_no_fault_and_few_left_behind(capsys):
     assert report([*fine, behind])
     assert "a reason\n      behind" in capsys.readouterr().out
     assert not report([*fine, behind, behind])
+    assert not report(fine, least_on_device=21)
     assert not report([*fine, Verdict("wrong", True, None, fault="1 for 2")])
