@@ -83,8 +83,9 @@ def _print_kernels(kernels: Sequence[Launch]) -> None:
 
 def _print_listing(number: int, listing: Listing) -> None:
     launches = [f"{position}  {launch}" for position, launch in enumerate(listing.launches)]
-    for title, lines in ((f"shape program {number}", listing.shape_program), (f"launches {number}", launches)):
-        print(title, *(printable(f"  {line}") for line in lines), sep="\n")
+    contents = [f"reads {', '.join(listing.reads) or 'nothing'}", f"runs {', '.join(listing.nodes)}"]
+    for title, lines in (("domain", contents), ("shape program", listing.shape_program), ("launches", launches)):
+        print(f"{title} {number}", *(printable(f"  {line}") for line in lines), sep="\n")
     print(f"pool {number}: {listing.pool_bytes} bytes, at most {listing.peak_live_bytes} of them live")
     rows = [(f"{b.first}-{b.last}", b.size, str(b.bytes), str(b.offset), b.name) for b in listing.buffers]
     if rows:

@@ -34,7 +34,7 @@ def _marks(condition: Tensor) -> Tensor:
 
 
 def _count(condition: Tensor) -> Tensor:
-    return cast(total(_marks(condition), [0]), to=DataType.INT64)
+    return cast(total(_marks(condition), [0]), to=DataType.INT64).reshape(())
 
 
 def _coordinates(condition: Tensor, found: Size) -> Tensor:

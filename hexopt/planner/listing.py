@@ -9,7 +9,9 @@ from hexopt.ep.plan import Argument, Launch, Space, Temporary, Variant
 from hexopt.ep.pool import pack, peak, sizes_of
 from hexopt.ep.shape_program import HIGHEST, LOWEST, Guard, Opcode, Operand, Register, ShapeProgram
 from hexopt.ep.signature import key_of
+from hexopt.graph.edit import label
 from hexopt.ops import TensorInfo
+from hexopt.ops.registry import COUNTING_DOMAIN
 from hexopt.planner.report import Listing, PooledBuffer
 
 _FORMS = {
@@ -25,9 +27,8 @@ _FORMS = {
 _VALUE_COLUMN = 32
 
 
-def listing_of(
-    variant: Variant, inputs: Mapping[ir.Value, TensorInfo], constants: Sequence[ir.Value], outputs: Sequence[ir.Value]
-) -> Listing:
+def listing_of(variant: Variant, domain: ir.Graph, inputs: Mapping[ir.Value, TensorInfo]) -> Listing:
+    constants, outputs = domain.initializers.values(), domain.outputs
     number = variant.shapes.evaluate([word for word in key_of(inputs.values()) if isinstance(word, int)])
     lines = [
         *_inputs(variant.shapes, inputs),
@@ -47,7 +48,9 @@ def listing_of(
         for each, size, offset in zip(variant.temporaries, sizes, offsets, strict=True)
     )
     launches = tuple(_launch(launch, names) for launch in variant.launches)
-    return Listing(tuple(lines), launches, tuple(buffers), pool_bytes, peak(variant.temporaries, sizes))
+    nodes = tuple(label(node) + " (its count)" * (node.domain == COUNTING_DOMAIN) for node in domain)
+    reads = tuple(value.name or "" for value, info in inputs.items() if info.values is not None)
+    return Listing(nodes, reads, tuple(lines), launches, tuple(buffers), pool_bytes, peak(variant.temporaries, sizes))
 
 
 def _inputs(program: ShapeProgram, inputs: Mapping[ir.Value, TensorInfo]) -> Iterator[str]:

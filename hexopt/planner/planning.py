@@ -120,7 +120,7 @@ class _Tally:
         for call in program.calls:
             self._add_launch(call, price(call.grid), number, partition)
 
-        self.listings.append(listing_of(program.variant(), inputs, list(weights), list(domain.graph.outputs)))
+        self.listings.append(listing_of(program.variant(), domain.graph, inputs))
         infos = Trace(domain, weights | dict(inputs), Guards({})).infos
         for node in domain.graph:
             if node.domain == fused.DOMAIN:

@@ -42,6 +42,8 @@ class PooledBuffer:
 class Listing:
     """The program of one domain. Its launches are numbered from 0."""
 
+    nodes: tuple[str, ...]
+    reads: tuple[str, ...]  # the inputs whose values the host needs first
     shape_program: tuple[str, ...]
     launches: tuple[str, ...]
     buffers: tuple[PooledBuffer, ...]

@@ -4,15 +4,7 @@ import onnx_ir as ir
 
 from hexopt.graph.edit import reads, subgraphs
 from hexopt.graph.shapes import Analysis
-
-# The inputs whose values decide the shape of an output.
-_DECIDING_INPUTS = {
-    **dict.fromkeys(["AffineGrid", "CenterCropPad", "Col2Im", "Compress", "Expand", "OneHot"], slice(1, 2)),
-    **dict.fromkeys(["Reshape", "Split", "SplitToSequence", "Tile", "TopK", "Pad", "Upsample"], slice(1, 2)),
-    **dict.fromkeys(["DFT", "Resize", "Slice", "STFT"], slice(1, None)),
-    **dict.fromkeys(["ConstantOfShape", "NonMaxSuppression", "NonZero", "Range", "Unique"], slice(None)),
-    **dict.fromkeys(["BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix"], slice(None)),
-}
+from hexopt.ops.deciding import deciding_inputs
 
 
 def nodes_that_decide_sizes(graph: ir.Graph, analysis: Analysis) -> set[ir.Node]:
@@ -32,4 +24,4 @@ def nodes_that_decide_sizes(graph: ir.Graph, analysis: Analysis) -> set[ir.Node]
 def _deciding_inputs(node: ir.Node) -> list[ir.Value | None]:
     if subgraphs(node):  # a condition or a trip count may come from anything that goes in
         return list(reads(node))
-    return list(node.inputs[_DECIDING_INPUTS.get(node.op_type, slice(0))])
+    return list(deciding_inputs(node).values())
