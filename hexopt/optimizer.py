@@ -1,31 +1,32 @@
 """`hexopt.optimize`."""
 
+from __future__ import annotations
+
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Unpack
 
 import onnx_ir as ir
 
 from hexopt.base.collecting import rare_garbage_collection
-from hexopt.base.errors import UsageError
-from hexopt.base.options import Options, check_choice
+from hexopt.base.errors import UsageError, VerificationError
+from hexopt.base.progress import announce
+from hexopt.dumping import Dumps
 from hexopt.graph import fused
-from hexopt.graph.edit import count_nodes
-from hexopt.graph.load import Source, load
+from hexopt.graph.edit import count_operators
+from hexopt.graph.load import Source, describe, load
 from hexopt.graph.mapped import Origin
 from hexopt.graph.save import save
 from hexopt.graph.shapes import opset_of
-from hexopt.passes import pipelines
 from hexopt.passes.forecast import gain_from_a_higher_opset
 from hexopt.passes.placement import size_arithmetic
-from hexopt.rewrite.explaining import explanation
-from hexopt.rewrite.rule import Rule
-from hexopt.rewrite.rule_files import load_rules
+from hexopt.request import Keywords, Request, one_or_more
 
-if TYPE_CHECKING:
-    from hexopt.verifier.inputs import Inputs
+if TYPE_CHECKING:  # the verifier is slow to import, so that waits until it is needed
+    from hexopt.verifier import Verification
+    from hexopt.verifier.inputs import Feed, Inputs
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Result:
     model: ir.Model
     nodes_before: int  # through subgraphs, without Constant
     nodes_after: int
+    operators_before: dict[str, int]  # the same nodes, by operator
+    operators_after: dict[str, int]
     bytes_before: int | None  # of the source's files, if it is a path
     bytes_after: int | None  # of the files written, if there is a destination
     fused: dict[str, int]  # fused nodes, by type
@@ -40,6 +43,8 @@ class Result:
     fired: dict[str, int]  # how many changes each pass and rule has made
     kept_wide: dict[str, float]  # the tensors that are out of range for the precision, with their largest magnitudes
     opset: int
+    verification: Verification | None
+    dumps: tuple[str, ...]  # the files written for `dump_after`
     notes: tuple[str, ...]
     explanation: tuple[str, ...]
 
@@ -49,78 +54,77 @@ def optimize(
     source: Source,
     destination: str | os.PathLike[str] | None = None,
     *,
-    target: str = Options.target,
-    precision: str = Options.precision,
-    opset: int | None = None,
-    dim: Mapping[str, int] | None = None,
-    input_shape: Mapping[str, Sequence[int]] | None = None,
-    rules: object = (),
-    skip: str | Iterable[str] = (),
-    explain: str | None = None,
-    gpu: str | None = None,
-    weights: str | None = None,
-    keep_fp32: str | Iterable[str] = (),
-    inputs: "Inputs | Iterable[Inputs]" = (),
+    inputs: Inputs | Iterable[Inputs] = (),
+    verify: bool = False,
+    device: str = "cpu",
+    dump_after: str | Iterable[str] = (),
+    **keywords: Unpack[Keywords],
 ) -> Result:
     """Optimize a model, given as a path, an `onnx.ModelProto` or an `onnx_ir.Model`, which is left as it is.
 
-    The result is written to `destination`, if there is one: whole, or not at all.
+    The keywords are the options of `hexopt optimize`. The result is written to `destination`, if there is one: whole,
+    or not at all. With `verify`, a result that differs from the source on `device` raises instead.
     """
-    skipped = frozenset([skip] if isinstance(skip, str) else skip)
-    options = Options(
-        target=target,
-        precision=precision,
-        opset=opset,
-        dim=dim or {},
-        input_shape=input_shape or {},
-        skip=skipped,
-        explain=explain,
-        gpu=gpu,
-        weights=weights,
-        keep_fp32=(keep_fp32,) if isinstance(keep_fp32, str) else tuple(keep_fp32),
-    )
-    user_rules = load_rules(rules if isinstance(rules, list | tuple) else [rules])
-    steps = pipelines.steps_by_name(user_rules)
-    all_rules = {name: step for name, step in steps.items() if isinstance(step, Rule)}
-    for name in sorted(skipped):
-        check_choice("pass or rule", name, steps)
-    if explain in steps.keys() - all_rules.keys():
-        raise UsageError(f"{explain} is a pass, and only rules can be explained; --json tells how often it fired")
-    if explain is not None:
-        check_choice("rule", explain, all_rules)
+    request = Request.of(**keywords)
+    dumps = Dumps(dump_after := one_or_more(dump_after), request.rules)
+    if dump_after and destination is None:
+        raise UsageError("dumps are written beside the destination; give one")
+    if device != "cpu" and not verify:
+        raise UsageError("--device says where --verify runs the result; add that, or leave it out")
 
-    model = load(source)
-    options = replace(options, samples=_samples(inputs, model))
-    nodes_before, notes = count_nodes(model), list[str]()
+    announce("reading the model")
+    model, notes = load(source), list[str]()
+    feeds = _feeds(inputs, model)
+    before = count_operators(model)
     is_file = isinstance(source, str | os.PathLike)
     bytes_before = sum(file.stat().st_size for file in Origin.of(model).files) if is_file else None
-    context = pipelines.run(model, options, user_rules, notes)
-    model = context.model
-    if target == "onnx" and opset is None:
+
+    context = request.changed(samples=tuple(feed.arrays for feed in feeds)).run(model, notes, dumps)
+    model, options = context.model, context.options
+    if options.target == "onnx" and options.opset is None:
         notes += gain_from_a_higher_opset(model, options)
-    bytes_after = None if destination is None else save(model, destination)
+    verification = _verified(source, model, device, feeds) if verify else None
+
+    announce("writing the model")
+    files = () if destination is None else dumps.write_beside(destination, notes)
+    after = count_operators(model)
     return Result(
         model,
-        nodes_before,
-        nodes_after=count_nodes(model),
+        nodes_before=before.total(),
+        nodes_after=after.total(),
+        operators_before=dict(before.most_common()),
+        operators_after=dict(after.most_common()),
         bytes_before=bytes_before,
-        bytes_after=bytes_after,
+        bytes_after=None if destination is None else save(model, destination),
         fused=dict(Counter(node.op_type for node in model.graph if node.domain == fused.DOMAIN)),
-        unfused=_left_behind(model) if target == "cuda" else {},
+        unfused=_left_behind(model) if options.target == "cuda" else {},
         fired=dict(context.fired),
         kept_wide=context.kept_wide,
         opset=opset_of(model),
+        verification=verification,
+        dumps=files,
         notes=tuple(notes),
-        explanation=() if explain is None else tuple(explanation(all_rules[explain], context)),
+        explanation=request.explanation(context),
     )
 
 
-def _samples(inputs: "Inputs | Iterable[Inputs]", model: ir.Model) -> tuple[Mapping[str, Any], ...]:
-    if not (given := [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else list(inputs)):
-        return ()
-    from hexopt.verifier.inputs import given_feed  # its package is slow to import
+def _feeds(inputs: Inputs | Iterable[Inputs], model: ir.Model) -> list[Feed]:
+    if inputs in ((), []):
+        return []
+    from hexopt.verifier.inputs import given_feeds
 
-    return tuple(given_feed(each, model).arrays for each in given)
+    return given_feeds(inputs, model)
+
+
+def _verified(source: Source, model: ir.Model, device: str, feeds: list[Feed]) -> Verification:
+    from hexopt.verifier.verification import Comparison
+
+    comparison = Comparison(source, model, device)
+    comparison.run(feeds)
+    if not (found := comparison.summary()):
+        cure = "`hexopt bisect` with the same options finds the cause"
+        raise VerificationError(f"{describe(source)}: the result differs ({found.differences[0]}); {cure}", found)
+    return found
 
 
 def _left_behind(model: ir.Model) -> dict[str, int]:

@@ -1,5 +1,7 @@
 """The errors that hexopt raises. A message names the thing at fault, the cause and what to do next."""
 
+from typing import Any
+
 
 class HexoptError(Exception):
     """Base class of every error that is not a bug in hexopt."""
@@ -15,6 +17,14 @@ class UsageError(HexoptError):
 
 class DeviceError(HexoptError):
     """The GPU, the simulator or something that they need is missing or has failed."""
+
+
+class VerificationError(HexoptError):
+    """An optimized model does not agree with the original."""
+
+    def __init__(self, message: str, verification: Any = None) -> None:
+        super().__init__(message)
+        self.verification = verification  # what `hexopt.verify` would return
 
 
 class RuleError(HexoptError):

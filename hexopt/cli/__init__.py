@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from hexopt.base.errors import HexoptError, UsageError
-from hexopt.cli import optimize, passes, plan, verify
+from hexopt.cli import bisect, optimize, passes, plan, verify
 from hexopt.cli.output import Status, printable
 
 
@@ -20,7 +20,8 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="hexopt", description="Optimize ONNX models, and check the result.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, command in (("optimize", optimize), ("verify", verify), ("plan", plan), ("passes", passes)):
+    for command in (optimize, verify, plan, bisect, passes):
+        name = command.__name__.rpartition(".")[2]
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
         subparser.add_argument("--json", action="store_true", help="print the result as one JSON object")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from hexopt.base.errors import UsageError
+from hexopt.base.options import GPUS, PRECISIONS, TARGETS, WEIGHTS, Options
 
 T = TypeVar("T")
 
@@ -19,6 +20,42 @@ def add_device(parser: argparse.ArgumentParser, purpose: str) -> None:
     parser.add_argument(
         "--device", default="cpu", help=f"{purpose}: cpu (the default), cuda, or sim, the simulated GPU"
     )
+
+
+def add_pipeline(parser: argparse._ActionsContainer) -> None:
+    """The options that decide what becomes of a model, but for its target and its sizes."""
+    parser.add_argument(
+        "--precision",
+        choices=PRECISIONS,
+        help="tf32 rounds the operands of products on the GPU; fp32 is strict; fp16 and bf16 narrow weights and "
+        f"tensors; bf16-matmul only the operands of products (default: {Options.precision})",
+    )
+    parser.add_argument("--weights", choices=WEIGHTS, help="round the weights to integers, which loses accuracy")
+    add_repeatable(parser, "--keep-fp32", "keep the nodes whose names match in strict float32; * matches anything")
+    parser.add_argument("--opset", type=int, metavar="N", help="raise the model to this opset")
+    add_repeatable(parser, "--rules", "also apply the rules in this Python file")
+    add_repeatable(parser, "--skip", "leave out a pass or a rule that `hexopt passes` lists")
+
+
+def add_request(parser: argparse.ArgumentParser) -> None:
+    """All the options that decide what `optimize` writes."""
+    parser.add_argument(
+        "--target",
+        choices=TARGETS,
+        help=f"cuda fuses nodes for hexopt's provider; onnx keeps to standard operators (default: {Options.target})",
+    )
+    add_pipeline(parser)
+    add_repeatable(parser, "--dim", "fix a dynamic dimension")
+    add_repeatable(parser, "--input-shape", "fix the shape of an input")
+    parser.add_argument("--gpu", metavar="NAME", help=f"the GPU to optimize for: sm_NN, {', '.join(GPUS)}")
+
+
+def pipeline_in(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("precision", "weights", "keep_fp32", "opset", "rules", "skip")}
+
+
+def request_in(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {"target": arguments.target, "gpu": arguments.gpu, **pipeline_in(arguments), **sizes_in(arguments)}
 
 
 def sizes_in(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -54,6 +91,7 @@ def _once_each(flag: str, pairs: Sequence[tuple[str, T]]) -> dict[str, T]:
 _REPEATABLE: dict[str, tuple[Callable[[str], object], str]] = {
     "--dim": (_dimension, "NAME=N"),
     "--input-shape": (_shape, "NAME=1,128"),
+    "--dump-after": (str, "PASS"),
     "--inputs": (str, "FEED.npz"),
     "--keep-fp32": (str, "PATTERN"),
     "--rules": (str, "FILE"),

@@ -1,6 +1,6 @@
 """What a command gives back: lines on standard output, and an exit status."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 
 _LISTED = 5
@@ -23,6 +23,11 @@ def print_summary(headline: str, rows: Iterable[tuple[str, str]]) -> None:
 
 def first_few(items: Sequence[str]) -> list[str]:
     return [*items[:_LISTED], *([f"and {len(items) - _LISTED} more"] if len(items) > _LISTED else [])]
+
+
+def shapes_in_words(shapes: Mapping[str, Sequence[int]]) -> str:
+    inputs = [f"{name} {'×'.join(map(str, shape)) or 'scalar'}" for name, shape in shapes.items()]
+    return ", ".join(first_few(inputs)) or "no inputs"
 
 
 def in_bytes(count: int) -> str:

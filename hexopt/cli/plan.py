@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hexopt.base.errors import UsageError
-from hexopt.base.options import GPUS, PLACEMENTS, PRECISIONS, check_choice
-from hexopt.cli.arguments import add_repeatable, sizes_in
-from hexopt.cli.output import Status, first_few, in_bytes, print_summary, printable
+from hexopt.base.options import GPUS, PLACEMENTS, check_choice
+from hexopt.cli.arguments import add_pipeline, add_repeatable, pipeline_in, sizes_in
+from hexopt.cli.output import Status, first_few, in_bytes, print_summary, printable, shapes_in_words
 
 if TYPE_CHECKING:
     from hexopt.planner.report import Launch, Listing, Report
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an optimized model, or a plain one to optimize in memory")
-    parser.add_argument("--inputs", metavar="FEED.npz", help="the inputs of the run to plan, by name")
+    add_repeatable(parser, "--inputs", "the inputs of the run to plan")
     add_repeatable(parser, "--dim", "the size of a dynamic dimension in the run")
     add_repeatable(parser, "--input-shape", "the shape of an input in the run")
     parser.add_argument("--gpu", metavar="NAME", help=f"the GPU to plan for: sm_NN, {', '.join(GPUS)} (default: a100)")
@@ -30,19 +30,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--why", nargs="?", const="", metavar="NODE", help="say why neighbours were not fused: all, or those of a node"
     )
-    plain = parser.add_argument_group("for a plain model, as for `hexopt optimize`")
-    plain.add_argument("--precision", choices=PRECISIONS, help="the types that tensors are stored and multiplied in")
-    plain.add_argument("--opset", type=int, metavar="N", help="raise the model to this opset")
-    add_repeatable(plain, "--rules", "also apply the rules in this Python file")
-    add_repeatable(plain, "--skip", "leave out a pass or a rule")
+    add_pipeline(parser.add_argument_group("for a plain model, as for `hexopt optimize`"))
 
 
 def run(arguments: argparse.Namespace) -> Status:
     from hexopt.planner import plan
 
-    keywords = {name: getattr(arguments, name) for name in ("inputs", "gpu", "precision", "opset", "rules", "skip")}
-    keywords |= {"placement": arguments.placement, "program": arguments.program, "why": arguments.why is not None}
-    report = plan(arguments.model, **sizes_in(arguments), **keywords)
+    keywords = {name: getattr(arguments, name) for name in ("inputs", "gpu", "placement", "program")}
+    keywords |= sizes_in(arguments) | pipeline_in(arguments)
+    report = plan(arguments.model, **keywords, why=arguments.why is not None)
     if arguments.why:
         check_choice(
             "node", arguments.why, dict.fromkeys([*(each.node for each in report.kernels), *report.host_nodes])
@@ -103,12 +99,11 @@ def _print_table(rows: Sequence[Sequence[str]], sides: str, indent: str = "") ->
 
 def _summary(report: Report) -> list[tuple[str, str]]:
     before = report.unfused
-    inputs = [f"{name} {'×'.join(map(str, shape)) or 'scalar'}" for name, shape in report.input_shapes.items()]
     left: dict[str, list[str]] = {}
     for node, reason in zip(report.host_nodes, report.host_reasons, strict=True):
         left.setdefault(reason, []).append(node)
     return [
-        ("inputs", ", ".join(first_few(inputs)) or "none"),
+        ("inputs", shapes_in_words(report.input_shapes)),
         ("launches", f"{before.launches} unfused -> {report.launches}"),
         ("bytes", f"{in_bytes(before.dram_bytes)} -> {in_bytes(report.dram_bytes)}"),
         ("FLOPs", f"{_in_flops(before.flops)} -> {_in_flops(report.flops)}"),

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from hexopt.base.errors import UsageError
-from hexopt.base.options import Options, check_choice
+from hexopt.base.options import Options
 from hexopt.ep.bridge import PROVIDER_NAME
 from hexopt.ep.placing import chosen_placement
-from hexopt.passes import pipelines
+from hexopt.request import Request
 from hexopt.rewrite.rule import Rule
 from hexopt.rewrite.rule_files import load_rules
 
@@ -41,10 +41,8 @@ class ProviderOptions:
         placement = chosen_placement(given.get("placement"))
         hints = typing.get_type_hints(Options)
         pipeline = Options(**{name: _parse(name, hints[name], text) for name, text in given.items() if name in hints})
-        rules = load_rules(_items(given.get("rules", "")))
-        for name in sorted(pipeline.skip):
-            check_choice("pass or rule", name, pipelines.steps_by_name(rules))
-        return cls(placement, {name: given[name] for name in OF_THE_PIPELINE if name in given}, pipeline, rules)
+        request = Request(pipeline, load_rules(_items(given.get("rules", ""))))
+        return cls(placement, {name: given[name] for name in OF_THE_PIPELINE if name in given}, pipeline, request.rules)
 
     @property
     def ask_for_the_pipeline(self) -> bool:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -72,9 +73,13 @@ def is_unshared(value: ir.Value) -> bool:
     return all(node is first for node in readers) and (value.producer() is None or first.graph is value.graph)
 
 
-def count_nodes(model: ir.Model) -> int:
+def count_operators(model: ir.Model) -> Counter[str]:
     """Through subgraphs, without Constant."""
-    return sum(not is_standard(node, "Constant") for node in nodes_in(model.graph))
+    return Counter(node.op_type for node in nodes_in(model.graph) if not is_standard(node, "Constant"))
+
+
+def count_nodes(model: ir.Model) -> int:
+    return count_operators(model).total()
 
 
 def is_standard(node: ir.Node | None, *op_types: str) -> bool:

@@ -129,6 +129,7 @@ def run(
     context = prepare(_to_one_opset(model, options, notes), options)
     context.observer = observer or context.observer
     context.observer.changed(PREPARATION, context.model)
+    context.observer.finished([PREPARATION], context.model)
     compression.check_opset(context.analysis.opset, options)
     FIRST.run(context)
     simplify(context, user_rules)

@@ -23,7 +23,6 @@ from hexopt.kernels import Gpu
 from hexopt.kernels.cost import Cost, Number, cost_of
 from hexopt.kernels.gpu import gpu_named, model_named
 from hexopt.ops import TensorInfo
-from hexopt.optimizer import optimize
 from hexopt.passes.fusion import refusals
 from hexopt.passes.simplify.constants import lift_constants
 from hexopt.planner.listing import listing_of
@@ -31,18 +30,21 @@ from hexopt.planner.regions import model_of, transfers_between
 from hexopt.planner.report import Launch, Listing, Report, Totals
 from hexopt.planner.sizes import domain_inputs, shapes_from_feed, shapes_from_options
 from hexopt.planner.unfused import Unfused
-from hexopt.verifier.inputs import Inputs, given_feed
+from hexopt.request import Keywords, Request
+from hexopt.verifier.inputs import Inputs, given_feeds
 
 
 @rare_garbage_collection()
 def plan(
     source: Source,
     *,
-    inputs: Inputs | None = None,
+    inputs: Inputs | Iterable[Inputs] = (),
     dim: Mapping[str, int] | None = None,
     input_shape: Mapping[str, Sequence[int]] | None = None,
     gpu: str | None = None,
     precision: str | None = None,
+    weights: str | None = None,
+    keep_fp32: str | Iterable[str] = (),
     opset: int | None = None,
     rules: object = (),
     skip: str | Iterable[str] = (),
@@ -56,20 +58,18 @@ def plan(
     """
     options = Options(dim=dim or {}, input_shape=input_shape or {}, gpu=gpu)
     placement = chosen_placement(placement)
-    if inputs is not None and (dim or input_shape):
-        raise UsageError("--inputs gives every size, so leave out --dim and --input-shape")
     model, notes = load(source), list[str]()
-    feed = None if inputs is None else given_feed(inputs, model)
+    feed = next(iter(given_feeds(inputs, model)), None)
+    if feed and (dim or input_shape):
+        raise UsageError("--inputs gives every size, so leave out --dim and --input-shape")
     shapes = shapes_from_options(model, options, notes) if feed is None else shapes_from_feed(model, feed)
     assumptions = list(notes)
+    asked = Keywords(precision=precision, weights=weights, keep_fp32=keep_fp32, opset=opset, rules=rules, skip=skip)
     if not any(node.domain == fused.DOMAIN for node in nodes_in(model.graph)):
-        result = optimize(model, precision=precision or Options.precision, opset=opset, rules=rules, skip=skip, gpu=gpu)
-        model = result.model
-        notes += result.notes
-    elif precision or opset is not None or rules or skip:
-        raise UsageError(
-            f"{describe(source)} is optimized already; plan the original to see --precision, --opset, --rules or --skip"
-        )
+        request = Request.of(**asked).changed(gpu=gpu, samples=() if feed is None else (feed.arrays,))
+        model = request.run(model, notes).model
+    elif flags := [f"--{name.replace('_', '-')}" for name, value in asked.items() if value]:
+        raise UsageError(f"{describe(source)} is optimized already; plan the original to see {', '.join(flags)}")
     try:
         fused.check(model)
         lift_constants(Editor(model))  # as ONNX Runtime does

@@ -50,11 +50,15 @@ def given_feeds(inputs: Inputs | Iterable[Inputs], model: ir.Model) -> list[Feed
     return feeds
 
 
-def given_feed(inputs: Inputs | Iterable[Inputs], model: ir.Model) -> Feed:
-    """The first run of those given."""
-    if not (feeds := given_feeds(inputs, model)):
-        raise UsageError(f"the list of inputs is empty; {ASK_FOR_INPUTS}")
-    return feeds[0]
+def write_npz(feed: Feed, path: Path) -> None:
+    """As numpy.savez, which would take some names for its own arguments."""
+    try:
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, array in feed.arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                    np.lib.format.write_array(file, np.asarray(array))
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}; choose another place") from error
 
 
 def _check_names(feed: Feed, model: ir.Model) -> None:

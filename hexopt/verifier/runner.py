@@ -35,7 +35,7 @@ class Runner:
             raise DeviceError("running a model needs ONNX Runtime: pip install 'hexopt[ort]'") from error
 
         for value in (*model.graph.inputs, *model.graph.outputs):
-            if _is_foreign(value.dtype):
+            if is_foreign(value.dtype):
                 raise ModelError(
                     f"{describe(source)}: ONNX Runtime cannot pass {value.name!r}, a {value.dtype} tensor, to or from "
                     "Python; verify a model that casts it"
@@ -90,7 +90,7 @@ def tensors_of(model: ir.Model, names: Collection[str], device: str, arrays: Map
     values = {value.name: value for node in graph for value in node.outputs if value.name in names}
     graph.outputs.clear()
     for name, value in values.items():
-        if _is_foreign(info.dtype if (info := analysis.get(value)) else value.dtype):
+        if is_foreign(info.dtype if (info := analysis.get(value)) else value.dtype):
             value.name = f"{name} as stored"
             graph.append(ir.node("Cast", [value], {"to": ir.DataType.FLOAT}, outputs=[value := ir.Value(name=name)]))
         graph.outputs.append(value)
@@ -98,7 +98,8 @@ def tensors_of(model: ir.Model, names: Collection[str], device: str, arrays: Map
         return Runner(probed, probed, device, Path(folder, "probed")).run(arrays)
 
 
-def _is_foreign(dtype: ir.DataType | None) -> bool:
+def is_foreign(dtype: ir.DataType | None) -> bool:
+    """Whether ONNX Runtime cannot pass this type to or from Python."""
     return bool(dtype and dtype.numpy().isbuiltin == _NOT_NUMPYS_OWN)
 
 

@@ -66,6 +66,7 @@ class Comparison:
     def __init__(self, a: Source, b: Source, device: str) -> None:
         check_device(device)
         self.a, self.b = self._unpinned = load(a), load(b)
+        self.runs: list[Feed] = []
         self.failed: Feed | None = None  # the first run that shows a difference
         self._sources, self._name, self._device = (a, b), describe(a), device
         self._is_random = is_random(self.a)
@@ -75,10 +76,13 @@ class Comparison:
         self._precision = max(precisions, key=BOUNDS.__getitem__)
         self._agreement = Agreement(BOUNDS[self._precision])
         self._wrong_outputs: list[str] = []  # in the failed run
-        self._runs: list[Feed] = []
         self._launches: list[int] = []
         self._host_nodes: tuple[str, ...] | None = None
         self._notes: list[str] = []
+
+    @property
+    def differences(self) -> list[str]:
+        return self._agreement.differences
 
     def run(self, feeds: Sequence[Feed]) -> bool:
         """Draws inputs if there are no `feeds`. Returns whether the models agree."""
@@ -94,9 +98,9 @@ class Comparison:
             except Rejected as refusal:
                 raise ModelError(f"{self._name}: {refusal}") from refusal
             self._host_nodes = None if self._device == "cpu" else candidate.host_nodes()
-            if self._is_random and self._runs:
+            if self._is_random and self.runs:
                 self._check_randomness(Path(folder))
-        return not self._agreement.differences
+        return not self.differences
 
     def divergence(self) -> Divergence | None:
         if self.failed is None or not self._wrong_outputs:
@@ -106,15 +110,15 @@ class Comparison:
 
     def summary(self) -> Verification:
         return Verification(
-            ok=not self._agreement.differences,
-            differences=tuple(self._agreement.differences),
+            ok=not self.differences,
+            differences=tuple(self.differences),
             first_divergence=self.divergence(),
             relative_error=self._agreement.relative_error,
             precision=self._precision,
             bound=self._agreement.widest_bound,
             sensitivity=self._agreement.sensitivity,
             device=self._device,
-            runs=tuple(feed.label for feed in self._runs),
+            runs=tuple(feed.label for feed in self.runs),
             host_nodes=self._host_nodes,
             launches=max(self._launches, default=None) if self._device == "sim" else None,
             notes=tuple(dict.fromkeys(self._notes)),
@@ -128,13 +132,13 @@ class Comparison:
 
     def _compare(self, trial: Trial, reference: Runner, candidate: Runner, sensitivity: Sensitivity) -> None:
         feed = trial.feed
-        self._runs.append(feed)
-        announce(f"run {len(self._runs)}")
+        self.runs.append(feed)
+        announce(f"run {len(self.runs)}")
         before = self._launches_so_far()
         try:
             got = candidate.run(feed.arrays)
         except RunError as error:
-            self._agreement.differences.append(f"{feed.label}: the second model fails: {error}")
+            self.differences.append(f"{feed.label}: the second model fails: {error}")
             self.failed = self.failed or feed
             return
         self._launches.append(self._launches_so_far() - before)
@@ -149,7 +153,7 @@ class Comparison:
         """Pinning would hide a draw that has become a constant, or two draws that have become one."""
 
         def varying(model: ir.Model, name: str) -> Collection[str]:
-            return varying_outputs(Runner(model, model, "cpu", folder / name), self._runs[0])
+            return varying_outputs(Runner(model, model, "cpu", folder / name), self.runs[0])
 
         self._notes.append("uniform and normal random numbers were pinned to one value")
         should, do = varying(self._unpinned[0], "unpinned_a"), varying(self._unpinned[1], "unpinned_b")

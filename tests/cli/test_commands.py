@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import subprocess
@@ -7,7 +8,6 @@ import numpy as np
 import onnx
 import pytest
 
-from hexopt.cli import main
 from hexopt.graph.save import save
 from models.synthetic import TINY
 from tests.graph.weighty import write
@@ -20,22 +20,48 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.fixture
-def hexopt(capfd):
-    def run(command, status=0):
-        assert main(command.split()) == status
-        out, err = capfd.readouterr()
-        assert (out if status == 2 else err) == ""
-        return json.loads(out) if "--json" in command else out + err
-
-    return run
-
-
 def test_optimize_then_verify(hexopt):
     summary = hexopt("optimize in.onnx out.onnx")
     assert summary.startswith("Wrote out.onnx in")
     assert "FusedMatMul" in summary
     assert "out.onnx agrees with in.onnx" in hexopt("verify in.onnx out.onnx")
+
+
+def test_the_table_of_before_and_after(hexopt):
+    facts = hexopt("optimize in.onnx out.onnx --json")
+    rows = [line.split() for line in hexopt("optimize in.onnx out.onnx").splitlines()]
+    assert ["nodes", str(facts["nodes_before"]), str(facts["nodes_after"])] in rows
+    assert ["MatMul", str(facts["operators_before"]["MatMul"]), "0"] in rows
+    assert ["launches", str(facts["launches_before"]), str(facts["launches_after"])] in rows
+    assert facts["launches_after"] == hexopt("plan out.onnx --json")["launches"] < facts["launches_before"]
+    assert facts["dram_bytes_after"] < facts["dram_bytes_before"]
+    assert sum(facts["operators_after"].values()) == facts["nodes_after"]
+
+
+def test_dumps_are_whole_models(hexopt, folder):
+    dumps = hexopt("optimize in.onnx out.onnx --dump-after prepare --dump-after fold_constants --json")["dumps"]
+    assert dumps == ["out.after-prepare.onnx", "out.after-fold_constants.onnx"]
+    first, second = (onnx.load(file).graph for file in dumps)
+    assert len(second.node) < len(first.node)
+    assert not any(node.domain for node in second.node)
+    assert "agrees" in hexopt(f"verify in.onnx {dumps[1]}")
+    assert "fuse does not run" in hexopt("optimize in.onnx out.onnx --dump-after fuse --target onnx")
+
+
+def test_progress_shows_only_on_a_terminal(pytestconfig, folder):
+    ours, theirs = os.openpty()
+    command = [sys.executable, "-m", "hexopt", "optimize", folder / "in.onnx", folder / "out.onnx", "--json"]
+    with subprocess.Popen(command, cwd=pytestconfig.rootpath, stdout=subprocess.PIPE, stderr=theirs) as process:
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):  # which is how a terminal says that its other end has closed
+            while piece := os.read(ours, 4096):
+                shown += piece
+        assert json.load(process.stdout)["nodes_after"]
+    os.close(ours)
+    assert b"fold_constants" in shown
+    assert b"\x1b" not in shown
+    assert b"\n" not in shown
 
 
 def test_json(hexopt, folder):
@@ -92,6 +118,9 @@ def test_a_difference_is_status_1(hexopt):
         ("optimize missing.onnx out.onnx", "missing.onnx: no such file"),
         ("optimize in.onnx missing/out.onnx", "cannot write missing/out.onnx"),
         ("optimize in.onnx out.onnx --target onnx --opset 9", "opset"),
+        ("optimize in.onnx out.onnx --dump-after fuze", "did you mean 'fuse'"),
+        ("optimize in.onnx out.onnx --device sim", "--verify"),
+        ("bisect in.onnx in.onnx", "would replace an input"),
         ("plan missing.onnx", "missing.onnx: no such file"),
         ("plan in.onnx --source 1000", "there is no kernel 1000"),
         ("plan in.onnx --inputs in.onnx", "not an .npz file"),

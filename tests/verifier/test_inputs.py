@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from hexopt.base.errors import UsageError
-from hexopt.verifier.inputs import given_feed, given_feeds
+from hexopt.verifier.inputs import given_feeds
 from tests.verifier.small import loaded as model
 
 TWO = model("float[N] x, int64[N] u")
@@ -64,4 +64,4 @@ def test_a_folder_or_an_npy_file_without_inputs(tmp_path):
 def test_bad_files(tmp_path, write, message):
     write(tmp_path / "feed.npz")
     with pytest.raises(UsageError, match=f"feed.npz: .*{message}"):
-        given_feed(tmp_path / "feed.npz", model("float x"))
+        given_feeds(tmp_path / "feed.npz", model("float x"))
