@@ -22,7 +22,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from hexopt.ep import custom_op, ort_api, ort_values, session
+from hexopt.ep import custom_op, device_options, ort_api, ort_values, session
 
 NATIVE = Path(__file__).parent.parent / "hexopt" / "ep" / "native"
 FUNCTION_TABLES = {"ORT_API_FUNCTIONS": "OrtApi", "ORT_EP_API_FUNCTIONS": "OrtEpApi"}
@@ -59,15 +59,11 @@ def type_checks(header: str) -> Iterator[str]:
             yield require(f"{name} == {value}", f"value of {name}")
 
 
-def struct_checks(header: str) -> Iterator[str]:
+def struct_checks(header: str, may_be_longer: str = "0") -> Iterator[str]:
     for struct, body in re.findall(r"^struct (\w+) \{([^}]*)\};", header, re.MULTILINE):
         ours = f"Declared{struct}"
         yield f"struct {ours} {{{body}}};"
-        # Later versions append fields, which ONNX Runtime does not read from a struct of our version.
-        yield require(
-            f"ORT_API_VERSION > {ort_api.ABI_VERSION} || sizeof(struct {ours}) == sizeof(struct {struct})",
-            f"size of {struct}",
-        )
+        yield require(f"{may_be_longer} || sizeof(struct {ours}) == sizeof(struct {struct})", f"size of {struct}")
         for field in body.split(";")[:-1]:
             name = "".join(re.findall(r"\(\*(\w+)\)|(\w+)$", field)[0])
             offsets = f"offsetof(struct {ours}, {name}) == offsetof(struct {struct}, {name})"
@@ -106,7 +102,8 @@ def ort_checks(declarations: str) -> Iterator[str]:
     header = logical_lines(declarations)
     yield require(f"ORT_API_VERSION >= {ort_api.ABI_VERSION}", "version of the headers")
     yield from type_checks(header)
-    yield from struct_checks(header)
+    # Later versions append fields, which ONNX Runtime does not read from a struct of our version.
+    yield from struct_checks(header, may_be_longer=f"ORT_API_VERSION > {ort_api.ABI_VERSION}")
     for macro, struct in FUNCTION_TABLES.items():
         yield from slot_checks(header, macro, struct)
 
@@ -114,6 +111,9 @@ def ort_checks(declarations: str) -> Iterator[str]:
 def cuda_checks(declarations: str) -> Iterator[str]:
     header = logical_lines(declarations)
     yield from type_checks(header)
+    yield from struct_checks(header)
+    for name, value in re.findall(r"^#define (CU_\w+) (.*)", header, re.MULTILINE):
+        yield require(f"(size_t){name} == (size_t){value}", f"value of {name}")
     for row in table_rows(header, "CUDA_FUNCTIONS"):
         name, parameters = (part.strip() for part in row.split(",", 1))
         # cuda.h redirects a name to its newest version with a macro, and the symbol of the old one still exists.
@@ -155,7 +155,8 @@ def main() -> int:
             *python_checks(),
         ],
         find_header("cuda.h", cuda_folders, "pip install nvidia-cuda-runtime, or pass --cuda"): [
-            *cuda_checks((NATIVE / "cuda_abi.h").read_text())
+            *cuda_checks((NATIVE / "cuda_abi.h").read_text()),
+            require(f"(size_t)CU_STREAM_LEGACY == {device_options.LEGACY_STREAM}", "value of LEGACY_STREAM"),
         ],
     }
     failed = False

@@ -31,7 +31,7 @@ class OrtFunctionEntry(ctypes.Structure):
 EXPORTS = {
     "hexopt_failure": (c_char_p, []),
     "hexopt_set_failure": (None, [c_char_p]),
-    "hexopt_open_device": (c_void_p, [c_char_p, c_int, POINTER(DeviceProperties)]),
+    "hexopt_open_device": (c_void_p, [c_char_p, c_int, c_bool, POINTER(DeviceProperties)]),
     "hexopt_enter": (c_bool, [c_void_p]),
     "hexopt_leave": (c_bool, [c_void_p, c_bool]),
     "hexopt_upload": (c_uint64, [c_void_p, c_void_p, c_size_t]),

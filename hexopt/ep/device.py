@@ -57,7 +57,9 @@ class _Module:
 class Device(ABC):
     def __init__(self, driver: str, ordinal: int) -> None:
         properties = bridge.DeviceProperties()
-        self.handle: int = bridge.checked(bridge.library().hexopt_open_device(os.fsencode(driver), ordinal, properties))
+        uses_graphs = os.environ.get("HEXOPT_CUDA_GRAPHS") != "0"
+        handle = bridge.library().hexopt_open_device(os.fsencode(driver), ordinal, uses_graphs, properties)
+        self.handle: int = bridge.checked(handle)
         self.name: str = properties.name.decode()
         self.compute_capability: tuple[int, int] = (properties.major, properties.minor)
         self.multiprocessors: int = properties.multiprocessors

@@ -3,7 +3,7 @@
 import ctypes
 import traceback
 from collections.abc import Callable
-from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int64, c_size_t, c_void_p, py_object
+from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p, py_object
 from importlib import metadata
 from typing import Any
 
@@ -47,15 +47,15 @@ def _hand_over(native: NativeVariant | NativeSequence, owner: object) -> int:
     return ctypes.addressof(native)
 
 
-@hook(c_void_p)
-def default_device() -> int:
-    return open_device(default_kind()).handle
+@hook(c_void_p, c_int)
+def default_device(ordinal: int) -> int:
+    return open_device(default_kind(), ordinal).handle
 
 
-@hook(c_void_p, c_void_p, c_void_p, POINTER(c_void_p))
-def open_session(options: Handle, logger: Handle, device: Any) -> int:
-    session = Session(options, logger)
-    device[0] = session.device.handle
+@hook(c_void_p, c_void_p, c_void_p, c_int, POINTER(c_void_p), POINTER(c_void_p))
+def open_session(options: Handle, logger: Handle, ordinal: int, device: Any, users_stream: Any) -> int:
+    session = Session(options, logger, ordinal)
+    device[0], users_stream[0] = session.device.handle, session.users_stream
     return bridge.retain(session)
 
 

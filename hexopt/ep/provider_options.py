@@ -11,13 +11,14 @@ from typing import Any
 
 from hexopt.base.errors import UsageError
 from hexopt.base.options import Options
+from hexopt.ep import device_options
 from hexopt.ep.bridge import PROVIDER_NAME
 from hexopt.ep.placing import chosen_placement
 from hexopt.request import Request
 from hexopt.rewrite.rule import Rule
 from hexopt.rewrite.rule_files import load_rules
 
-OF_THE_PROVIDER = ("device", "placement")
+OF_THE_PROVIDER = (*device_options.NAMES, "placement")
 # The other fields of `Options` are provider options of the same name. These have no meaning in a session, or no text.
 _NOT_OFFERED = ("target", "explain", "samples")
 OF_THE_PIPELINE = (*(field.name for field in dataclasses.fields(Options) if field.name not in _NOT_OFFERED), "rules")

@@ -8,10 +8,9 @@ from typing import Any
 import onnx_ir as ir
 
 from hexopt.base.collecting import rare_garbage_collection
-from hexopt.ep import ort_api
+from hexopt.ep import device_options, ort_api
 from hexopt.ep.bridge import PROVIDER_NAME
 from hexopt.ep.claims import Decision
-from hexopt.ep.device import default_kind, open_device
 from hexopt.ep.ort_api import Handle
 from hexopt.ep.ort_graph import OrtGraph
 from hexopt.ep.premises import premises_of
@@ -38,10 +37,11 @@ class Compiled:
 
 
 class Session:
-    def __init__(self, session_options: Handle, logger: Handle) -> None:
+    def __init__(self, session_options: Handle, logger: Handle, ordinal: int) -> None:
         given = _read_options(session_options)
         self._options = ProviderOptions.parse(given)
-        self.device = open_device(given.get("device", default_kind()))
+        self.device = device_options.device_of(given, ordinal)
+        self.users_stream = device_options.users_stream(given)
         self.log = SessionLog(logger)
         # By their nodes' numbers, the partitions that have been through the pipeline and wait to be compiled.
         self._optimized: dict[frozenset[int], tuple[Decision, Optimized]] = {}

@@ -1,11 +1,11 @@
 """A simulated GPU: it executes PTX behind the CUDA driver API, checks every access and counts the traffic."""
 
+from hexopt.sim.calls import driver_calls, failing_call, live_objects
 from hexopt.sim.library import (
     Counters,
     SimulatorError,
     allocated_bytes,
     counters,
-    forget,
     library_path,
     memory_limit,
 )
@@ -18,8 +18,10 @@ __all__ = [
     "Traffic",
     "allocated_bytes",
     "counters",
-    "forget",
+    "driver_calls",
+    "failing_call",
     "library_path",
+    "live_objects",
     "memory_limit",
     "recording",
 ]

@@ -69,11 +69,6 @@ def memory_limit(n_bytes: int) -> Iterator[None]:
         call("hexopt_sim_swap_memory_limit", ctypes.byref(limit))
 
 
-def forget(address: int, n_bytes: int) -> None:
-    """Marks device memory as unwritten again, so that a pool which reuses it hides no bad read."""
-    call("hexopt_sim_forget", ctypes.c_uint64(address), ctypes.c_size_t(n_bytes))
-
-
 @functools.cache
 def _library() -> ctypes.CDLL:
     return ctypes.CDLL(library_path())

@@ -36,7 +36,7 @@ def test_unknown_devices():
     with pytest.raises(UsageError, match="unknown device 'gpu'"):
         open_device("gpu")
     with pytest.raises(DeviceError, match="cuDeviceGet failed with CUDA_ERROR_INVALID_DEVICE"):
-        open_device("sim", 1)
+        open_device("sim", 2)
 
 
 def test_a_gpu_that_is_too_old(monkeypatch):

@@ -9,29 +9,23 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 import pytest
-from numpy.testing import assert_array_equal
-from onnxruntime.capi.onnxruntime_pybind11_state import Fail, RuntimeException
 
-from hexopt import sim
 from hexopt.ep import bridge
 from hexopt.ep.device import open_device
 from tests.ep.toy import DOUBLE, open_session, ramp
 
 DECLARATIONS = re.findall(r"F\((cu\w+), \(([^)]*)\)", (Path(bridge.__file__).parent / "native/cuda_abi.h").read_text())
-GATHER = "g (float[N] x, int64[M] i) => (float[M] y) { y = Gather(x, i) }"
 NULL_STREAM = 0
-LAUNCH_STREAM = 8  # its position among cuLaunchKernel's parameters
-CUDA_ERROR_UNKNOWN = 999
+STREAM_POSITIONS = {"cuLaunchKernel": 8, "cuGraphLaunch": 1}
 
 
 class Spy:
     """Takes the place of every function in the driver table, with which the bridge's `Device` begins."""
 
     def __init__(self):
-        self.table = (c_size_t * (len(DECLARATIONS) + 1)).from_address(open_device("sim").handle)
+        self.table = (c_size_t * len(DECLARATIONS)).from_address(open_device("sim").handle)
         self.original = list(self.table)
         self.calls = []
-        self.instead = lambda name, arguments: None  # a result, to return without calling the simulator
         self.callbacks = [self.wrap(slot, *declaration) for slot, declaration in enumerate(DECLARATIONS)]
 
     def wrap(self, slot, name, parameters):
@@ -39,15 +33,11 @@ class Spy:
 
         def spy(*arguments):
             self.calls.append((name, arguments))
-            result = self.instead(name, arguments)
-            return signature(self.original[slot])(*arguments) if result is None else result
+            return signature(self.original[slot])(*arguments)
 
         callback = signature(spy)
         self.table[slot] = ctypes.cast(callback, ctypes.c_void_p).value
         return callback
-
-    def act_as_a_gpu(self):
-        self.table[-1] = 0  # `forget`
 
     def during(self, function, *arguments):
         self.calls.clear()
@@ -75,17 +65,7 @@ def arguments_of(calls, wanted):
 
 
 def launch_streams(calls):
-    return {arguments[LAUNCH_STREAM] for arguments in arguments_of(calls, "cuLaunchKernel")}
-
-
-def test_a_repeated_run_is_its_copies_and_launches(spy):
-    session = open_session(DOUBLE)
-    session.run(None, {"x": ramp(4)})
-    calls = names(spy.during(session.run, None, {"x": ramp(4)}))
-    # Host memory may be pageable, so each copy is waited for before ONNX Runtime can free or read it.
-    copy_in, copy_out = ([f"cuMemcpy{way}Async_v2", "cuStreamSynchronize"] for way in ("HtoD", "DtoH"))
-    assert calls[:6] == [*copy_in, "cuLaunchKernel", "cuLaunchKernel", *copy_out]
-    assert set(calls[6:]) == {"cuStreamSynchronize"}
+    return {arguments[STREAM_POSITIONS[name]] for name, arguments in calls if name in STREAM_POSITIONS}
 
 
 def test_memory_from_another_stream_is_waited_for(spy):
@@ -97,6 +77,7 @@ def test_memory_from_another_stream_is_waited_for(spy):
     assert "cuMemAlloc_v2" not in names(calls)
     handovers = [(name, arguments[:2]) for name, arguments in calls if "Event" in name]
     event = handovers[0][1][0]
+    handovers = [(name, arguments) for name, arguments in handovers if event in arguments]
     assert handovers == [("cuEventRecord", (event, old)), ("cuStreamWaitEvent", (new, event))] * 3
 
 
@@ -122,50 +103,10 @@ def test_streams_are_reused_by_later_sessions(spy):
     assert "cuStreamCreate" not in names(spy.during(lambda: open_session(DOUBLE).run(None, {"x": ramp(4)})))
 
 
-def test_a_capture_does_not_read_the_fault_word(spy):
-    def capturing(name, arguments):
-        if name != "cuStreamIsCapturing":
-            return None
-        c_int.from_address(arguments[1]).value = 1
-        return 0
-
-    session = open_session(GATHER)
-    feeds = {"x": ramp(4), "i": np.array([1])}
-    assert names(spy.during(session.run, None, feeds)).count("cuMemcpyDtoHAsync_v2") == 2
-    spy.instead = capturing
-    assert names(spy.during(session.run, None, feeds)).count("cuMemcpyDtoHAsync_v2") == 1
-
-
-def test_on_a_gpu_near_sizes_share_blocks(spy):
-    spy.act_as_a_gpu()
+def test_near_sizes_share_blocks(spy):
     session = open_session("g (float[N] x) => (float[N] y) { y = Neg(x) }")
     sizes = []
     for length in (1, 100, 10_000, 10_100):
         calls = spy.during(session.run, None, {"x": ramp(length)})
         sizes += [size for _, size in arguments_of(calls, "cuMemAlloc_v2")]
     assert sizes == [512, 512, 40_960, 40_960]
-
-
-def test_a_failure_of_any_driver_call_is_an_error_and_leaks_nothing(spy):
-    text = "g (float[N] x, int64[M] i) => (float[M] y) { a = Abs(x)  b = Neg(a)  c = Gather(b, i)  y = Floor(c) }"
-    feeds = {"x": ramp(4), "i": np.array([1])}
-    open_session(text).run(None, feeds)
-    before = sim.allocated_bytes()
-    # Left out: calls whose failure has nowhere to go, because they release or because ONNX Runtime drops the status.
-    ignored = ("cuCtxP", "cuGetError", "cuEventRecord", "cuEventSynchronize", "cuEventDestroy", "cuStreamSynchronize")
-    first_run = names(spy.during(open_session(text).run, None, feeds))
-    targets = [(name, first_run[:index].count(name)) for index, name in enumerate(first_run)]
-    targets = [target for target in targets if not target[0].startswith(ignored)]
-    assert len(targets) > 10
-    for target, earlier in targets:
-        session = open_session(text)
-        spy.calls.clear()
-        spy.instead = lambda name, _, target=target, earlier=earlier: (
-            CUDA_ERROR_UNKNOWN if name == target and names(spy.calls).count(name) == earlier + 1 else None
-        )
-        with pytest.raises((Fail, RuntimeException), match=r"failed with CUDA.*(999|UNKNOWN)"):
-            session.run(None, feeds)
-        spy.instead = lambda *_: None
-        assert_array_equal(session.run(None, feeds)[0], [-2])
-        del session
-        assert sim.allocated_bytes() == before

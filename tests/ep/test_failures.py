@@ -121,7 +121,7 @@ def test_a_fault_word_names_its_cause_and_is_cleared():
     [
         ({"arguments": (Argument(Space.INPUT, 1),)}, "does not exist"),
         ({"blocks": 2**32 + 1}, "needs 4294967297 blocks"),
-        ({"threads": 2048}, "kernel Neg: cuLaunchKernel failed with CUDA_ERROR_INVALID_VALUE"),
+        ({"threads": 2048}, "kernel Neg: cu\\w+ failed with CUDA_ERROR_INVALID_VALUE"),
     ],
 )
 def test_a_launch_that_cannot_work(monkeypatch, change, message):
@@ -135,7 +135,7 @@ def test_a_launch_that_cannot_work(monkeypatch, change, message):
 def test_a_simulator_report(monkeypatch):
     double = open_session(DOUBLE)
     # One element too far, in a tensor whose size a pool on a GPU would round up.
-    with monkeypatch.context() as patch, pytest.raises(Fail, match=r"(?si)kernel Neg.*out.of.bounds.*ld\.global"):
+    with monkeypatch.context() as patch, pytest.raises(Fail, match=r"(?si)out.of.bounds.*in kernel toy.*ld\.global"):
         patch.setitem(toy.BODIES, "Neg", "y[i] = a[i + 1];")
         double.run(None, {"x": ramp(5)})
     assert_usable(double)

@@ -29,7 +29,7 @@ def test_a_repeated_run_allocates_nothing(empty_pool):
     session = open_session(DOUBLE)
     session.run(None, {"x": ramp(1000)})
     held = sim.allocated_bytes()
-    assert held == empty_pool + 3 * 4000
+    assert held == empty_pool + 3 * 4096
     for _ in range(5):
         session.run(None, {"x": ramp(1000)})
     assert sim.allocated_bytes() == held
@@ -37,16 +37,16 @@ def test_a_repeated_run_allocates_nothing(empty_pool):
 
 def test_idle_memory_is_given_back_before_an_allocation_fails(empty_pool):
     session = open_session(DOUBLE)
-    with sim.memory_limit(empty_pool + 4 * 40_000):
-        for length in (10_000, 10_004, 10_008):
+    with sim.memory_limit(empty_pool + 4 * 44_000):
+        for length in (8000, 9000, 10_000):
             assert_array_equal(session.run(None, {"x": ramp(length)})[0], -2 * ramp(length))
 
 
 def test_idle_memory_is_bounded(empty_pool):
     session = open_session(DOUBLE)
-    for length in range(1000, 1100):
+    for length in range(1000, 2000, 20):
         session.run(None, {"x": ramp(length)})
-    one_run = 3 * 4 * 1100
+    one_run = 3 * 4 * 2048
     assert sim.allocated_bytes() - empty_pool <= 5 * one_run
 
 
@@ -57,7 +57,7 @@ def test_reused_memory_counts_as_unwritten(monkeypatch):
     written = [ort.OrtValue.ortvalue_from_numpy(ramp(64), "cuda") for _ in range(3)]
     held = sim.allocated_bytes()
     del written
-    with pytest.raises(Fail, match=r"(?i)kernel Add.*unwritten"):
+    with pytest.raises(Fail, match=r"(?s)unwritten.*in kernel toy"):
         reader.run(None, {"x": ramp(64)})
     assert sim.allocated_bytes() == held
 

@@ -145,5 +145,30 @@ def ramp(*shape):
     return np.arange(1, math.prod(shape) + 1, dtype=np.float32).reshape(shape)
 
 
+def on_device(array, device_id=0):
+    return ort.OrtValue.ortvalue_from_numpy(array, "cuda", device_id)
+
+
+def bind(session, device_id=0, **tensors):
+    """Each name is an input's or an output's. An output that is not named is left to the session, on the device."""
+    binding = session.io_binding()
+    for each in session.get_inputs():
+        binding.bind_ortvalue_input(each.name, tensors[each.name])
+    for each in session.get_outputs():
+        if each.name in tensors:
+            binding.bind_ortvalue_output(each.name, tensors[each.name])
+        else:
+            binding.bind_output(each.name, "cuda", device_id)
+    return binding
+
+
+def without_waiting():
+    options = ort.RunOptions()
+    options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+    return options
+
+
+PICK = "g (float[N] x, int64[M] i) => (float[M] y) { t = Neg(x)  y = Gather(t, i) }"
+
 # y = -2x, through the pool
 DOUBLE = "g (float[N] x) => (float[N] y) { t = Neg(x)  y = Add(t, t) }"

@@ -2,12 +2,15 @@
 
 import ctypes
 import functools
+from contextlib import contextmanager
 
 import numpy as np
 from cuda.pathfinder import find_nvidia_header_directory
 from cupy_backends.cuda.libs import nvrtc
 
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+NON_BLOCKING = 1
+CAPTURE_MODE_GLOBAL = 0
 
 
 class DriverError(Exception):
@@ -77,6 +80,15 @@ class Gpu:
         result = ctypes.c_uint64()
         self.call(name, ctypes.byref(result), *arguments)
         return result.value
+
+    @contextmanager
+    def capture(self, stream):
+        """Gives a handle which, once the block has ended, is that of the captured graph."""
+        self.call("cuStreamBeginCapture_v2", stream, CAPTURE_MODE_GLOBAL)
+        try:
+            yield (graph := ctypes.c_uint64())
+        finally:
+            self.call("cuStreamEndCapture", stream, ctypes.byref(graph))
 
     def empty(self, shape, dtype=np.float32):
         self.buffers.append(Buffer(self, shape, dtype))

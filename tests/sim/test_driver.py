@@ -20,7 +20,7 @@ def test_the_device_is_an_sm_80(gpu):
     major, minor, multiprocessors = 75, 76, 16
     assert [gpu.create("cuDeviceGetAttribute", number, 0) for number in (major, minor, multiprocessors)] == [8, 0, 108]
     with pytest.raises(DriverError, match="INVALID_DEVICE"):
-        gpu.create("cuDeviceGet", 1)
+        gpu.create("cuDeviceGet", 2)
 
 
 def test_nothing_works_before_cuinit():
@@ -122,13 +122,14 @@ def test_a_device_copy_carries_what_is_written(gpu):
     assert target.get().tolist() == [0] * 3 + [7] * 40 + [1] * 50 + [0] * 7
 
 
-def test_forget_makes_memory_unwritten_again(gpu):
+def test_a_renewed_block_is_unwritten_and_ends_early(gpu):
     x = gpu.upload(np.zeros(64, np.uint8))
-    sim.forget(x.address + 20, 30)
+    gpu.call("hexopt_sim_renew", x.address, 40, None)
+    gpu.call("cuMemsetD8Async", x.address, 1, 20, None)
     with pytest.raises(DriverError, match="first at offset 20 "):
+        gpu.call("cuMemcpyDtoH_v2", ctypes.create_string_buffer(40), x.address, 40)
+    with pytest.raises(DriverError, match="out-of-bounds"):
         x.get()
-    with pytest.raises(sim.SimulatorError, match="out-of-bounds"):
-        sim.forget(x.address, 65)
 
 
 def test_memory_limit(gpu):

@@ -4,7 +4,10 @@
 #include "device.h"
 #include "ort_abi.h"
 
-// With no device, each allocation goes to the one that HEXOPT_DEVICE names at the time. free() releases it.
+// How ONNX Runtime names the memory of a GPU, or NULL after a failure. It lives as long as the process.
+const OrtMemoryInfo* memory_info_of(int ordinal);
+
+// With no device, each allocation goes to the kind that HEXOPT_DEVICE names at the time. free() releases it.
 bool create_allocator(Device* device, const OrtMemoryInfo* info, OrtAllocator** allocator);
 
 // Fails, with the cause, unless there is memory at this address. Whatever is about to use a tensor asks first.

@@ -18,7 +18,7 @@ static bool copy_iteration(CUdeviceptr to, const OrtValue* value, size_t bytes, 
   if (!view_tensor(value, &part)) return false;
   if (part.bytes != bytes) return fail("a Loop's iterations give one of its scan outputs different shapes");
   if (bytes == 0) return true;
-  Device* device = device_of(to);
+  Device* device = device_of(to, ordinal_of(&part));
   return device && IN_CONTEXT(device, copy(device, on_device(to), part.data, bytes, stream));
 }
 

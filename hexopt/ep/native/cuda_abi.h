@@ -8,10 +8,18 @@ typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st* CUcontext;
 typedef struct CUevent_st* CUevent;
 typedef struct CUfunc_st* CUfunction;
+typedef struct CUgraph_st* CUgraph;
+typedef struct CUgraphExec_st* CUgraphExec;
+typedef struct CUgraphNode_st* CUgraphNode;
+typedef struct CUkern_st* CUkernel;
 typedef struct CUmod_st* CUmodule;
 typedef struct CUstream_st* CUstream;
+typedef struct CUDA_KERNEL_NODE_PARAMS_v2_st CUDA_KERNEL_NODE_PARAMS_v2;
 
-typedef enum { CUDA_SUCCESS = 0, CUDA_ERROR_OUT_OF_MEMORY = 2 } CUresult;
+#define CU_MEMHOSTALLOC_DEVICEMAP 0x02
+#define CU_STREAM_PER_THREAD ((CUstream)0x2)
+
+typedef enum { CUDA_SUCCESS = 0, CUDA_ERROR_OUT_OF_MEMORY = 2, CUDA_ERROR_NOT_READY = 600 } CUresult;
 typedef enum { CU_EVENT_DISABLE_TIMING = 2 } CUevent_flags;
 typedef enum { CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 } CUfunction_attribute;
 typedef enum { CU_STREAM_CAPTURE_STATUS_NONE = 0 } CUstreamCaptureStatus;
@@ -22,6 +30,21 @@ typedef enum {
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
   CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
 } CUdevice_attribute;
+
+struct CUDA_KERNEL_NODE_PARAMS_v2_st {
+  CUfunction func;
+  unsigned gridDimX;
+  unsigned gridDimY;
+  unsigned gridDimZ;
+  unsigned blockDimX;
+  unsigned blockDimY;
+  unsigned blockDimZ;
+  unsigned sharedMemBytes;
+  void** kernelParams;
+  void** extra;
+  CUkernel kern;
+  CUcontext ctx;
+};
 
 // F(symbol, parameters). Each returns a CUresult.
 // clang-format off
@@ -38,22 +61,33 @@ typedef enum {
   F(cuCtxSynchronize, (void)) \
   F(cuMemAlloc_v2, (CUdeviceptr*, size_t)) \
   F(cuMemFree_v2, (CUdeviceptr)) \
+  F(cuMemHostAlloc, (void**, size_t, unsigned)) \
+  F(cuMemHostGetDevicePointer_v2, (CUdeviceptr*, void*, unsigned)) \
+  F(cuMemFreeHost, (void*)) \
   F(cuMemcpyHtoDAsync_v2, (CUdeviceptr, const void*, size_t, CUstream)) \
   F(cuMemcpyDtoHAsync_v2, (void*, CUdeviceptr, size_t, CUstream)) \
   F(cuMemcpyDtoDAsync_v2, (CUdeviceptr, CUdeviceptr, size_t, CUstream)) \
-  F(cuMemsetD8Async, (CUdeviceptr, unsigned char, size_t, CUstream)) \
+  F(cuMemsetD32Async, (CUdeviceptr, unsigned, size_t, CUstream)) \
   F(cuStreamCreate, (CUstream*, unsigned)) \
+  F(cuStreamGetCtx, (CUstream, CUcontext*)) \
   F(cuStreamSynchronize, (CUstream)) \
   F(cuStreamWaitEvent, (CUstream, CUevent, unsigned)) \
   F(cuStreamIsCapturing, (CUstream, CUstreamCaptureStatus*)) \
   F(cuEventCreate, (CUevent*, unsigned)) \
   F(cuEventRecord, (CUevent, CUstream)) \
+  F(cuEventQuery, (CUevent)) \
   F(cuEventSynchronize, (CUevent)) \
-  F(cuEventDestroy_v2, (CUevent)) \
   F(cuModuleLoadData, (CUmodule*, const void*)) \
   F(cuModuleUnload, (CUmodule)) \
   F(cuModuleGetFunction, (CUfunction*, CUmodule, const char*)) \
   F(cuFuncSetAttribute, (CUfunction, CUfunction_attribute, int)) \
+  F(cuGraphCreate, (CUgraph*, unsigned)) \
+  F(cuGraphAddKernelNode_v2, (CUgraphNode*, CUgraph, const CUgraphNode*, size_t, const CUDA_KERNEL_NODE_PARAMS_v2*)) \
+  F(cuGraphInstantiateWithFlags, (CUgraphExec*, CUgraph, unsigned long long)) \
+  F(cuGraphExecKernelNodeSetParams_v2, (CUgraphExec, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS_v2*)) \
+  F(cuGraphLaunch, (CUgraphExec, CUstream)) \
+  F(cuGraphExecDestroy, (CUgraphExec)) \
+  F(cuGraphDestroy, (CUgraph)) \
   F(cuLaunchKernel, (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, \
                      void**, void**))
 // clang-format on

@@ -31,7 +31,7 @@ static bool load_driver(Driver* driver, const char* path) {
   if (!(driver->name = dlsym(library, #name))) return fail("the driver %s is too old: it has no " #name, path);
   CUDA_FUNCTIONS(LOAD)
 #undef LOAD
-  driver->forget = dlsym(library, "hexopt_sim_forget");
+  driver->renew = dlsym(library, "hexopt_sim_renew");
   return true;
 }
 
@@ -45,14 +45,19 @@ static bool describe(const Device* device, CUdevice handle, DeviceProperties* ou
 #undef READ
 }
 
-Device* hexopt_open_device(const char* driver_path, int ordinal, DeviceProperties* properties) {
-  Device* device = allocate(sizeof *device);
+// The primary context is the one that CuPy, PyTorch and ONNX Runtime's CUDA provider use too.
+static bool start(Device* device, DeviceProperties* properties) {
   CUdevice handle;
-  // The primary context is the one that CuPy, PyTorch and ONNX Runtime's CUDA provider use too.
-  bool opened = device && load_driver(&device->driver, driver_path) && DRIVER(device, cuInit, 0) &&
-                DRIVER(device, cuDeviceGet, &handle, ordinal) && describe(device, handle, properties) &&
-                DRIVER(device, cuDevicePrimaryCtxRetain, &device->context, handle) && pool_init(device);
-  if (!opened) {
+  return DRIVER(device, cuInit, 0) && DRIVER(device, cuDeviceGet, &handle, device->ordinal) &&
+         describe(device, handle, properties) && DRIVER(device, cuDevicePrimaryCtxRetain, &device->context, handle) &&
+         IN_CONTEXT(device, pool_init(device) && (device->unread_word = take_fault_word(device)));
+}
+
+Device* hexopt_open_device(const char* driver_path, int ordinal, bool uses_graphs, DeviceProperties* properties) {
+  Device* device = allocate(sizeof *device);
+  if (!device) return NULL;
+  *device = (Device){.ordinal = ordinal, .uses_graphs = uses_graphs, .pinned.lock = PTHREAD_MUTEX_INITIALIZER};
+  if (!load_driver(&device->driver, driver_path) || !start(device, properties)) {
     free(device);
     return NULL;
   }
@@ -63,31 +68,44 @@ Device* hexopt_open_device(const char* driver_path, int ordinal, DevicePropertie
 
 // ONNX Runtime sees the GPU and the simulator as one device. Memory that no pool knows is the user's own, and so is
 // a real GPU's if there is one.
-Device* device_of(CUdeviceptr address) {
+Device* device_of(CUdeviceptr address, int ordinal) {
   Device* likeliest = NULL;
   for (Device* device = open_devices; device; device = device->next) {
+    if (device->ordinal != ordinal) continue;
     if (pool_owns(device, address)) return device;
     if (!likeliest || !is_simulated(device)) likeliest = device;
   }
   return likeliest;
 }
 
-bool queue_copy(const Device* device, Location to, Location from, size_t bytes, CUstream stream) {
+bool synchronize(const Device* device, CUstream stream) {
+  if (DRIVER(device, cuStreamSynchronize, stream)) return true;
+  abandon_work(device);
+  return false;
+}
+
+void abandon_work(const Device* device) { device->driver.cuCtxSynchronize(); }
+
+bool is_captured(const Device* device, CUstream stream, bool* captured) {
+  CUstreamCaptureStatus status;
+  if (!DRIVER(device, cuStreamIsCapturing, stream, &status)) return false;
+  *captured = status != CU_STREAM_CAPTURE_STATUS_NONE;
+  return true;
+}
+
+bool copy(Device* device, Location to, Location from, size_t bytes, CUstream stream) {
   if (bytes == 0) return true;
-  if (from.on_host) return DRIVER(device, cuMemcpyHtoDAsync_v2, to.address, (const void*)from.address, bytes, stream);
-  if (to.on_host) return DRIVER(device, cuMemcpyDtoHAsync_v2, (void*)to.address, from.address, bytes, stream);
+  if (from.on_host) return upload(device, to.address, (const void*)from.address, bytes, stream);
+  if (to.on_host) return download(device, (void*)to.address, from.address, bytes, stream);
   return DRIVER(device, cuMemcpyDtoDAsync_v2, to.address, from.address, bytes, stream);
 }
 
-// The driver does not promise to be done with pageable memory when an asynchronous copy returns.
-bool copy(const Device* device, Location to, Location from, size_t bytes, CUstream stream) {
-  bool must_wait = bytes > 0 && (to.on_host || from.on_host);
-  return queue_copy(device, to, from, bytes, stream) && (!must_wait || DRIVER(device, cuStreamSynchronize, stream));
-}
-
+// A user's stream need not wait for the NULL stream, so this does.
 CUdeviceptr hexopt_upload(Device* device, const void* data, size_t bytes) {
   CUdeviceptr address = pool_reserve(device, bytes ? bytes : 1);
-  if (!address || IN_CONTEXT(device, copy(device, on_device(address), on_host(data), bytes, NULL))) return address;
+  if (!address || IN_CONTEXT(device, upload(device, address, data, bytes, NULL) && synchronize(device, NULL))) {
+    return address;
+  }
   pool_give_back(device, address);
   return 0;
 }
@@ -107,8 +125,7 @@ CUfunction hexopt_load_ptx(const Device* device, const char* ptx, const char* na
   return loaded ? function : NULL;
 }
 
-bool hexopt_unload(Device* device, CUmodule module) {
-  device->unloads++;
+bool hexopt_unload(const Device* device, CUmodule module) {
   return IN_CONTEXT(device, driver_ok(device, "cuCtxSynchronize", device->driver.cuCtxSynchronize()) &&
                                 DRIVER(device, cuModuleUnload, module));
 }

@@ -6,14 +6,15 @@
 
 #include "cuda_abi.h"
 #include "failure.h"
+#include "pinned.h"
 #include "pool.h"
 
 typedef struct {
 #define DECLARE(name, parameters) CUresult(*name) parameters;
   CUDA_FUNCTIONS(DECLARE)
 #undef DECLARE
-  // Marks memory as unwritten. Only the simulator has it.
-  void (*forget)(CUdeviceptr address, size_t bytes);
+  // Only the simulator has it. From this point of the stream on, a block ends after `bytes` and counts as unwritten.
+  CUresult (*renew)(CUdeviceptr address, size_t bytes, CUstream stream);
 } Driver;
 
 // Mirrored in hexopt/ep/bridge.py.
@@ -24,15 +25,21 @@ typedef struct {
   int shared_bytes;
 } DeviceProperties;
 
-typedef struct Stream Stream;
+// See stream.c.
+typedef struct {
+  struct Stream *idle, *borrowed, *shared;
+  struct Notification* idle_notifications;
+} Streams;
 
 struct Device {
   Driver driver;
+  int ordinal;
+  bool uses_graphs;
   CUcontext context;
   Pool pool;
-  Stream* idle_streams;   // see stream.c
-  Stream* shared_stream;  // likewise
-  _Atomic uint64_t unloads;  // what was built from function handles is stale once this has changed
+  Pinned pinned;
+  FaultWord* unread_word;  // for kernels in a graph that is not ours, whose replays the bridge never sees
+  Streams streams;
   Device* next;
 };
 
@@ -44,7 +51,7 @@ typedef struct {
 
 static inline Location on_host(const void* data) { return (Location){(uintptr_t)data, true}; }
 static inline Location on_device(CUdeviceptr address) { return (Location){address, false}; }
-static inline bool is_simulated(const Device* device) { return device->driver.forget != NULL; }
+static inline bool is_simulated(const Device* device) { return device->driver.renew != NULL; }
 
 // Calls the driver and says whether it succeeded. Most calls need the device's context to be current.
 #define DRIVER(device, function, ...) driver_ok(device, #function, (device)->driver.function(__VA_ARGS__))
@@ -55,17 +62,23 @@ bool driver_ok(const Device* device, const char* what, CUresult result);
 EXPORT bool hexopt_enter(const Device* device);
 EXPORT bool hexopt_leave(const Device* device, bool result);
 
-EXPORT Device* hexopt_open_device(const char* driver_path, int ordinal, DeviceProperties* properties);
+EXPORT Device* hexopt_open_device(const char* driver_path, int ordinal, bool uses_graphs, DeviceProperties* properties);
 
-// The open device that an address belongs to, or NULL if none is open.
-Device* device_of(CUdeviceptr address);
+// The open device with this ordinal that an address belongs to, or NULL if none is open.
+Device* device_of(CUdeviceptr address, int ordinal);
 
-// Queues a copy with at least one side on the device. The context must be current. Host memory is in use until the
-// stream has been synchronized.
-bool queue_copy(const Device* device, Location to, Location from, size_t bytes, CUstream stream);
+// The next four need the context to be current.
 
-// Like queue_copy, but a copy that touches host memory is complete on return.
-bool copy(const Device* device, Location to, Location from, size_t bytes, CUstream stream);
+// Waits for the stream's work.
+bool synchronize(const Device* device, CUstream stream);
+
+// After a failure: waits for whatever can still be waited for, so that no queued work touches what is then reused.
+void abandon_work(const Device* device);
+
+bool is_captured(const Device* device, CUstream stream, bool* captured);
+
+// At least one side is on the device. The copy is done with the host's memory on return, but may still be queued.
+bool copy(Device* device, Location to, Location from, size_t bytes, CUstream stream);
 
 // Copies constant data to memory of its own, which hexopt_free gives back to the driver.
 EXPORT CUdeviceptr hexopt_upload(Device* device, const void* data, size_t bytes);
@@ -74,5 +87,5 @@ EXPORT bool hexopt_download(Device* device, void* to, CUdeviceptr from, size_t b
 
 EXPORT CUfunction hexopt_load_ptx(const Device* device, const char* ptx, const char* name, CUmodule* module);
 // Waits for the device first. The module's function handles may be given out again.
-EXPORT bool hexopt_unload(Device* device, CUmodule module);
+EXPORT bool hexopt_unload(const Device* device, CUmodule module);
 EXPORT bool hexopt_allow_shared_bytes(const Device* device, CUfunction function, int bytes);

@@ -1,7 +1,8 @@
 // The entry points of a plugin execution provider, and what it offers outside any session.
 //
-// It always offers one device, and touches no driver to do so: whether that is a GPU or the simulator is decided
-// for each session, and a missing GPU must be that session's error.
+// It always offers the same devices, and touches no driver to do so: whether one is a GPU or the simulator is decided
+// for each session, and a missing GPU must be that session's error. Given a `device_id` that is not on offer, ONNX
+// Runtime would run the model on the CPU.
 
 #include <stdlib.h>
 
@@ -13,10 +14,12 @@
 #include "stream.h"
 #include "transfer.h"
 
+// As many as ONNX Runtime takes from one factory.
+enum { MOST_DEVICES = 8 };
+
 typedef struct {
   OrtEpFactory base;
-  OrtHardwareDevice* hardware;
-  OrtMemoryInfo* memory_info;
+  OrtHardwareDevice* hardware[MOST_DEVICES];  // by ordinal
   OrtKernelRegistry* kernels;
 } Factory;
 
@@ -31,16 +34,25 @@ static OrtStatus* get_supported_devices(OrtEpFactory* base, const OrtHardwareDev
                                         size_t* count) {
   Factory* self = (Factory*)base;
   *count = 0;
-  if (capacity == 0) return NULL;
-  if (!ORT(CreateEpDevice, base, self->hardware, NULL, NULL, &devices[0])) return to_status(false);
-  *count = 1;
-  return ort.EpDevice_AddAllocatorInfo(devices[0], self->memory_info);
+  for (int ordinal = 0; ordinal < MOST_DEVICES && *count < capacity; ordinal++) {
+    const OrtMemoryInfo* memory = memory_info_of(ordinal);
+    if (!memory || !ORT(CreateEpDevice, base, self->hardware[ordinal], NULL, NULL, &devices[ordinal])) {
+      return to_status(false);
+    }
+    ++*count;
+    if (!ORT(EpDevice_AddAllocatorInfo, devices[ordinal], memory)) return to_status(false);
+  }
+  return NULL;
 }
 
-static OrtStatus* create_ep(OrtEpFactory* base, const OrtHardwareDevice* const* devices UNUSED,
+// Of several devices, ONNX Runtime takes the first for the session's.
+static OrtStatus* create_ep(OrtEpFactory* base, const OrtHardwareDevice* const* devices,
                             const OrtKeyValuePairs* const* metadata UNUSED, size_t count UNUSED,
                             const OrtSessionOptions* options, const OrtLogger* logger, OrtEp** provider) {
-  return to_status(create_provider(options, logger, ((Factory*)base)->kernels, provider));
+  const Factory* self = (Factory*)base;
+  int ordinal = MOST_DEVICES - 1;
+  while (ordinal > 0 && self->hardware[ordinal] != devices[0]) ordinal--;
+  return to_status(create_provider(options, logger, ordinal, self->kernels, provider));
 }
 
 static void release_ep(OrtEpFactory* base UNUSED, OrtEp* provider) { release_provider(provider); }
@@ -57,19 +69,28 @@ static OrtStatus* create_data_transfer(OrtEpFactory* base UNUSED, OrtDataTransfe
   return NULL;
 }
 
-static OrtStatus* create_user_stream(OrtEpFactory* base UNUSED, const OrtMemoryDevice* memory UNUSED,
+static OrtStatus* create_user_stream(OrtEpFactory* base UNUSED, const OrtMemoryDevice* memory,
                                      const OrtKeyValuePairs* options UNUSED, OrtSyncStreamImpl** stream) {
-  Device* device = default_device();
+  Device* device = default_device((int)ort.MemoryDevice_GetDeviceId(memory));
   return to_status(device && create_stream(device, false, stream));
 }
 
 EXPORT OrtStatus* ReleaseEpFactory(OrtEpFactory* base) {
   Factory* self = (Factory*)base;
   ort.ReleaseKernelRegistry(self->kernels);
-  ort.ReleaseMemoryInfo(self->memory_info);
-  ort.ReleaseHardwareDevice(self->hardware);
+  for (int ordinal = 0; ordinal < MOST_DEVICES; ordinal++) ort.ReleaseHardwareDevice(self->hardware[ordinal]);
   free(self);
   return NULL;
+}
+
+// ONNX Runtime's Python API finds the option `device_id` among the ids of the hardware.
+static bool create_hardware(Factory* self) {
+  for (uint32_t id = 0; id < MOST_DEVICES; id++) {
+    if (!ORT(CreateHardwareDevice, OrtHardwareDeviceType_GPU, NVIDIA_VENDOR_ID, id, "NVIDIA", NULL,
+             &self->hardware[id]))
+      return false;
+  }
+  return true;
 }
 
 EXPORT OrtStatus* CreateEpFactories(const char* registered_name UNUSED, const OrtApiBase* api,
@@ -93,11 +114,7 @@ EXPORT OrtStatus* CreateEpFactories(const char* registered_name UNUSED, const Or
                               .CreateDataTransfer = create_data_transfer,
                               .IsStreamAware = is_stream_aware,
                               .CreateSyncStreamForDevice = create_user_stream};
-  const size_t default_alignment = 0;
-  if (!ORT(CreateHardwareDevice, OrtHardwareDeviceType_GPU, NVIDIA_VENDOR_ID, 0, "NVIDIA", NULL, &self->hardware) ||
-      !ORT(CreateMemoryInfo_V2, "Cuda", OrtMemoryInfoDeviceType_GPU, NVIDIA_VENDOR_ID, 0, OrtDeviceMemoryType_DEFAULT,
-           default_alignment, OrtDeviceAllocator, &self->memory_info) ||
-      !create_copy_kernels(&self->kernels) || !add_control_flow_kernels(self->kernels)) {
+  if (!create_hardware(self) || !create_copy_kernels(&self->kernels) || !add_control_flow_kernels(self->kernels)) {
     ReleaseEpFactory(&self->base);
     return to_status(false);
   }

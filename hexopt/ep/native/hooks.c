@@ -12,4 +12,4 @@ void python_release(PythonObject* object) {
   if (object && python_is_running()) python.release(object);
 }
 
-Device* default_device(void) { return require_python() ? python.default_device() : NULL; }
+Device* default_device(int ordinal) { return require_python() ? python.default_device(ordinal) : NULL; }

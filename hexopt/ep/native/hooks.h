@@ -30,9 +30,10 @@ typedef struct {
   const char* version;
   int (*is_running)(void);
   void (*release)(PythonObject*);
-  Device* (*default_device)(void);
+  Device* (*default_device)(int ordinal);
 
-  PythonObject* (*open_session)(const OrtSessionOptions*, const OrtLogger*, Device**);
+  PythonObject* (*open_session)(const OrtSessionOptions*, const OrtLogger*, int ordinal, Device**,
+                                CUstream* users_stream);
   bool (*claim)(PythonObject* session, const OrtGraph*, OrtEpGraphSupportInfo*);
   const Sequence* (*compile_partition)(PythonObject* session, const OrtGraph*, const OrtNode* fused_node,
                                        const Premise** premises);
@@ -59,4 +60,4 @@ bool require_python(void);
 void python_release(PythonObject* object);
 
 // The device for tensors and streams that belong to no session.
-Device* default_device(void);
+Device* default_device(int ordinal);

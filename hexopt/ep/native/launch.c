@@ -1,130 +1,102 @@
 #include "launch.h"
 
-#include <stdlib.h>
+enum {
+  KERNEL_ALIGNMENT = 16,     // kernels read and write 128 bits at a time
+  FEWEST_GRAPH_LAUNCHES = 2  // a lone kernel is launched as cheaply by itself
+};
 
-// Kernels read and write 128 bits at a time.
-enum { KERNEL_ALIGNMENT = 16 };
-
-typedef uint32_t FaultWord;
-
-// An input or an output. One that kernels cannot address in place is staged: they get an aligned copy on the device.
-typedef struct {
-  Tensor tensor;
-  CUdeviceptr staged;
-} Operand;
-
+// An operand that kernels cannot address in place is staged: they get an aligned copy on the device.
 typedef struct {
   Queue* queue;
-  Device* device;
-  CUstream stream;
-  const Plan* plan;
-  size_t input_count, output_count;
-  Operand *inputs, *outputs;  // one array
-  CUdeviceptr pool, fault_word;
+  CachedPlan* cached;
+  Operands operands;
+  Addresses addresses;
 } Run;
 
-static Operand* operand_of(const Run* run, Argument argument) {
-  if (argument.space == SPACE_INPUT) return &run->inputs[argument.value];
-  return argument.space == SPACE_OUTPUT ? &run->outputs[argument.value] : NULL;
+static const Tensor* operand(const Run* run, size_t index) {
+  const Operands* all = &run->operands;
+  return index < all->input_count ? &all->inputs[index] : &all->outputs[index - all->input_count];
 }
 
-static bool needs_staging(const Operand* operand) {
-  return operand->tensor.data.on_host || operand->tensor.data.address % KERNEL_ALIGNMENT != 0;
+static bool is_staged(const Run* run, size_t index) {
+  return run->addresses.operands[index] != operand(run, index)->data.address;
 }
 
-// Only an operand that some kernel addresses is staged: `sizes` is in host memory, and is seldom read as data.
-static bool is_addressed(const Run* run, const Operand* operand) {
-  for (const Launch* launch = run->plan->launches; launch < run->plan->launches + run->plan->launch_count; launch++) {
-    for (size_t i = 0; i < launch->argument_count; i++) {
-      if (operand_of(run, launch->arguments[i]) == operand) return true;
+static bool is_addressed(const Run* run, size_t index) {
+  size_t input_count = run->operands.input_count;
+  Argument wanted =
+      index < input_count ? (Argument){SPACE_INPUT, index} : (Argument){SPACE_OUTPUT, index - input_count};
+  const Plan* plan = run->cached->plan;
+  for (const Launch* launch = plan->launches; launch < plan->launches + plan->launch_count; launch++) {
+    for (const Argument* each = launch->arguments; each < launch->arguments + launch->argument_count; each++) {
+      if (each->space == wanted.space && each->value == wanted.value) return true;
     }
   }
   return false;
 }
 
-static bool take_all_scratch(Run* run) {
-  for (Operand* operand = run->inputs; operand < run->outputs + run->output_count; operand++) {
-    if (operand->tensor.bytes == 0 || !needs_staging(operand) || !is_addressed(run, operand)) continue;
-    if (!take_scratch(run->queue, operand->tensor.bytes, &operand->staged)) return false;
-  }
-  return take_scratch(run->queue, run->plan->pool_bytes, &run->pool) &&
-         take_scratch(run->queue, run->plan->fault_count ? sizeof(FaultWord) : 0, &run->fault_word);
+// Only an operand that some kernel addresses is staged: `sizes` is in host memory, and is seldom read as data.
+static bool needs_staging(const Run* run, size_t index) {
+  const Tensor* tensor = operand(run, index);
+  return (tensor->data.on_host || tensor->data.address % KERNEL_ALIGNMENT != 0) && tensor->bytes > 0 &&
+         is_addressed(run, index);
 }
 
-static bool stage_inputs(const Run* run) {
-  for (const Operand* input = run->inputs; input < run->inputs + run->input_count; input++) {
-    if (!input->staged) continue;
-    if (!copy(run->device, on_device(input->staged), input->tensor.data, input->tensor.bytes, run->stream))
-      return false;
-  }
-  return true;
-}
-
-static bool unstage_outputs(const Run* run) {
-  for (const Operand* output = run->outputs; output < run->outputs + run->output_count; output++) {
-    if (!output->staged) continue;
-    if (!copy(run->device, output->tensor.data, on_device(output->staged), output->tensor.bytes, run->stream)) {
+static bool stage_operands(Run* run) {
+  for (size_t i = 0; i < run->addresses.operand_count; i++) {
+    if (!needs_staging(run, i)) continue;
+    const Tensor* tensor = operand(run, i);
+    CUdeviceptr staged;
+    if (!take_scratch(run->queue, tensor->bytes, &staged)) return false;
+    run->addresses.operands[i] = staged;
+    if (i < run->operands.input_count && !queue_copy(run->queue, on_device(staged), tensor->data, tensor->bytes)) {
       return false;
     }
   }
   return true;
 }
 
-static uint64_t resolve(const Run* run, Argument argument) {
-  const Operand* operand = operand_of(run, argument);
-  if (operand) return operand->staged ? operand->staged : operand->tensor.data.address;
-  if (argument.space == SPACE_POOL) return run->pool + argument.value;
-  return argument.space == SPACE_FAULT ? run->fault_word : argument.value;
-}
-
-// The driver reads as many bytes as the parameter has, and the host is little-endian, so one width serves them all.
-static bool launch_kernel(const Run* run, const Launch* launch) {
-  uint64_t values[launch->argument_count + 1];
-  void* parameters[launch->argument_count + 1];
-  for (size_t i = 0; i < launch->argument_count; i++) {
-    values[i] = resolve(run, launch->arguments[i]);
-    parameters[i] = &values[i];
+static bool unstage_outputs(const Run* run) {
+  for (size_t i = run->operands.input_count; i < run->addresses.operand_count; i++) {
+    const Tensor* tensor = operand(run, i);
+    Location staged = on_device(run->addresses.operands[i]);
+    if (is_staged(run, i) && !queue_copy(run->queue, tensor->data, staged, tensor->bytes)) return false;
   }
-  parameters[launch->argument_count] = NULL;
-  return DRIVER(run->device, cuLaunchKernel, launch->function, launch->blocks, 1, 1, launch->threads, 1, 1,
-                launch->shared_bytes, run->stream, parameters, NULL) ||
-         fail("kernel %s: %s", launch->name, hexopt_failure());
+  return true;
 }
 
-static bool clear_fault(const Run* run) {
-  return !run->fault_word || DRIVER(run->device, cuMemsetD8Async, run->fault_word, 0, sizeof(FaultWord), run->stream);
+static bool launch_on_stream(void* state, const CUDA_KERNEL_NODE_PARAMS_v2* call) {
+  const Queue* queue = state;
+  return DRIVER(queue->device, cuLaunchKernel, call->func, call->gridDimX, call->gridDimY, call->gridDimZ,
+                call->blockDimX, call->blockDimY, call->blockDimZ, call->sharedMemBytes, queue->stream,
+                call->kernelParams, call->extra);
 }
 
-static bool check_fault(const Run* run) {
-  if (!run->fault_word) return true;
-  CUstreamCaptureStatus capture;
-  if (!DRIVER(run->device, cuStreamIsCapturing, run->stream, &capture)) return false;
-  if (capture != CU_STREAM_CAPTURE_STATUS_NONE) return true;  // a capture cannot wait for its own work
-
-  FaultWord fault;
-  if (!copy(run->device, on_host(&fault), on_device(run->fault_word), sizeof fault, run->stream)) return false;
-  if (fault > run->plan->fault_count) return fail("a kernel raised fault %u, which its plan does not have", fault);
-  return fault == 0 || fail("%s", run->plan->faults[fault - 1]);
-}
-
-static bool queue_work(const Run* run) {
-  if (!stage_inputs(run) || !clear_fault(run)) return false;
-  for (size_t i = 0; i < run->plan->launch_count; i++) {
-    if (!launch_kernel(run, &run->plan->launches[i])) return false;
+// In a capture, the kernels become nodes of its graph.
+static bool launch_kernels(const Run* run) {
+  Queue* queue = run->queue;
+  const Plan* plan = run->cached->plan;
+  if (queue->device->uses_graphs && !queue->is_captured && plan->launch_count >= FEWEST_GRAPH_LAUNCHES) {
+    return launch_as_graph(queue->device, queue->stream, run->cached, &run->addresses);
   }
-  return unstage_outputs(run) && check_fault(run);
+  for (size_t i = 0; i < plan->launch_count; i++) {
+    if (!make_call(&plan->launches[i], &run->addresses, launch_on_stream, queue)) return false;
+  }
+  return true;
 }
 
-bool launch_plan(Queue* queue, const Plan* plan, Operands operands) {
-  Run run = {queue, queue->device, queue->stream, plan, operands.input_count, operands.output_count, NULL, NULL, 0, 0};
-  if (!(run.inputs = allocate((run.input_count + run.output_count) * sizeof(Operand)))) return false;
-  run.outputs = run.inputs + run.input_count;
-  for (size_t i = 0; i < run.input_count; i++) run.inputs[i].tensor = operands.inputs[i];
-  for (size_t i = 0; i < run.output_count; i++) run.outputs[i].tensor = operands.outputs[i];
-  bool succeeded = take_all_scratch(&run) && IN_CONTEXT(run.device, queue_work(&run));
-  for (size_t i = 0; i < run.input_count + run.output_count; i++) give_back_scratch(queue, run.inputs[i].staged);
-  give_back_scratch(queue, run.pool);
-  give_back_scratch(queue, run.fault_word);
-  free(run.inputs);
+bool launch_plan(Queue* queue, CachedPlan* plan, Operands operands) {
+  size_t count = operands.input_count + operands.output_count;
+  CUdeviceptr addresses[count + 1];
+  Run run = {
+      queue, plan, operands, {.input_count = operands.input_count, .operand_count = count, .operands = addresses}};
+  for (size_t i = 0; i < count; i++) addresses[i] = operand(&run, i)->data.address;
+  bool succeeded = watch_faults(queue, plan, &run.addresses.fault_word) && stage_operands(&run) &&
+                   take_scratch(queue, plan->plan->pool_bytes, &run.addresses.pool) && launch_kernels(&run) &&
+                   unstage_outputs(&run);
+  give_back_scratch(queue, run.addresses.pool);
+  for (size_t i = count; i-- > 0;) {
+    if (is_staged(&run, i)) give_back_scratch(queue, addresses[i]);
+  }
   return succeeded;
 }

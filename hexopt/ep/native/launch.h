@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ort.h"
-#include "plan.h"
+#include "plan_cache.h"
 #include "queue.h"
 
 // What a plan's arguments refer to. Only each tensor's `data` and `bytes` are read, and the data may be on the host.
@@ -11,5 +11,5 @@ typedef struct {
   const Tensor *inputs, *outputs;
 } Operands;
 
-// Takes the plan's pool from the queue, and gives it back. The plan is not used after this returns.
-bool launch_plan(Queue* queue, const Plan* plan, Operands operands);
+// Takes the plan's pool from the queue, and gives it back. A fault of a kernel shows when the queue is next waited for.
+bool launch_plan(Queue* queue, CachedPlan* plan, Operands operands);

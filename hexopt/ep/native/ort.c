@@ -54,6 +54,10 @@ bool view_tensor(const OrtValue* value, Tensor* tensor) {
   return require_memory(tensor->data.address, tensor->bytes);
 }
 
+int ordinal_of(const Tensor* tensor) {
+  return (int)ort.MemoryDevice_GetDeviceId(ort.Value_GetMemoryDevice(tensor->value));
+}
+
 bool view_input(const OrtKernelContext* context, size_t position, Tensor* tensor) {
   const OrtValue* value;
   if (!ORT(KernelContext_GetInput, context, position, &value)) return false;

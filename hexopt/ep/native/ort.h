@@ -51,6 +51,7 @@ typedef struct {
 } Tensor;
 
 bool view_tensor(const OrtValue* value, Tensor* tensor);
+int ordinal_of(const Tensor* tensor);
 bool view_input(const OrtKernelContext* context, size_t position, Tensor* tensor);
 bool make_output(OrtKernelContext* context, size_t position, const int64_t* dims, size_t rank, Tensor* tensor);
 

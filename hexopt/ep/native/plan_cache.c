@@ -10,13 +10,23 @@ struct CachedVariant {
   atomic_size_t references;  // the cache's, one for each plan, and one for each run that is trying it
 };
 
-void plan_cache_init(PlanCache* cache) { *cache = (PlanCache){.lock = PTHREAD_MUTEX_INITIALIZER}; }
+void plan_cache_init(PlanCache* cache) {
+  *cache = (PlanCache){.lock = PTHREAD_MUTEX_INITIALIZER};
+  graph_cache_init(&cache->graphs);
+}
 
 // This may call Python, so the lock must not be held.
 static void variant_release(CachedVariant* entry) {
   if (!entry || atomic_fetch_sub(&entry->references, 1) > 1) return;
   python_release(entry->variant->owner);
   free(entry);
+}
+
+bool same_variant(const CachedPlan* a, const CachedPlan* b) { return a->variant->variant == b->variant->variant; }
+
+CachedPlan* plan_retain(CachedPlan* entry) {
+  entry->references++;
+  return entry;
 }
 
 void plan_release(CachedPlan* entry) {
@@ -27,6 +37,7 @@ void plan_release(CachedPlan* entry) {
 }
 
 void plan_cache_clear(PlanCache* cache) {
+  graph_cache_clear(&cache->graphs);
   while (cache->plan_count) plan_release(cache->plans[--cache->plan_count].entry);
   while (cache->variant_count) variant_release(cache->variants[--cache->variant_count]);
 }
@@ -137,6 +148,7 @@ CachedPlan* plan_acquire(PlanCache* cache, const Program* program, Key key) {
     return NULL;
   }
   entry->references = 1;
+  entry->graphs = &cache->graphs;
   entry->key_length = key.length;
   memcpy(entry->key, key.words, key_bytes);
   keep_variant(cache, entry->variant);

@@ -30,22 +30,24 @@ static Block* find_in_use(Pool* pool, CUdeviceptr address) {
   return found ? *found : NULL;
 }
 
-// Sizes are exact on the simulator, where slack would hide an access out of bounds.
-static size_t size_class(const Device* device, size_t bytes) {
-  if (is_simulated(device) || bytes > SIZE_MAX / 2) return bytes;
+static size_t size_class(size_t bytes) {
+  if (bytes > SIZE_MAX / 2) return bytes;
   size_t step = SMALLEST_STEP;
   while (step <= bytes / (2 * STEPS_PER_DOUBLING)) step *= 2;
   return (bytes + step - 1) / step * step;
 }
 
-// Frees a list of blocks, once the work that may use them is done. Nobody could act on a failure here.
-static void free_blocks(const Device* device, Block* blocks) {
-  if (!blocks || !hexopt_enter(device)) return;
-  device->driver.cuCtxSynchronize();
-  for (Block* next; blocks; blocks = next) {
-    next = blocks->next;
-    device->driver.cuMemFree_v2(blocks->address);
-    free(blocks);
+// Frees a list of blocks, once the work that may use them is done. Nobody could act on a failure here, so what cannot
+// be freed now is freed the next time.
+static void free_blocks(Device* device, Block* blocks) {
+  Block** end = &device->pool.doomed;
+  while (*end) end = &(*end)->next;
+  *end = blocks;
+  if (!device->pool.doomed || device->driver.cuCtxPushCurrent_v2(device->context) != CUDA_SUCCESS) return;
+  bool is_idle = device->driver.cuCtxSynchronize() == CUDA_SUCCESS;
+  for (Block* block; is_idle && (block = device->pool.doomed); free(block)) {
+    device->pool.doomed = block->next;
+    device->driver.cuMemFree_v2(block->address);
   }
   hexopt_leave(device, true);
 }
@@ -104,7 +106,6 @@ static Block* reuse_block(Device* device, Block** link, CUstream stream) {
   Block* block = *link;
   if (!hand_over(device, block->stream, stream)) return NULL;
   *link = block->next;
-  if (is_simulated(device)) device->driver.forget(block->address, block->bytes);
   return block;
 }
 
@@ -115,7 +116,8 @@ static Block* obtain_block(Device* device, size_t bytes, CUstream stream, bool r
   return IN_CONTEXT(device, (block = new_block(device, bytes)) != NULL) ? block : NULL;
 }
 
-static CUdeviceptr take_locked(Device* device, size_t bytes, CUstream stream, bool reserved) {
+static CUdeviceptr take_locked(Device* device, size_t wanted, CUstream stream, bool reserved) {
+  size_t bytes = reserved ? wanted : size_class(wanted);
   Pool* pool = &device->pool;
   Block* block = obtain_block(device, bytes, stream, reserved);
   if (!block) return 0;
@@ -125,6 +127,8 @@ static CUdeviceptr take_locked(Device* device, size_t bytes, CUstream stream, bo
     free_blocks(device, block);
     return fail("out of host memory");
   }
+  // Slack would hide an access out of bounds, and old contents a read of what is unwritten.
+  if (is_simulated(device) && !reserved) device->driver.renew(block->address, wanted, stream);
   if (!reserved) pool->used_bytes += bytes;
   if (pool->used_bytes > pool->peak_bytes) pool->peak_bytes = pool->used_bytes;
   return block->address;
@@ -139,12 +143,10 @@ static CUdeviceptr take(Device* device, size_t bytes, CUstream stream, bool rese
 
 bool pool_init(Device* device) {
   pthread_mutex_init(&device->pool.lock, NULL);
-  return IN_CONTEXT(device, DRIVER(device, cuEventCreate, &device->pool.handover, CU_EVENT_DISABLE_TIMING));
+  return DRIVER(device, cuEventCreate, &device->pool.handover, CU_EVENT_DISABLE_TIMING);
 }
 
-CUdeviceptr pool_take(Device* device, size_t bytes, CUstream stream) {
-  return take(device, size_class(device, bytes), stream, false);
-}
+CUdeviceptr pool_take(Device* device, size_t bytes, CUstream stream) { return take(device, bytes, stream, false); }
 
 CUdeviceptr pool_reserve(Device* device, size_t bytes) { return take(device, bytes, NULL, true); }
 
@@ -168,6 +170,27 @@ void pool_trim(Device* device) {
   pthread_mutex_lock(&pool->lock);
   free_blocks(device, unlink_oldest(pool, 0));
   pool->peak_bytes = pool->used_bytes;
+  pthread_mutex_unlock(&pool->lock);
+}
+
+// twalk passes nothing to its callback, and twalk_r is too new for some C libraries.
+static _Thread_local CUstream forgotten;
+
+static void forget_stream(Block* block) {
+  if (block->stream == forgotten) block->stream = NULL;
+}
+
+static void forget_stream_at(const void* node, VISIT visit UNUSED, int depth UNUSED) {
+  forget_stream(*(Block* const*)node);
+}
+
+void pool_forget_stream(Device* device, CUstream stream) {
+  Pool* pool = &device->pool;
+  pthread_mutex_lock(&pool->lock);
+  (void)IN_CONTEXT(device, device->driver.cuCtxSynchronize() == CUDA_SUCCESS);
+  forgotten = stream;
+  for (Block* block = pool->idle; block; block = block->next) forget_stream(block);
+  twalk(pool->in_use, forget_stream_at);
   pthread_mutex_unlock(&pool->lock);
 }
 

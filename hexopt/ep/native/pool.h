@@ -11,13 +11,15 @@ typedef struct Device Device;
 
 typedef struct {
   pthread_mutex_t lock;
-  void* in_use;  // a tsearch tree of blocks, by address
-  Block* idle;   // the most recently freed comes first
+  void* in_use;   // a tsearch tree of blocks, by address
+  Block* idle;    // the most recently freed comes first
+  Block* doomed;  // to go back to the driver, once it can be waited for
   size_t used_bytes;
   size_t peak_bytes;  // of used_bytes, since the last trim
   CUevent handover;   // orders a block's old stream before its new one
 } Pool;
 
+// The device's context must be current.
 bool pool_init(Device* device);
 
 // Memory for work on `stream`, or for use anywhere if that is NULL. `bytes` is not 0. Returns 0 on failure.
@@ -31,5 +33,8 @@ void pool_give_back(Device* device, CUdeviceptr address);
 
 // Returns every idle block to the driver.
 void pool_trim(Device* device);
+
+// Waits for the device, and lets no block remember the stream, which its owner may then destroy.
+void pool_forget_stream(Device* device, CUstream stream);
 
 bool pool_owns(Device* device, CUdeviceptr address);

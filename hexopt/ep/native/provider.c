@@ -16,6 +16,7 @@ typedef struct {
   const OrtKernelRegistry* kernels;
   PythonObject* session;
   Device* device;
+  Stream* users_stream;  // if there is one, it takes all the work
 
   // ONNX Runtime gives a subgraph a stream of its own, and does not make it wait for the outer values that it reads.
   // So a session with control flow does all its work on one stream.
@@ -161,7 +162,8 @@ static void release_partitions(OrtEp* base UNUSED, OrtNodeComputeInfo** partitio
 // The last chance for a kept failure, if the graph had no node to claim.
 static OrtStatus* on_run_start(OrtEp* base, const OrtRunOptions* options UNUSED) {
   Provider* self = (Provider*)base;
-  return to_status(is_healthy(self) && (self->has_partitions || write_log(self, NULL)));
+  return to_status(is_healthy(self) && (self->has_partitions || write_log(self, NULL)) &&
+                   (!self->users_stream || refuse_capture(self->users_stream)));
 }
 
 static const char* get_name(const OrtEp* base UNUSED) { return PROVIDER_NAME; }
@@ -172,7 +174,10 @@ static OrtStatus* create_session_allocator(OrtEp* base, const OrtMemoryInfo* inf
 
 static OrtStatus* create_session_stream(OrtEp* base, const OrtMemoryDevice* memory UNUSED, OrtSyncStreamImpl** stream) {
   Provider* self = (Provider*)base;
-  return to_status(is_healthy(self) && create_stream(self->device, self->has_subgraphs, stream));
+  if (!self->users_stream)
+    return to_status(is_healthy(self) && create_stream(self->device, self->has_subgraphs, stream));
+  *stream = lend_stream(self->users_stream);
+  return NULL;
 }
 
 static OrtStatus* get_kernel_registry(OrtEp* base, const OrtKernelRegistry** kernels) {
@@ -180,8 +185,14 @@ static OrtStatus* get_kernel_registry(OrtEp* base, const OrtKernelRegistry** ker
   return NULL;
 }
 
-bool create_provider(const OrtSessionOptions* options, const OrtLogger* logger, const OrtKernelRegistry* kernels,
-                     OrtEp** out) {
+static bool open_session(Provider* self, const OrtSessionOptions* options, const OrtLogger* logger, int ordinal) {
+  CUstream handle = NULL;
+  return require_python() && (self->session = python.open_session(options, logger, ordinal, &self->device, &handle)) &&
+         (!handle || (self->users_stream = borrow_stream(self->device, handle)));
+}
+
+bool create_provider(const OrtSessionOptions* options, const OrtLogger* logger, int ordinal,
+                     const OrtKernelRegistry* kernels, OrtEp** out) {
   Provider* self = allocate(sizeof *self);
   if (!self) return false;
   self->base = (OrtEp){.ort_version_supported = ABI_VERSION,
@@ -194,7 +205,7 @@ bool create_provider(const OrtSessionOptions* options, const OrtLogger* logger, 
                        .CreateSyncStreamForDevice = create_session_stream,
                        .GetKernelRegistry = get_kernel_registry};
   self->kernels = kernels;
-  if (!require_python() || !(self->session = python.open_session(options, logger, &self->device))) keep_failure(self);
+  if (!open_session(self, options, logger, ordinal)) keep_failure(self);
   *out = &self->base;
   return true;
 }
@@ -202,6 +213,7 @@ bool create_provider(const OrtSessionOptions* options, const OrtLogger* logger, 
 void release_provider(OrtEp* base) {
   Provider* self = (Provider*)base;
   python_release(self->session);
+  if (self->users_stream) return_stream(self->users_stream);
   if (self->device && python_is_running()) pool_trim(self->device);
   free(self->failure);
   free(self);

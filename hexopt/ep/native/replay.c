@@ -166,7 +166,7 @@ static bool run_domain(Run* run, size_t number, PlanCache* plans) {
     tensors[i] = run->held[place].tensor;
   }
   Operands operands = {domain->input_count, domain->output_count, tensors, tensors + domain->input_count};
-  if (!launch_plan(&run->queue, plan, operands)) return false;
+  if (!launch_plan(&run->queue, run->plans[number], operands)) return false;
   for (const size_t* place = domain->slots; place < domain->slots + count; place++) {
     if (run->sequence->slots[*place].last_reader <= number) drop_scratch(run, &run->held[*place]);
   }
@@ -182,7 +182,6 @@ static void end(Run* run) {
     if (run->plans[i]) plan_release(run->plans[i]);
   }
   free(run->held);
-  queue_close(&run->queue);
 }
 
 bool replay(Replayer* replayer, OrtKernelContext* context) {
@@ -192,5 +191,5 @@ bool replay(Replayer* replayer, OrtKernelContext* context) {
     succeeded = run_domain(&run, i, &replayer->plans[i]);
   }
   end(&run);
-  return succeeded;
+  return queue_close(&run.queue, succeeded);
 }

@@ -6,18 +6,22 @@
 #include "ort.h"
 #include "provider.h"
 
-static Device* device_for(const Tensor* to, const Tensor* from) {
-  Device* device = device_of(to->data.on_host ? from->data.address : to->data.address);
-  return device ? device : default_device();
+static Device* device_for(const Tensor* tensor) {
+  Device* device = device_of(tensor->data.address, ordinal_of(tensor));
+  return device ? device : default_device(ordinal_of(tensor));
 }
 
 // With no stream to order it, the copy is complete on return.
 static bool copy_tensor(const Tensor* to, const Tensor* from, CUstream stream) {
   if (to->bytes != from->bytes) return fail("cannot copy %zu bytes to a tensor of %zu", from->bytes, to->bytes);
   if (to->bytes == 0) return true;
-  Device* device = device_for(to, from);
+  if (!to->data.on_host && !from->data.on_host && ordinal_of(to) != ordinal_of(from)) {
+    return fail("a tensor on cuda:%d is needed on cuda:%d. Bind tensors on the device that `device_id` names",
+                ordinal_of(from), ordinal_of(to));
+  }
+  Device* device = device_for(to->data.on_host ? from : to);
   return device && IN_CONTEXT(device, copy(device, to->data, from->data, to->bytes, stream) &&
-                                          (stream || DRIVER(device, cuStreamSynchronize, NULL)));
+                                          (stream || to->data.on_host || synchronize(device, NULL)));
 }
 
 static bool is_host(const OrtMemoryDevice* memory) {
@@ -26,7 +30,7 @@ static bool is_host(const OrtMemoryDevice* memory) {
 
 static bool is_ours(const OrtMemoryDevice* memory) {
   return ort.MemoryDevice_GetDeviceType(memory) == OrtMemoryInfoDeviceType_GPU &&
-         ort.MemoryDevice_GetVendorId(memory) == NVIDIA_VENDOR_ID && ort.MemoryDevice_GetDeviceId(memory) == 0 &&
+         ort.MemoryDevice_GetVendorId(memory) == NVIDIA_VENDOR_ID &&
          ort.MemoryDevice_GetMemoryType(memory) == OrtDeviceMemoryType_DEFAULT;
 }
 

@@ -1,4 +1,4 @@
-// The driver API: errors, the device, its context, streams and events.
+// The driver API: errors, devices and their contexts.
 #include "driver.h"
 
 #include <cstdio>
@@ -7,7 +7,7 @@ namespace sim {
 namespace {
 
 constexpr int kDriverVersion = 13000;
-constexpr uintptr_t kLastReservedStream = 2;  // null, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD
+constexpr unsigned kDeepestContextStack = 64;
 
 // CUdevice_attribute, and its value on an A100.
 struct Attribute {
@@ -35,22 +35,34 @@ constexpr Attribute kAttributes[] = {
 };
 
 // Plain data, so that a call made while a thread or the process ends still finds them.
-thread_local unsigned context_depth = 0;  // there is one context, so the stack of them is a count
+thread_local Context* context_stack[kDeepestContextStack];
+thread_local unsigned context_depth = 0;
 thread_local Status last_status = Status::Success;
 thread_local char last_report[4096] = "no error";
 
-Status record(Status status, const char* report) {
-  std::snprintf(last_report, sizeof last_report, "%s", report);
-  return last_status = status;
+Context& primary_of(int device) {
+  auto& contexts = Driver::instance().contexts;
+  if (device < 0 || device >= int(contexts.size()))
+    fail(Status::InvalidDevice, "the simulator has %zu devices, and no device %d", contexts.size(), device);
+  return contexts[device];
 }
 
-void check_device(int device) {
-  if (device != 0) fail(Status::InvalidDevice, "the simulator has one device, and no device %d", device);
+Context& retained(const Context* context) {
+  for (Context& primary : Driver::instance().contexts)
+    if (context == &primary && primary.references > 0) return primary;
+  fail(Status::InvalidContext, "that is not a retained context; call cuDevicePrimaryCtxRetain");
 }
 
-void check_retained(const Context& primary, const Context* context) {
-  if (context != &primary || primary.references == 0)
-    fail(Status::InvalidContext, "that is not a retained context; call cuDevicePrimaryCtxRetain");
+void push(const Context* context) {
+  if (context_depth == kDeepestContextStack) fail(Status::InvalidValue, "contexts are pushed and never popped");
+  context_stack[context_depth] = &retained(context);
+  ++context_depth;
+}
+
+bool gives_back(std::string_view name) {
+  for (const char* verb : {"Destroy", "Free", "Pop", "Release", "Unload"})
+    if (name.find(verb) != name.npos) return true;
+  return false;
 }
 
 }  // namespace
@@ -61,28 +73,28 @@ Driver& Driver::instance() {
   return *driver;
 }
 
-void Context::check(Stream* stream) const {
-  if (reinterpret_cast<uintptr_t>(stream) > kLastReservedStream) streams.at(stream);
-}
-
-void check_state(const Driver& driver, Needs needs) {
+Context& check_state(Driver& driver, Needs needs) {
   if (needs != Needs::Nothing && !driver.initialized) fail(Status::NotInitialized, "cuInit has not been called");
-  if (needs != Needs::Context) return;
+  if (needs != Needs::Context) return driver.contexts[0];
   if (context_depth == 0)
     fail(Status::InvalidContext, "this thread has no current context; call cuCtxPushCurrent or cuCtxSetCurrent");
-  check_retained(driver.context, &driver.context);
+  return retained(context_stack[context_depth - 1]);
 }
 
+bool observe(Driver& driver, const char* name) {
+  if (driver.trace) driver.trace->append("\n").append(name);
+  if (!driver.injected_name.empty() && driver.injected_name != name) return false;
+  if (driver.calls_until_injection == 0 || --driver.calls_until_injection > 0) return false;
+  if (!gives_back(name)) inject(driver, name);
+  return true;
+}
+
+void inject(const Driver& driver, const char* name) { fail(driver.injected, "a failure was injected into %s", name); }
+
 Status record_current_exception() {
-  try {
-    throw;
-  } catch (const Fault& fault) {
-    return record(fault.status, fault.report.c_str());
-  } catch (const std::bad_alloc&) {
-    return record(Status::OutOfMemory, "out of memory on the host that runs the simulator");
-  } catch (const std::exception& error) {
-    return record(Status::Unknown, error.what());
-  }
+  const Fault fault = current_fault();
+  std::snprintf(last_report, sizeof last_report, "%s", fault.report.c_str());
+  return last_status = fault.status;
 }
 
 SIM_EXPORT Status cuGetErrorName(Status status, const char** name) {
@@ -108,26 +120,26 @@ SIM_EXPORT Status cuDriverGetVersion(int* version) {
 }
 
 SIM_EXPORT Status cuDeviceGetCount(int* count) {
-  return enter(Needs::Initialization, [&](Context&) { output(count) = 1; });
+  return enter(Needs::Initialization, [&](Context&) { output(count) = Driver::instance().contexts.size(); });
 }
 
 SIM_EXPORT Status cuDeviceGet(int* device, int ordinal) {
   return enter(Needs::Initialization, [&](Context&) {
-    check_device(ordinal);
+    primary_of(ordinal);
     output(device) = ordinal;
   });
 }
 
 SIM_EXPORT Status cuDeviceGetName(char* name, int length, int device) {
   return enter(Needs::Initialization, [&](Context&) {
-    check_device(device);
+    primary_of(device);
     std::snprintf(&output(name), std::max(length, 0), "hexopt simulator");
   });
 }
 
 SIM_EXPORT Status cuDeviceGetAttribute(int* value, int number, int device) {
   return enter(Needs::Initialization, [&](Context&) {
-    check_device(device);
+    primary_of(device);
     for (Attribute attribute : kAttributes)
       if (attribute.number == number) return void(output(value) = attribute.value);
     fail(Status::InvalidValue, "the simulator does not know device attribute %d", number);
@@ -135,93 +147,43 @@ SIM_EXPORT Status cuDeviceGetAttribute(int* value, int number, int device) {
 }
 
 SIM_EXPORT Status cuDevicePrimaryCtxRetain(Context** context, int device) {
-  return enter(Needs::Initialization, [&](Context& primary) {
-    check_device(device);
-    output(context) = &primary;
-    ++primary.references;
+  return enter(Needs::Initialization, [&](Context&) {
+    output(context) = &primary_of(device);
+    ++primary_of(device).references;
   });
 }
 
 SIM_EXPORT Status cuDevicePrimaryCtxRelease_v2(int device) {
-  return enter(Needs::Initialization, [&](Context& primary) {
-    check_device(device);
-    check_retained(primary, &primary);
-    --primary.references;
-  });
+  return enter(Needs::Initialization, [&](Context&) { --retained(&primary_of(device)).references; });
 }
 
 SIM_EXPORT Status cuCtxPushCurrent_v2(Context* context) {
-  return enter(Needs::Initialization, [&](Context& primary) {
-    check_retained(primary, context);
-    ++context_depth;
-  });
+  return enter(Needs::Initialization, [&](Context&) { push(context); });
 }
 
 SIM_EXPORT Status cuCtxPopCurrent_v2(Context** context) {
-  return enter(Needs::Initialization, [&](Context& primary) {
+  return enter(Needs::Initialization, [&](Context&) {
     if (context_depth == 0) fail(Status::InvalidContext, "this thread has no current context to pop");
     --context_depth;
-    if (context) *context = &primary;
+    if (context) *context = context_stack[context_depth];
   });
 }
 
 SIM_EXPORT Status cuCtxSetCurrent(Context* context) {
-  return enter(Needs::Initialization, [&](Context& primary) {
-    if (context) check_retained(primary, context);
-    context_depth = std::max(context_depth, 1u) - (context ? 0 : 1);
+  return enter(Needs::Initialization, [&](Context&) {
+    if (context) retained(context);
+    if (context_depth > 0) --context_depth;
+    if (context) push(context);
   });
 }
 
 SIM_EXPORT Status cuCtxGetCurrent(Context** context) {
-  return enter(Needs::Initialization, [&](Context& primary) { output(context) = context_depth ? &primary : nullptr; });
+  return enter(Needs::Initialization,
+               [&](Context&) { output(context) = context_depth ? context_stack[context_depth - 1] : nullptr; });
 }
 
 SIM_EXPORT Status cuCtxSynchronize() {
-  return enter(Needs::Context, [](Context&) {});
-}
-
-SIM_EXPORT Status cuStreamCreate(Stream** stream, unsigned) {
-  return enter(Needs::Context,
-               [&](Context& context) { output(stream) = context.streams.add(std::make_unique<Stream>()); });
-}
-
-SIM_EXPORT Status cuStreamDestroy_v2(Stream* stream) {
-  return enter(Needs::Context, [&](Context& context) { context.streams.remove(stream); });
-}
-
-SIM_EXPORT Status cuStreamSynchronize(Stream* stream) {
-  return enter(Needs::Context, [&](Context& context) { context.check(stream); });
-}
-
-SIM_EXPORT Status cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
-  return enter(Needs::Context, [&](Context& context) {
-    context.check(stream);
-    context.events.at(event);
-  });
-}
-
-SIM_EXPORT Status cuStreamIsCapturing(Stream* stream, int* capture_status) {
-  return enter(Needs::Context, [&](Context& context) {
-    context.check(stream);
-    output(capture_status) = 0;
-  });
-}
-
-SIM_EXPORT Status cuEventCreate(Event** event, unsigned) {
-  return enter(Needs::Context,
-               [&](Context& context) { output(event) = context.events.add(std::make_unique<Event>()); });
-}
-
-SIM_EXPORT Status cuEventRecord(Event* event, Stream* stream) { return cuStreamWaitEvent(stream, event, 0); }
-
-SIM_EXPORT Status cuEventQuery(Event* event) {
-  return enter(Needs::Context, [&](Context& context) { context.events.at(event); });
-}
-
-SIM_EXPORT Status cuEventSynchronize(Event* event) { return cuEventQuery(event); }
-
-SIM_EXPORT Status cuEventDestroy_v2(Event* event) {
-  return enter(Needs::Context, [&](Context& context) { context.events.remove(event); });
+  return enter(Needs::Context, [](Context& context) { context.wait_for_all(); });
 }
 
 }  // namespace sim

@@ -1,59 +1,27 @@
-// What the exported entry points share: the one device, its lock, and the turning of faults into status codes.
+// What the exported entry points share: the devices, their lock, and the turning of faults into status codes.
 #pragma once
 
+#include <array>
 #include <mutex>
-#include <set>
 
-#include "launch.h"
-#include "module.h"
+#include "context.h"
 
 #define SIM_EXPORT extern "C" [[gnu::visibility("default")]]
 
 namespace sim {
 
-// The objects behind one kind of handle. A handle is the object's address, and is checked before it is used.
-template <class T>
-class Handles {
- public:
-  explicit Handles(const char* kind) : kind_(kind) {}
-
-  T* add(std::unique_ptr<T> object) {
-    T* handle = object.get();
-    objects_.emplace(handle, std::move(object));
-    return handle;
-  }
-  T& at(T* handle) const {
-    if (!objects_.count(handle)) fail(Status::InvalidHandle, "%p is not a live %s", static_cast<void*>(handle), kind_);
-    return *handle;
-  }
-  void remove(T* handle) { objects_.erase(&at(handle)); }
-
- private:
-  const char* kind_;
-  std::map<T*, std::unique_ptr<T>> objects_;
-};
-
-// Work is done by the time its call returns, so streams and events hold nothing.
-struct Stream {};
-struct Event {};
-
-struct Context {
-  Gpu gpu;
-  unsigned references = 0;
-  Handles<Stream> streams{"stream"};
-  Handles<Event> events{"event"};
-  Handles<Module> modules{"module"};
-  std::set<Kernel*> kernels;  // those that cuModuleGetFunction has given out
-  std::map<void*, std::unique_ptr<uint8_t[]>> host_memory;
-
-  // Also accepts the handles that CUDA reserves for its default streams.
-  void check(Stream* stream) const;
-};
-
 struct Driver {
   std::mutex mutex;
   bool initialized = false;
-  Context context;  // the primary context, and the only one
+  Gpu gpu;
+  std::array<Context, 2> contexts{{{gpu, 0}, {gpu, 1}}};  // the primary ones, and there are no others
+  std::map<const uint8_t*, const Allocation*> pinned;     // by host address
+
+  // What tests and benchmarks set.
+  std::optional<std::string> trace;    // the names of the calls, one a line
+  uint64_t calls_until_injection = 0;  // 0 for never
+  std::string injected_name;
+  Status injected = Status::Unknown;
 
   static Driver& instance();
 };
@@ -61,18 +29,37 @@ struct Driver {
 // How much must be in place before a call is allowed.
 enum class Needs { Nothing, Initialization, Context };
 
-void check_state(const Driver& driver, Needs needs);
+// This thread's current context, or that of device 0 if it has none and needs none.
+Context& check_state(Driver& driver, Needs needs);
+// Notes a call, and fails if a failure is to be injected here. A call that gives something back must do that first, and
+// for it the result is true instead.
+bool observe(Driver& driver, const char* name);
+[[noreturn]] void inject(const Driver& driver, const char* name);
 // To be called in a handler: keeps the exception's report for cuGetErrorString on this thread.
 Status record_current_exception();
 
 // Runs the body of an entry point under the lock.
 template <class Body>
-Status enter(Needs needs, Body body) {
+Status enter(Needs needs, Body body, const char* name = __builtin_FUNCTION()) {
   try {
     Driver& driver = Driver::instance();
     std::lock_guard lock(driver.mutex);
-    check_state(driver, needs);
-    body(driver.context);
+    const bool fails_afterwards = observe(driver, name);
+    body(check_state(driver, needs));
+    if (fails_afterwards) inject(driver, name);
+    return Status::Success;
+  } catch (...) {
+    return record_current_exception();
+  }
+}
+
+// The same for an entry point that is not CUDA's. It needs no context, is not traced, and fails only of itself.
+template <class Body>
+Status control(Body body) {
+  try {
+    Driver& driver = Driver::instance();
+    std::lock_guard lock(driver.mutex);
+    body(driver);
     return Status::Success;
   } catch (...) {
     return record_current_exception();

@@ -1,4 +1,4 @@
-// The driver API for modules and launches.
+// The driver API for modules, launches and graphs.
 #include "driver.h"
 
 namespace sim {
@@ -7,10 +7,52 @@ namespace {
 // CUfunction_attribute.
 constexpr int kMaxDynamicSharedBytes = 8, kPreferredSharedCarveout = 9;
 
-Kernel& checked(const Context& context, Kernel* kernel) {
-  if (!context.kernels.count(kernel))
-    fail(Status::InvalidHandle, "%p is not a function of a loaded module", static_cast<void*>(kernel));
-  return *kernel;
+// CUDA_KERNEL_NODE_PARAMS_v2, which is also what cuLaunchKernel takes one by one.
+struct LaunchParameters {
+  const Kernel* function;
+  LaunchShape shape;
+  void **arguments, **extra;
+};
+
+const std::weak_ptr<const Module>& module_of(const Context& context, const Kernel* kernel) {
+  const auto found = context.kernels.find(kernel);
+  if (found == context.kernels.end())
+    fail(Status::InvalidHandle, "%p is not a function of a module that is loaded on this device",
+         static_cast<const void*>(kernel));
+  return found->second;
+}
+
+// The devices have no access to each other's memory.
+void check_owners(const Context& context, const KernelCall& call) {
+  for (const Segment::Extent& parameter : call.kernel.parameters.variables()) {
+    uint64_t address;
+    if (parameter.span.bytes != sizeof address) continue;
+    std::memcpy(&address, &call.parameters[Segment::offset(parameter.span.address)], sizeof address);
+    const std::optional<int> owner = context.gpu.heap.owner(address, 1);
+    if (owner && owner != Heap::kHost && owner != context.ordinal)
+      fail(Status::IllegalAddress, "kernel %s runs on device %d, and is given memory of device %d",
+           call.kernel.name.c_str(), context.ordinal, *owner);
+  }
+}
+
+Task kernel_task(Context& context, const LaunchParameters* launch) {
+  if (!launch) fail(Status::InvalidValue, "the node's parameters are null");
+  if (launch->extra)
+    fail(Status::NotSupported, "the simulator takes a kernel's arguments in kernelParams, not in extra");
+  const auto& module = module_of(context, launch->function);
+  auto action = [&context, call = KernelCall(*launch->function, launch->shape, launch->arguments)] {
+    check_owners(context, call);
+    Launch(context.gpu, call).run();
+  };
+  return {std::move(action), module};
+}
+
+// Whichever device has it.
+template <class T>
+void destroy(Handles<T> Context::* kind, T* handle) {
+  for (Context& context : Driver::instance().contexts)
+    if ((context.*kind).has(handle)) return (context.*kind).remove(handle);
+  fail(Status::InvalidValue, "%p is not a live graph", static_cast<void*>(handle));
 }
 
 }  // namespace
@@ -20,13 +62,16 @@ SIM_EXPORT Status cuModuleLoadData(Module** module, const char* ptx) {
     if (!ptx) fail(Status::InvalidValue, "the module's image is null");
     if (std::string_view(ptx).substr(0, 4) == "\177ELF")
       fail(Status::InvalidPtx, "the simulator runs PTX, not a cubin; compile for compute_80");
+    context.refuse_near_capture("loading a module");
     Module*& result = output(module);
-    result = context.modules.add(std::make_unique<Module>(context.gpu.heap, ptx));
+    result = context.modules.add(std::make_shared<Module>(context.gpu.heap, ptx));
   });
 }
 
 SIM_EXPORT Status cuModuleUnload(Module* module) {
   return enter(Needs::Context, [&](Context& context) {
+    context.refuse_near_capture("unloading a module");
+    context.drain();
     for (Kernel& kernel : context.modules.at(module).kernels) context.kernels.erase(&kernel);
     context.modules.remove(module);
   });
@@ -37,7 +82,7 @@ SIM_EXPORT Status cuModuleGetFunction(Kernel** function, Module* module, const c
     if (!name) fail(Status::InvalidValue, "the function's name is null");
     for (Kernel& kernel : context.modules.at(module).kernels) {
       if (kernel.name != name) continue;
-      context.kernels.insert(&kernel);
+      context.kernels[&kernel] = context.modules.share(module);
       output(function) = &kernel;
       return;
     }
@@ -47,7 +92,8 @@ SIM_EXPORT Status cuModuleGetFunction(Kernel** function, Module* module, const c
 
 SIM_EXPORT Status cuFuncSetAttribute(Kernel* function, int attribute, int value) {
   return enter(Needs::Context, [&](Context& context) {
-    Kernel& kernel = checked(context, function);
+    module_of(context, function);
+    Kernel& kernel = *function;
     if (attribute == kPreferredSharedCarveout) return;
     if (attribute != kMaxDynamicSharedBytes) fail(Status::InvalidValue, "cannot set function attribute %d", attribute);
     if (value < 0 || value + kernel.shared.bytes() > kSharedLimit)
@@ -61,40 +107,58 @@ SIM_EXPORT Status cuLaunchKernel(Kernel* function, unsigned grid_x, unsigned gri
                                  unsigned block_y, unsigned block_z, unsigned dynamic_shared_bytes, Stream* stream,
                                  void** arguments, void** extra) {
   return enter(Needs::Context, [&](Context& context) {
-    context.check(stream);
-    if (extra) fail(Status::NotSupported, "the simulator takes a kernel's arguments in kernelParams, not in extra");
+    Stream& target = context.stream(stream);
     const LaunchShape shape{{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, dynamic_shared_bytes};
-    Launch(context.gpu, checked(context, function), shape, arguments).run();
+    const LaunchParameters launch{function, shape, arguments, extra};
+    context.submit(target, kernel_task(context, &launch));
   });
 }
 
-// The rest is not CUDA's, and needs no context.
-
-SIM_EXPORT Status hexopt_sim_start_recording() {
-  return enter(Needs::Nothing, [&](Context& context) {
-    if (context.gpu.records) fail(Status::InvalidValue, "the simulator is recording already; recordings do not nest");
-    context.gpu.records.emplace();
+SIM_EXPORT Status cuGraphCreate(Graph** graph, unsigned flags) {
+  return enter(Needs::Context, [&](Context& context) {
+    if (flags) fail(Status::InvalidValue, "the flags of cuGraphCreate must be 0");
+    output(graph) = context.graphs.add(std::make_shared<Graph>());
   });
 }
 
-SIM_EXPORT Status hexopt_sim_stop_recording() {
-  return enter(Needs::Nothing, [&](Context& context) { context.gpu.records.reset(); });
+SIM_EXPORT Status cuGraphDestroy(Graph* graph) {
+  return enter(Needs::Initialization, [&](Context&) { destroy(&Context::graphs, graph); });
 }
 
-// Valid until the recording stops.
-struct RecordView {
-  const char* kernel;  // null past the last launch
-  Counters counters;
-  size_t buffer_count;
-  const BufferRecord* buffers;
-};
+SIM_EXPORT Status cuGraphAddKernelNode_v2(GraphNode** node, Graph* graph, const GraphNode* const* dependencies,
+                                          size_t count, const LaunchParameters* launch) {
+  return enter(Needs::Context, [&](Context& context) {
+    if (count > 0 && !dependencies) fail(Status::InvalidValue, "the dependencies are null");
+    output(node) = context.graphs.at(graph).add(kernel_task(context, launch), {dependencies, dependencies + count});
+  });
+}
 
-SIM_EXPORT Status hexopt_sim_recorded(size_t index, RecordView* view) {
-  return enter(Needs::Nothing, [&](Context& context) {
-    output(view) = {};
-    if (!context.gpu.records || index >= context.gpu.records->size()) return;
-    const LaunchRecord& record = (*context.gpu.records)[index];
-    *view = {record.kernel.c_str(), record.counters, record.buffers.size(), record.buffers.data()};
+SIM_EXPORT Status cuGraphInstantiateWithFlags(GraphExec** executable, Graph* graph, unsigned long long flags) {
+  return enter(Needs::Context, [&](Context& context) {
+    if (flags) fail(Status::NotSupported, "the simulator instantiates graphs with no flags only");
+    context.refuse_near_capture("instantiating a graph");
+    output(executable) = context.executables.add(std::make_shared<GraphExec>(context.graphs.share(graph)));
+  });
+}
+
+SIM_EXPORT Status cuGraphExecDestroy(GraphExec* executable) {
+  return enter(Needs::Initialization, [&](Context&) { destroy(&Context::executables, executable); });
+}
+
+SIM_EXPORT Status cuGraphExecKernelNodeSetParams_v2(GraphExec* executable, const GraphNode* node,
+                                                    const LaunchParameters* launch) {
+  return enter(Needs::Context, [&](Context& context) {
+    context.executables.at(executable).update(node, kernel_task(context, launch));
+  });
+}
+
+SIM_EXPORT Status cuGraphLaunch(GraphExec* executable, Stream* stream) {
+  return enter(Needs::Context, [&](Context& context) {
+    GraphExec& graph = context.executables.at(executable);
+    Stream& target = context.stream(stream);
+    context.refuse_in_capture(target, "launching a graph");
+    context.submit(target, {graph.snapshot(), {}}, graph.last_launch);
+    graph.last_launch = target.timeline->end();
   });
 }
 

@@ -32,6 +32,18 @@ void fail(Status status, const char* pattern, ...) {
   throw fault;
 }
 
+Fault current_fault() {
+  try {
+    throw;
+  } catch (const Fault& fault) {
+    return fault;
+  } catch (const std::bad_alloc&) {
+    return {Status::OutOfMemory, "out of memory on the host that runs the simulator"};
+  } catch (const std::exception& error) {
+    return {Status::Unknown, error.what()};
+  }
+}
+
 const char* name_of(Status status) {
   switch (status) {
     case Status::Success:
@@ -50,6 +62,10 @@ const char* name_of(Status status) {
       return "CUDA_ERROR_INVALID_PTX";
     case Status::InvalidHandle:
       return "CUDA_ERROR_INVALID_HANDLE";
+    case Status::IllegalState:
+      return "CUDA_ERROR_ILLEGAL_STATE";
+    case Status::NotReady:
+      return "CUDA_ERROR_NOT_READY";
     case Status::NotFound:
       return "CUDA_ERROR_NOT_FOUND";
     case Status::IllegalAddress:
@@ -62,6 +78,14 @@ const char* name_of(Status status) {
       return "CUDA_ERROR_LAUNCH_FAILED";
     case Status::NotSupported:
       return "CUDA_ERROR_NOT_SUPPORTED";
+    case Status::CaptureUnsupported:
+      return "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED";
+    case Status::CaptureInvalidated:
+      return "CUDA_ERROR_STREAM_CAPTURE_INVALIDATED";
+    case Status::CaptureImplicit:
+      return "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT";
+    case Status::CaptureWrongThread:
+      return "CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD";
     case Status::Unknown:
       return "CUDA_ERROR_UNKNOWN";
   }

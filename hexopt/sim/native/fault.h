@@ -15,12 +15,18 @@ enum class Status : int {
   InvalidContext = 201,
   InvalidPtx = 218,
   InvalidHandle = 400,
+  IllegalState = 401,
   NotFound = 500,
+  NotReady = 600,
   IllegalAddress = 700,
   LaunchTimeout = 702,
   MisalignedAddress = 716,
   LaunchFailed = 719,
   NotSupported = 801,
+  CaptureUnsupported = 900,
+  CaptureInvalidated = 901,
+  CaptureImplicit = 906,
+  CaptureWrongThread = 908,
   Unknown = 999,
 };
 
@@ -31,6 +37,9 @@ struct Fault {
 
 [[gnu::format(printf, 1, 2)]] std::string format(const char* pattern, ...);
 [[noreturn, gnu::cold, gnu::format(printf, 2, 3)]] void fail(Status status, const char* pattern, ...);
+
+// To be called in a handler: the exception, whatever its type.
+Fault current_fault();
 
 // The enumerator's name in cuda.h, or null for a value that the simulator never returns.
 const char* name_of(Status status);

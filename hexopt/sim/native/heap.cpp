@@ -37,27 +37,43 @@ Heap::Zeros<T> Heap::zeros(size_t count) {
   return memory;
 }
 
-Heap::Storage::Storage(Span span)
-    : data(zeros<uint8_t>(span.bytes)),
+Heap::Storage::Storage(Span span, int owner)
+    : room(span),
+      owner(owner),
+      data(zeros<uint8_t>(span.bytes)),
       written(zeros<Allocation::Flags>(span.bytes / Allocation::kGroup + 1)),
       shadow(zeros<Shadow::Page*>(Shadow::pages_for(span.bytes))),
       view(span, data.get(), written.get(), shadow.get()) {}
 
-const Allocation& Heap::allocate(uint64_t bytes) {
-  if (bytes > available())
+const Allocation& Heap::allocate(uint64_t bytes, int owner) {
+  if (owner != kHost && bytes > available())
     fail(Status::OutOfMemory, "out of memory: %" PRIu64 " bytes wanted, %" PRIu64 " of %" PRIu64 " free", bytes,
          available(), limit);
-  const Allocation& allocation = allocations_.try_emplace(next_, Span{next_, bytes}).first->second.view;
+  const Allocation& allocation = allocations_.try_emplace(next_, Span{next_, bytes}, owner).first->second.view;
   next_ += round_up(bytes, kGap) + kGap;
-  allocated_ += bytes;
+  if (owner != kHost) allocated_ += bytes;
   return allocation;
 }
 
 void Heap::free(uint64_t address) {
   auto found = allocations_.find(address);
   if (found == allocations_.end()) fail(Status::InvalidValue, "cannot free %s", describe(address).c_str());
-  allocated_ -= found->second.view.bytes();
+  if (found->second.owner != kHost) allocated_ -= found->second.room.bytes;
   allocations_.erase(found);
+}
+
+const Allocation& Heap::bound(uint64_t address, uint64_t bytes) {
+  auto found = allocations_.find(address);
+  if (found == allocations_.end() || bytes > found->second.room.bytes)
+    fail(Status::InvalidValue, "no allocation of %" PRIu64 " bytes starts at %s", bytes, describe(address).c_str());
+  Storage& storage = found->second;
+  return storage.view = {{address, bytes}, storage.data.get(), storage.written.get(), storage.shadow.get()};
+}
+
+std::optional<int> Heap::owner(uint64_t address, uint64_t size) const {
+  auto above = allocations_.upper_bound(address);
+  if (above == allocations_.begin() || !std::prev(above)->second.room.contains(address, size)) return std::nullopt;
+  return std::prev(above)->second.owner;
 }
 
 const Allocation* Heap::find(uint64_t address, uint64_t size) const {

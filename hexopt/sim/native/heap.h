@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 
 #include "shadow.h"
 
@@ -62,8 +63,17 @@ class Heap {
 
   static bool is_device_address(uint64_t address) { return address / kBase == 1; }
 
-  const Allocation& allocate(uint64_t bytes);
+  // The owner of pinned host memory, which every device can address and which takes none of theirs.
+  static constexpr int kHost = -1;
+
+  // The owner is a device's ordinal.
+  const Allocation& allocate(uint64_t bytes, int owner = 0);
   void free(uint64_t address);
+
+  // Moves the end of an allocation, within the bytes that it was made with.
+  const Allocation& bound(uint64_t address, uint64_t bytes);
+  // The owner of the allocation that was made with room for all of a range.
+  std::optional<int> owner(uint64_t address, uint64_t size) const;
 
   // The allocation that holds all of a range, or null.
   [[gnu::pure]] const Allocation* find(uint64_t address, uint64_t size) const;
@@ -82,8 +92,10 @@ class Heap {
   static Zeros<T> zeros(size_t count);
 
   struct Storage {
-    explicit Storage(Span span);
+    Storage(Span span, int owner);
 
+    Span room;
+    int owner;
     Zeros<uint8_t> data;
     Zeros<Allocation::Flags> written;
     Zeros<Shadow::Page*> shadow;

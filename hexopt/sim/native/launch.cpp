@@ -50,23 +50,27 @@ LaunchShape checked(const Kernel& kernel, LaunchShape shape) {
 
 }  // namespace
 
-Launch::Launch(Gpu& gpu, const Kernel& kernel, LaunchShape requested, void* const* arguments)
-    : gpu(gpu),
-      kernel(kernel),
-      shape(checked(kernel, requested)),
-      ordering(warp_count()),
-      shared_layout(kernel.shared),
-      parameters(kernel.parameters.bytes()),
-      shared(Segment::offset(kernel.dynamic_shared) + shape.dynamic_shared_bytes),
-      local(kernel.local.bytes() * shape.block.volume()),
-      shared_shadow(Shadow::pages_for(shared.size())) {
-  shared_layout.resize(kernel.dynamic_shared, shape.dynamic_shared_bytes);
+KernelCall::KernelCall(const Kernel& kernel, LaunchShape requested, void* const* arguments)
+    : kernel(kernel), shape(checked(kernel, requested)), parameters(kernel.parameters.bytes()) {
   for (const Segment::Extent& parameter : kernel.parameters.variables()) {
     if (!arguments || !*arguments)
       fail(Status::InvalidValue, "cannot launch kernel %s: no value for %s", kernel.name.c_str(),
            parameter.name.c_str());
     std::memcpy(parameters.data() + Segment::offset(parameter.span.address), *arguments++, parameter.span.bytes);
   }
+}
+
+Launch::Launch(Gpu& gpu, const KernelCall& call)
+    : gpu(gpu),
+      kernel(call.kernel),
+      shape(call.shape),
+      ordering(warp_count()),
+      shared_layout(kernel.shared),
+      parameters(call.parameters),
+      shared(Segment::offset(kernel.dynamic_shared) + shape.dynamic_shared_bytes),
+      local(kernel.local.bytes() * shape.block.volume()),
+      shared_shadow(Shadow::pages_for(shared.size())) {
+  shared_layout.resize(kernel.dynamic_shared, shape.dynamic_shared_bytes);
   warps_.reserve(warp_count());
   for (unsigned warp = 0; warp < warp_count(); ++warp) warps_.emplace_back(*this, warp);
   for (unsigned thread = 0; thread < warp_count() * kLanes; ++thread)

@@ -17,7 +17,7 @@ constexpr Dim3 kLargestBlock{kMaxThreads, kMaxThreads, 64};
 struct Gpu {
   Heap heap;
   Counters counters{};
-  Shadow global_shadow, shared_shadow;  // empty between launches; kept for their spare pages
+  Shadow global_shadow, shared_shadow;              // empty between launches; kept for their spare pages
   std::optional<std::deque<LaunchRecord>> records;  // while recording
 };
 
@@ -26,10 +26,19 @@ struct LaunchShape {
   unsigned dynamic_shared_bytes;
 };
 
+// A launch that has been asked for, and may happen later or many times.
+struct KernelCall {
+  // Checks the shape and copies the arguments, as cuLaunchKernel does.
+  KernelCall(const Kernel& kernel, LaunchShape shape, void* const* arguments);
+
+  const Kernel& kernel;
+  LaunchShape shape;
+  std::vector<uint8_t> parameters;
+};
+
 class Launch {
  public:
-  // Checks the shape and copies the arguments, as cuLaunchKernel does.
-  Launch(Gpu& gpu, const Kernel& kernel, LaunchShape shape, void* const* arguments);
+  Launch(Gpu& gpu, const KernelCall& call);
   Launch(const Launch&) = delete;
   ~Launch();
 
