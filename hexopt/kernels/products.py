@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from hexopt.expr.anchors import Contraction, Family, Reduce, anchors
 from hexopt.expr.facts import at_least
-from hexopt.expr.index import loop_index
 from hexopt.expr.scalar import HALVES
 from hexopt.kernels.access import bytes_of
 from hexopt.kernels.byte_matmul import ByteMatmul
@@ -56,9 +55,7 @@ def _parameter_of_bytes(store: Store) -> Family | None:
     """A reduction in a scale or a zero point, as dynamic quantization has. It is far smaller than the sums."""
     for product in (anchor.family for anchor in store.anchors):
         if isinstance(product, Contraction) and (levels := levels_of(product)):
-            matrix, *outers = (loop_index("i", extent) for extent in product.shape)
-            zeros = [each.zero(matrix, outer) for each, outer in zip(levels, outers, strict=True)]
-            for anchor in anchors(store.sample, *zeros):
+            for anchor in anchors(store.sample, *(each.any_zero for each in levels)):
                 if isinstance(anchor, Reduce) and all(
                     inner.family is not product for inner in anchors(anchor, nested=True)
                 ):

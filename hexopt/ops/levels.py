@@ -32,22 +32,57 @@ def distance(level: Scalar, zero: Scalar) -> Scalar:
     return scalar.cast(level, DataType.INT32) - scalar.cast(zero, DataType.INT32)
 
 
+@functools.lru_cache(maxsize=1024)  # the same variables lead to the same index arithmetic, which is remembered
+def _any_place(*extents: Size) -> Index:
+    return tuple(map(loop_index, ("matrix", "outer", "k"), extents))
+
+
+class _Side:
+    """An operand of a product, each of whose leaves has a *parameter* as its second operand: a scale or a zero point."""
+
+    def __init__(self, at: _Matrix, batch: Size, outers: Size, depth: Size) -> None:
+        self.at, self._place, self._k = at, _any_place(batch, outers, depth), loop_index("k", depth)
+
+    @functools.cached_property
+    def sample(self) -> Scalar:
+        return self.at(*self._place)
+
+    @functools.cached_property
+    def any_parameter(self) -> Scalar:
+        """To look at, and not to write."""
+        return _parameter(self.sample)
+
+    @property
+    def varies_along_depth(self) -> bool:
+        return bool(self.any_parameter.variables & variables(self._place[-1]))
+
+    def parameter(self, matrix: Size, outer: Size) -> Scalar:
+        """Of a row or a column, if it does not vary along the depth."""
+        is_shared = not any(self.any_parameter.variables & variables(each) for each in self._place)
+        return self.any_parameter if is_shared else _parameter(self.at(matrix, outer, self._k))
+
+
 @dataclass(frozen=True)
 class Levels:
     """An operand of an int32 product, as bytes and a zero point for each row or column."""
 
     dtype: DataType
-    distances: _Matrix
-    k: Size  # a variable over the depth
+    distances: _Side
+
+    @property
+    def any_zero(self) -> Scalar:
+        return self.distances.any_parameter
 
     def zero(self, matrix: Size, outer: Size) -> Scalar:
         """As an int32."""
-        return _shared(self.distances(matrix, outer, self.k), lambda leaf: leaf.operands[1])
+        return self.distances.parameter(matrix, outer)
 
     def level(self, matrix: Size, outer: Size, k: Size) -> Scalar:
         """Padding is the zero point."""
-        padding = self._byte(self.zero(matrix, outer))
-        return _each(self.distances(matrix, outer, k), lambda leaf: self._byte(leaf.operands[0]), padding)
+        element = self.distances.at(matrix, outer, k)
+        is_leaf = next(_leaves(element), None) is element
+        padding = None if is_leaf else self._byte(self.zero(matrix, outer))
+        return _each(element, lambda leaf: self._byte(leaf.operands[0]), padding)
 
     def _byte(self, value: Scalar) -> Scalar:
         return scalar.cast(_before_cast(value), self.dtype)
@@ -57,20 +92,18 @@ def levels_of(product: Contraction) -> tuple[Levels, Levels] | None:
     """Of the left and the right operand, if both are bytes whose zero points are the same along the depth."""
     if product.dtype != DataType.INT32:
         return None
-    matrix, k = loop_index("matrix", product.batch), loop_index("k", product.depth)
     found = []
-    for at, outers in _sides(product):
-        dtypes = set(map(_byte_type, _leaves(at(matrix, outer := loop_index("outer", outers), k))))
-        if len(dtypes) != 1 or (dtype := dtypes.pop()) is None:
+    for side in _sides(product):
+        dtypes = set(map(_byte_type, _leaves(side.sample)))
+        if len(dtypes) != 1 or (dtype := dtypes.pop()) is None or side.varies_along_depth:
             return None
-        found.append(levels := Levels(dtype, at, k))
-        if levels.zero(matrix, outer).variables & variables(k):
-            return None
+        found.append(Levels(dtype, side))
     return found[0], found[1]
 
 
 def sums_of(product: Contraction, facts: Facts) -> Callable[[Index], Scalar]:
     """As `product.at`, but summed as integers where that is proved to give the same."""
+    left, right = _sides(product)
 
     @functools.cache
     def integers() -> Contraction | None:
@@ -80,8 +113,9 @@ def sums_of(product: Contraction, facts: Facts) -> Callable[[Index], Scalar]:
     def at(index: Index) -> Scalar:
         if (sums := integers()) is None:
             return product.at(index)
-        left, right = _scales(product, index, loop_index("k", product.depth))
-        return scalar.cast(sums.at(index), DataType.FLOAT) * (left * right)
+        matrix, row, column = index
+        step = left.parameter(matrix, row) * right.parameter(matrix, column)
+        return scalar.cast(sums.at(index), DataType.FLOAT) * step
 
     return at
 
@@ -90,28 +124,25 @@ def reason_for_floats(product: Contraction, facts: Facts) -> str | None:
     """Why a product of two dequantized operands is not one of integers. None for any other product."""
     if not _is_dequantized(product):
         return None
-    index, k = tuple(loop_index("i", extent) for extent in product.shape), loop_index("k", product.depth)
-    if any(scale.variables & variables(k) for scale in _scales(product, index, k)):
+    if any(side.varies_along_depth for side in _sides(product)):
         return "a scale varies along the axis that is summed over"
     if (levels := levels_of(_of_distances(product))) is None:
         return "its operands are not 8-bit integers with one zero point along the axis that is summed over"
-    matrix, *outers = index
-    left, right = (_farthest(each.dtype, each.zero(matrix, outer)) for each, outer in zip(levels, outers, strict=True))
+    left, right = (_farthest(each.dtype, each.any_zero) for each in levels)
     if not facts.decide(at_least(deepest := _LARGEST_SUM // (left * right), product.depth)):
         return f"a sum of more than {deepest} terms could overflow int32"
     return None
 
 
-def _sides(product: Contraction) -> tuple[tuple[_Matrix, Size], tuple[_Matrix, Size]]:
-    """Each operand, and the extent of its outer axis."""
-    return (product.left, product.rows), (lambda matrix, column, k: product.right(matrix, k, column), product.columns)
+def _sides(product: Contraction) -> tuple[_Side, _Side]:
+    left = _Side(product.left, product.batch, product.rows, product.depth)
+    return left, _Side(lambda matrix, i, k: product.right(matrix, k, i), product.batch, product.columns, product.depth)
 
 
 def _is_dequantized(product: Contraction) -> bool:
     if not product.dtype.is_floating_point() or 0 in (*product.shape, product.depth):
         return False
-    matrix, k = loop_index("matrix", product.batch), loop_index("k", product.depth)
-    samples = (list(_leaves(at(matrix, loop_index("i", outers), k))) for at, outers in reversed(_sides(product)))
+    samples = (list(_leaves(side.sample)) for side in reversed(_sides(product)))
     return all(leaves and all(map(_is_scaled, leaves)) for leaves in samples)
 
 
@@ -120,12 +151,6 @@ def _is_scaled(element: Scalar) -> bool:
         case Apply(name="multiply", operands=(Apply(name="cast", operands=(Apply(name="subtract") as inner,)), _)):
             return inner.dtype == DataType.INT32 and element.dtype == DataType.FLOAT
     return False
-
-
-def _scales(product: Contraction, index: Index, k: Size) -> Iterator[Scalar]:
-    matrix, *outers = index
-    for (at, _), outer in zip(_sides(product), outers, strict=True):
-        yield _shared(at(matrix, outer, k), lambda leaf: leaf.operands[1])
 
 
 def _of_distances(product: Contraction) -> Contraction:
@@ -182,6 +207,6 @@ def _each(element: Scalar, part: Callable[[Apply], Scalar], padding: Scalar | No
     return choose(test, _each(sides[0], part, padding), _each(sides[1], part, padding))
 
 
-def _shared(element: Scalar, part: Callable[[Apply], Scalar]) -> Scalar:
-    """A parameter of the leaves, which padding takes from its neighbours."""
-    return _each(element, part, None)
+def _parameter(element: Scalar) -> Scalar:
+    """That of the leaves, which padding takes from its neighbours."""
+    return _each(element, lambda leaf: leaf.operands[1], None)

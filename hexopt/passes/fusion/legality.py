@@ -47,6 +47,8 @@ def _faults(group: Group) -> Iterator[str]:
         yield next(reason for part, reason in _OBSTACLES.items() if part in path)
     if _ATTENTION in group.paths and any(node.op_type in _CONVOLUTIONS for node in group.nodes):
         yield _OBSTACLES["CR"]
+    if "RC" in group.paths and any(node.op_type == "DynamicQuantizeLinear" for node in group.nodes):
+        yield "the levels are stored by the launch that finds their range, which a product has to wait for"
     buffers = len(group.operands) + len(group.outputs)
     if len(group.nodes) > _MOST_NODES or group.depth > _LONGEST_CHAIN or buffers > MOST_OPERANDS:
         yield "the kernel would be too large"

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
+from hexopt.graph.edit import is_standard
 from hexopt.graph.fused import Body
 from hexopt.kernels import direct
 from hexopt.passes.packing.tiles import Packing
@@ -45,8 +46,10 @@ def _axes(node: ir.Node, slot: int, shape: tuple[int, ...]) -> _Axes | None:
 def _of_convolution(node: ir.Node, shape: tuple[int, ...]) -> _Axes:
     """The direct schedule's threads take neighbouring output channels, so for it a line runs along those."""
     groups, taps = node.attributes.get_int("group", 1), tuple(range(2, len(shape)))
+    sources = (value and value.producer() for value in node.inputs[:2])
+    of_bytes = node.op_type == "ConvInteger" or all(is_standard(each, "DequantizeLinear") for each in sources)
     if node.op_type != "ConvTranspose":
-        is_direct = direct.is_narrow(shape[1], shape[0] // groups, math.prod(shape[1:]), phases=1)
+        is_direct = direct.is_narrow(shape[1], shape[0] // groups, math.prod(shape[1:]), phases=1, of_bytes=of_bytes)
         return ((), (*taps, 1, 0)) if is_direct else ((0,), (*taps, 1))
     strides, inputs = node.attributes.get_ints("strides") or [1] * len(taps), shape[0] // groups
     depth = inputs * math.prod(math.ceil(size / stride) for size, stride in zip(shape[2:], strides, strict=True))
