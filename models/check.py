@@ -21,7 +21,7 @@ from hexopt.base.errors import HexoptError
 from hexopt.optimizer import Result
 from hexopt.passes.opset import ConversionError
 from models.reference import Reference
-from models.simulation import Simulation, simulate
+from models.simulation import Simulation, simulate, simulate_quantized
 from models.zoo import ZOO, Entry, RecipeError
 
 RECORD = Path(__file__).with_name("recorded.json")
@@ -93,13 +93,13 @@ def _examine_graph(reference: Reference, optimized: Path, outcome: Outcome) -> N
 
 
 def _examine_kernels(entry: Entry, optimized: Path, outcome: Outcome) -> None:
-    outcome.simulation = simulate(
-        entry.path(),
-        optimized,
-        entry.feeds(simulated=True),
-        decodes=entry.has_cache,
-        is_convolutional=entry.is_convolutional,
-    )
+    original, feeds = entry.path(), entry.feeds(simulated=True)
+    if entry.unquantized:
+        outcome.simulation = simulate_quantized(original, optimized, feeds, entry.unquantized.path())
+    else:
+        outcome.simulation = simulate(
+            original, optimized, feeds, decodes=entry.has_cache, is_convolutional=entry.is_convolutional
+        )
     launches = outcome.counts["launches"] = outcome.simulation.launches["usual"]
     outcome.error = outcome.simulation.relative_error
     outcome.faults += outcome.simulation.faults

@@ -28,7 +28,7 @@ class Coalescing:
     def of(cls, model: ir.Model, feed: Arrays, launches: Sequence[sim.Launch]) -> "Coalescing":
         """For an optimized model that is one partition, and the launches of one run."""
         convolutions, weights, conversions = sim.Traffic(), sim.Traffic(), 0
-        for call, launch in zip(_calls(model, feed), launches, strict=True):
+        for call, launch in zip(calls_of(model, feed), launches, strict=True):
             convolutions += launch.traffic if call.node.op_type == "FusedConv" else sim.Traffic()
             weights = sum((launch.loads[position] for position in _packed_parameters(call)), weights)
             conversions += fused.body_of(call.node).operators == ["Transpose"]
@@ -45,7 +45,7 @@ class Coalescing:
             yield f"{self.conversions} kernels only change a layout"
 
 
-def _calls(model: ir.Model, feed: Arrays) -> list[Call]:
+def calls_of(model: ir.Model, feed: Arrays) -> list[Call]:
     weights = {value: value.const_value for value in model.graph.initializers.values()}
     constants = {value: constant_info(tensor) for value, tensor in weights.items() if tensor is not None}
     given = {value: feed[value.name or ""] for value in model.graph.inputs}

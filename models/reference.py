@@ -13,7 +13,7 @@ from models.synthetic.builder import Arrays
 # The last bit of a float can flip the rounding of an int8 value, so two correct int8 models differ by whole percents.
 QUANTIZED_BOUND = 5e-2
 # So that this allowance is not spent on accuracy, the float model may be only this many times as far off as before.
-QUANTIZED_SLACK = 1.25
+QUANTIZED_SLACK = 1.2
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,13 @@ from hexopt import plan, sim
 from hexopt.cli.output import first_few
 from hexopt.graph.load import load
 from hexopt.planner import Report
-from hexopt.verifier.agreement import BOUNDS, Agreement, precision_of
+from hexopt.verifier.agreement import BOUNDS, Agreement, precision_of, relative_error
 from hexopt.verifier.runner import Runner
 from hexopt.verifier.sensitivity import Sensitivity
+from models import integers
 from models.coalescing import Coalescing
 from models.decoding import greedy_tokens
+from models.reference import QUANTIZED_SLACK
 from models.synthetic.builder import Arrays
 
 MOST_BYTES_ERROR = 0.1
@@ -41,24 +43,57 @@ def simulate(
         device = Runner(optimized, model, "sim", Path(scratch, "optimized"))
         sensitivity = Sensitivity(original, precision, Path(scratch, "rounded"))
         for size, feed in feeds.items():
-            with sim.recording() as launches:
-                outputs = device.run(feed)
+            outputs, launches, _ = _run(device, optimized, size, feed, found)
             agreement.compare_run(
                 f"{size} size", reference.run(feed), outputs, functools.partial(sensitivity.run, feed)
             )
-            found.launches[size] = len(launches)
-            found.utilization[size] = sum((launch.traffic for launch in launches), sim.Traffic()).utilization
-            faults = _against_the_plan(plan(optimized, inputs=feed), launches, found)
-            found.faults += [f"{size} size: {fault}" for fault in first_few(list(faults))]
             if is_convolutional:
                 found.faults += [f"{size} size: {fault}" for fault in Coalescing.of(model, feed, launches).faults()]
         if decodes and (wanted := greedy_tokens(reference.run)) != (got := greedy_tokens(device.run)):
             found.faults.append(f"the greedy tokens {wanted} became {got}")
-        if host_nodes := device.host_nodes():
-            found.faults.append(f"ran on the CPU provider: {', '.join(first_few(host_nodes))}")
+        found.faults += _placement_faults(device)
     found.relative_error = agreement.relative_error
     found.faults += first_few(agreement.differences)
     return found
+
+
+def simulate_quantized(original: Path, optimized: Path, feeds: Mapping[str, Arrays], unquantized: Path) -> Simulation:
+    """Its error is that from the float model, and is held to the original's."""
+    found, model, before = Simulation(), load(optimized), sim.allocated_bytes()
+    with tempfile.TemporaryDirectory(prefix="hexopt-") as scratch:
+        exact, reference = (Runner(path, load(path), "cpu", Path(scratch, "cpu")) for path in (unquantized, original))
+        device = Runner(optimized, model, "sim", Path(scratch, "optimized"))
+        for size, feed in feeds.items():
+            outputs, _, report = _run(device, optimized, size, feed, found)
+            if size == "usual":
+                found.faults += integers.memory_faults(model, feed, sim.allocated_bytes() - before, report)
+                found.faults += first_few([*integers.schedule_faults(report), *integers.kernel_faults(optimized, feed)])
+            theirs = reference.run(feed)
+            for name, wanted in exact.run(feed).items():
+                agreement = Agreement(QUANTIZED_SLACK * relative_error(wanted, theirs[name]))
+                agreement.compare(f"{size} size: against the float model, output {name!r}", wanted, outputs[name])
+                found.relative_error = max(found.relative_error or 0, agreement.relative_error or 0)
+                found.faults += agreement.differences
+        found.faults += _placement_faults(device)
+    return found
+
+
+def _run(
+    device: Runner, optimized: Path, size: str, feed: Arrays, found: Simulation
+) -> tuple[Arrays, list[sim.Launch], Report]:
+    """One run, which is counted and held to the plan."""
+    with sim.recording() as launches:
+        outputs = device.run(feed)
+    found.launches[size] = len(launches)
+    found.utilization[size] = sum((launch.traffic for launch in launches), sim.Traffic()).utilization
+    faults = _against_the_plan(report := plan(optimized, inputs=feed), launches, found)
+    found.faults += [f"{size} size: {fault}" for fault in first_few(list(faults))]
+    return outputs, launches, report
+
+
+def _placement_faults(device: Runner) -> Iterator[str]:
+    if host_nodes := device.host_nodes():
+        yield f"ran on the CPU provider: {', '.join(first_few(host_nodes))}"
 
 
 def _against_the_plan(report: Report, launches: Sequence[sim.Launch], found: Simulation) -> Iterator[str]:

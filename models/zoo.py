@@ -66,7 +66,7 @@ ZOO = {
     entry.name: entry
     for entry in (
         _MINILM,
-        Entry("minilm_q8", "published", inputs.sentences, _SENTENCES, 458, unquantized=_MINILM),
+        Entry("minilm_q8", "published", inputs.sentences, _SENTENCES, 458, unquantized=_MINILM, most_launches=100),
         Entry("bert_ts", "encoders", inputs.sentences, _SENTENCES, 695, 191, most_launches=88),
         Entry("vit_dyn", "encoders", inputs.images, _BATCH, 484, 200, most_launches=92),
         Entry("whisper_enc_dyn", "encoders", inputs.spectrograms, _BATCH, 160, 80, most_launches=36),
@@ -75,7 +75,7 @@ ZOO = {
         ),
         _RESNET,
         Entry("resnet50_bn_dyn", "resnet", inputs.images, _BATCH, 122, most_launches=58, is_convolutional=True),
-        Entry("resnet50_qdq", "resnet", inputs.images, _BATCH, 329, unquantized=_RESNET),
+        Entry("resnet50_qdq", "resnet", inputs.images, _BATCH, 329, unquantized=_RESNET, most_launches=60),
         Entry("piper", "published", inputs.utterance, {"phonemes": 47}, 2613, 1800),
     )
 }

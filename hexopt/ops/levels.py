@@ -38,7 +38,7 @@ def _any_place(*extents: Size) -> Index:
 
 
 class _Side:
-    """An operand of a product, each of whose leaves has a *parameter* as its second operand: a scale or a zero point."""
+    """An operand of a product. The second operand of each of its leaves is a *parameter*: a scale or a zero point."""
 
     def __init__(self, at: _Matrix, batch: Size, outers: Size, depth: Size) -> None:
         self.at, self._place, self._k = at, _any_place(batch, outers, depth), loop_index("k", depth)

@@ -26,6 +26,7 @@ from hexopt.ops import TensorInfo
 from hexopt.passes.fusion import refusals
 from hexopt.passes.simplify.constants import lift_constants
 from hexopt.planner.listing import listing_of
+from hexopt.planner.quantization import FloatProducts
 from hexopt.planner.regions import model_of, transfers_between
 from hexopt.planner.report import Launch, Listing, Report, Totals
 from hexopt.planner.sizes import domain_inputs, shapes_from_feed, shapes_from_options
@@ -100,13 +101,13 @@ def plan(
         refusals=tuple(refusals(model, Options(precision=_precision_of(model), gpu=gpu))) if why else None,
         gpu=model_named(gpu),
         input_shapes=shapes,
-        notes=tuple(notes),
+        notes=(*notes, *tally.float_products.notes()),
     )
 
 
 class _Tally:
     def __init__(self, gpu: Gpu) -> None:
-        self.cost, self.unfused = Cost(), Unfused(gpu)
+        self.cost, self.unfused, self.float_products = Cost(), Unfused(gpu), FloatProducts()
         self.launches: list[Launch] = []
         self.listings: list[Listing] = []
         self._gpu = gpu
@@ -121,10 +122,11 @@ class _Tally:
             self._add_launch(call, price(call.grid), number, partition)
 
         self.listings.append(listing_of(program.variant(), domain.graph, inputs))
-        infos = Trace(domain, weights | dict(inputs), Guards({})).infos
+        trace = Trace(domain, weights | dict(inputs), Guards({}))
+        self.float_products.add(trace)
         for node in domain.graph:
             if node.domain == fused.DOMAIN:
-                self.unfused.add(node, infos)
+                self.unfused.add(node, trace.infos)
 
     def _add_launch(self, call: Call, cost: Cost, number: Number, partition: int) -> None:
         node, kernel = call.node, call.kernel

@@ -1,10 +1,6 @@
 """The kernels that a model needs, and what the compiler makes of them."""
 
-import importlib.metadata
 import re
-import shutil
-import subprocess
-import tempfile
 
 import onnx_ir as ir
 
@@ -14,6 +10,7 @@ from hexopt.graph.constants import constant_info
 from hexopt.graph.load import load
 from hexopt.kernels import Gpu
 from hexopt.ops import TensorInfo
+from models.disassembly import disassembled
 
 A100 = Gpu(multiprocessors=108, shared_bytes=163 * 1024)
 
@@ -34,21 +31,9 @@ def ptx_of(kernel):
     return nvrtc.image(kernel.source, "compute_80").decode()
 
 
-def _nvdisasm():
-    try:
-        return next(
-            file.locate() for file in importlib.metadata.files("nvidia-cuda-nvdisasm") if file.name == "nvdisasm"
-        )
-    except importlib.metadata.PackageNotFoundError:
-        return shutil.which("nvdisasm") or "nvdisasm"
-
-
 def machine_code(kernel, architecture="sm_80"):
     """The kernel's SASS. It must compile without warnings or spills."""
     compiled = nvrtc.compile_source(kernel.source, architecture)
     assert "warning" not in compiled.log, compiled.log
     assert set(re.findall(r"(\d+) bytes spill", compiled.log)) == {"0"}, compiled.log
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(compiled.cubin)
-        file.flush()
-        return subprocess.run([_nvdisasm(), "-c", file.name], capture_output=True, text=True, check=True).stdout
+    return disassembled(compiled.cubin)

@@ -41,7 +41,7 @@ def fold_zero_point_into_bias(
     levels, changes = _padded(build, levels, of_x.zeros(build))
     x = build.like(x, levels, of_x.scale, build.constant(0, of_x.levels))
     if node.op_type == "MatMul":
-        return build.Add(build.MatMul(x, w), (correction * step).astype(np.float32))
+        return build.Add(build.MatMul(x, w), _corrected(build, None, correction, step))
     is_plain = all(node.attributes.get_float(factor, 1.0) == 1 for factor in ("alpha", "beta"))
     build.require(is_plain, "the product or the bias is scaled")
     return build.like(build.result, x, w, _corrected(build, bias, correction, step), **changes)
