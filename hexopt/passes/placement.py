@@ -66,6 +66,14 @@ class _Refused(list[Outline | None]):
         self.reason, self.is_invalid = reason, is_invalid  # invalid: no provider could run it on such operands
 
 
+class _Unranked(list[Outline | None]):
+    """The outputs of a node that the device can run, when only the run knows their ranks."""
+
+    def __init__(self, dtypes: Sequence[ir.DataType | None]) -> None:
+        super().__init__([None] * len(dtypes))
+        self.dtypes = dtypes
+
+
 class _AnyRun(Guesses):
     """Stands for the guards of a run whose sizes fit together."""
 
@@ -123,6 +131,8 @@ class Rehearsal(Analysis):
             outlines = self._at_any_rank(node, unranked)
         else:
             outlines = super()._outlines(node)
+        if isinstance(outlines, _Unranked):
+            self._dtypes.update(zip(node.outputs, outlines.dtypes, strict=True))
         if isinstance(outlines, _Refused):
             self.obstacles[node] = outlines.reason
             return [self._as_declared(value) or each for value, each in zip(node.outputs, outlines, strict=True)]
@@ -148,9 +158,9 @@ class Rehearsal(Analysis):
             self._record(value, None)
         del self.facts.assumed[assumed:]
         valid = [each for each in trials if not (isinstance(each, _Refused) and each.is_invalid)] or trials
-        self._dtypes |= {value: each.dtype for value, each in zip(node.outputs, valid[0], strict=True) if each}
-        refusal = next((each for each in valid if isinstance(each, _Refused)), None)
-        return unknown if refusal is None else _Refused(unknown, refusal.reason)
+        if refusals := [each.reason for each in valid if isinstance(each, _Refused)]:
+            return _Refused(unknown, refusals[0])
+        return valid[0] if isinstance(valid[0], _Unranked) else _Unranked([each and each.dtype for each in valid[0]])
 
     def _as_declared(self, value: ir.Value) -> Outline | None:
         if not isinstance(value.type, ir.TensorType) or value.shape is None:
@@ -193,7 +203,7 @@ class Rehearsal(Analysis):
         found = {value: tensor for value, tensor in zip(given, tensors, strict=True) if value and tensor}
         results = _checked(lower(copy, found.__getitem__, self.opset, facts), operands)
         if not has_rank:
-            return [None] * len(results)
+            return _Unranked([each.dtype for each in results])
         inferred = super()._infer(node)
         return [known or Outline(each.dtype, [None] * each.rank) for known, each in zip(inferred, results, strict=True)]
 
