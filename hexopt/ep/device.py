@@ -207,5 +207,5 @@ def open_device(kind: str, ordinal: int = 0) -> Device:
     with _opening:
         if (kind, ordinal) not in _open_devices:
             _open_devices[kind, ordinal] = KINDS[kind](ordinal)
-    nvrtc.load_nvrtc()  # its absence should stop a session's creation, not its first run
+    nvrtc.require_nvrtc()  # its absence should stop a session's creation, not its first run
     return _open_devices[kind, ordinal]

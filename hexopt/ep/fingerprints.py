@@ -56,7 +56,7 @@ def _value(value: ir.Value) -> object:
     contents = None
     if (tensor := value.const_value) is not None:
         contents = _tensor(tensor) if tensor.size <= MOST_COPIED_ELEMENTS else (tensor.dtype, tensor.shape.numpy())
-    return value.name, repr(value.type), shape, contents, value.meta.get("has_default")
+    return value.name, repr(value.type), shape, contents, value.meta.get("has_default"), value.metadata_props
 
 
 def _attribute(attribute: ir.Attr) -> object:

@@ -1,9 +1,11 @@
 """CUDA C++ to PTX and SASS with NVRTC, which needs no GPU and no driver."""
 
+import ctypes
 import functools
 import os
 from dataclasses import dataclass
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 
 from hexopt.base.errors import DeviceError
@@ -28,17 +30,33 @@ def load_nvrtc() -> ModuleType:
         nvrtc = import_module("cupy_backends.cuda.libs.nvrtc")
         nvrtc.getVersion()
     except (ImportError, OSError, RuntimeError) as error:
-        cure = "Install CuPy and NVRTC with: pip install 'hexopt[cuda]'"
-        raise DeviceError(f"cannot compile kernels: {error}. {cure}") from error
+        raise _absence(error) from error
     return nvrtc
+
+
+def require_nvrtc() -> None:
+    """Raises if CuPy or NVRTC is missing, without the wait for importing CuPy."""
+    try:
+        if find_spec("cupy") is None:
+            raise ImportError("CuPy is not installed")
+        compiler_version()
+    except (ImportError, OSError, RuntimeError) as error:
+        raise _absence(error) from error
+
+
+def _absence(cause: Exception) -> DeviceError:
+    return DeviceError(f"cannot compile kernels: {cause}. Install CuPy and NVRTC with: pip install 'hexopt[cuda]'")
 
 
 @functools.cache
 def compiler_version() -> str:
     """NVRTC reports no patch level, so the size of its library stands in for one."""
-    major, minor = load_nvrtc().getVersion()
-    path = import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvrtc").abs_path
-    return f"{major}.{minor} ({os.path.getsize(path) if path else 0} bytes)"
+    path = import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvrtc").abs_path  # as CuPy finds it
+    if not path:
+        return "{}.{}".format(*load_nvrtc().getVersion())
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    ctypes.CDLL(path).nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    return f"{major.value}.{minor.value} ({os.path.getsize(path)} bytes)"
 
 
 def architecture_for(compute_capability: tuple[int, int], portable: bool = False) -> str:

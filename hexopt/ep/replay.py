@@ -14,6 +14,7 @@ from hexopt.ep.device import Device
 from hexopt.ep.executable import Executable
 from hexopt.ep.native_variant import array, link
 from hexopt.ep.plan import Space, Variant
+from hexopt.ep.stored_variants import StoredVariants
 
 
 class NativeProgram(ctypes.Structure):
@@ -40,6 +41,7 @@ class Replayable:
             Space.INPUT: sum(value.const_value is None for value in model.graph.inputs),
             Space.OUTPUT: len(model.graph.outputs),
         }
+        self._stored = StoredVariants(model, device.compute_capability, device.multiprocessors, device.shared_bytes)
         self._executable, self._device = Executable(model, device), device
         self._variants: weakref.WeakSet[LoadedVariant] = weakref.WeakSet()  # the bridge decides which to keep
         self._lock = threading.Lock()
@@ -51,7 +53,7 @@ class Replayable:
         with self._lock:
             found = next((each for each in self._variants if each.shapes.accepts(key)), None)
             if found is None:
-                variant = self._executable.specialize(*self._parse(iter(key)))
+                variant = self._stored.find_or_make(key, lambda: self._executable.specialize(*self._parse(iter(key))))
                 self._check(variant)
                 self._variants.add(found := LoadedVariant(variant, self._device, self._executable.addresses))
             return found

@@ -46,7 +46,7 @@ def test_a_gpu_that_is_too_old(monkeypatch):
 
 
 def test_without_cupy(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy_backends.cuda.libs.nvrtc", None)
+    monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(DeviceError, match=r"pip install 'hexopt\[cuda\]'"):
         open_device("sim")
 
