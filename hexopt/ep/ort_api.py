@@ -25,23 +25,20 @@ class OrtError(DeviceError):
 
 
 @cache
-def _function(name: str) -> Callable[..., Any]:
+def _function(name: str) -> tuple[Callable[..., Any], bool]:
+    """And whether its result is a status."""
     entries = bridge.library().hexopt_ort_functions()
     declared = takewhile(lambda entry: entry.name, (entries[index] for index in count()))
     entry = next(entry for entry in declared if entry.name.decode() == name)
     # Every parameter is a pointer or an integer, and both travel in the same registers.
     parameters = [c_void_p] * len(entry.parameters.split(b","))
-    function: Any = ctypes.CFUNCTYPE(RESULT_TYPES[entry.result], *parameters)(entry.address[0])
-    if entry.result == STATUS:
-        function.errcheck = lambda status, *_: _raise_if_failed(name, status)
-    return function  # type: ignore[no-any-return]
+    return ctypes.CFUNCTYPE(RESULT_TYPES[entry.result], *parameters)(entry.address[0]), entry.result == STATUS
 
 
-def _raise_if_failed(name: str, status: int | None) -> None:
-    if status:
-        message = decode(call("GetErrorMessage", status))
-        call("ReleaseStatus", status)
-        raise OrtError(f"ONNX Runtime's {name} failed: {message}")
+def _error(name: str, status: int) -> OrtError:
+    message = decode(call("GetErrorMessage", status))
+    call("ReleaseStatus", status)
+    return OrtError(f"ONNX Runtime's {name} failed: {message}")
 
 
 def decode(text: bytes | None) -> str:
@@ -49,7 +46,10 @@ def decode(text: bytes | None) -> str:
 
 
 def call(name: str, *arguments: object) -> Any:
-    return _function(name)(*arguments)
+    function, gives_status = _function(name)
+    if (result := function(*arguments)) and gives_status:
+        raise _error(name, result)
+    return result
 
 
 def get(result_type: Any, name: str, *arguments: object) -> Any:

@@ -25,7 +25,7 @@ def read(name: str) -> Any:
         return None
     try:
         return _Reader(io.BytesIO(content)).load()
-    except (pickle.UnpicklingError, EOFError):
+    except Exception:  # a malformed pickle can raise nearly anything
         return None
 
 
