@@ -44,7 +44,7 @@ def test_each_value_is_copied_once_around_unsupported_operators(prepare):
         session.run(None, feed)
     copies = Counter(name.removeprefix("cuMemcpy")[:4] for name in calls if name.startswith("cuMemcpy"))
     assert copies == {"HtoD": len("xdf"), "DtoH": len("ayz")}
-    assert hexopt.plan(MIDDLE, placement="all").transfers == len("adf")
+    assert hexopt.plan(MIDDLE, inputs=feed, placement="all").transfers == len("adf")
 
 
 @pytest.mark.device
@@ -71,7 +71,7 @@ def test_the_session_log_gives_the_reasons_that_plan_does(severity, lines, capfd
     model, options = optimized(HEAVY_THEN_LIGHT), ort.SessionOptions()
     options.log_severity_level = severity
     ort.InferenceSession(model.SerializeToString(), options, providers=[PROVIDER])
-    logged = [line for line in capfd.readouterr().err.splitlines() if "session_log" in line]
+    logged = [line for line in capfd.readouterr().err.splitlines() if "session_log.py" in line]
     assert len(logged) == lines
     report = hexopt.plan(model)
     for node, reason in zip(report.host_nodes, report.host_reasons, strict=True):
