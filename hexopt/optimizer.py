@@ -21,7 +21,7 @@ from hexopt.graph.mapped import Origin
 from hexopt.graph.save import save
 from hexopt.graph.shapes import opset_of
 from hexopt.passes.forecast import gain_from_a_higher_opset
-from hexopt.passes.placement import size_arithmetic
+from hexopt.passes.placement import is_device_control_flow, obstacles
 from hexopt.request import Keywords, Request, one_or_more
 
 if TYPE_CHECKING:  # the verifier is slow to import, so that waits until it is needed
@@ -128,5 +128,5 @@ def _verified(source: Source, model: ir.Model, device: str, feeds: list[Feed]) -
 
 
 def _left_behind(model: ir.Model) -> dict[str, int]:
-    free = size_arithmetic(model)
-    return dict(Counter(node.op_type for node in model.graph if node.domain != fused.DOMAIN and node not in free))
+    opset = opset_of(model)
+    return dict(Counter(node.op_type for node in obstacles(model) if not is_device_control_flow(node, opset)))

@@ -115,7 +115,7 @@ def _remarks(result: Result, planned: Report | None) -> list[tuple[str, str]]:
     return [
         ("opset", str(result.opset)),
         ("rules fired", _by_count(result.fired)),
-        ("not fused", _by_count(result.unfused)),
+        ("on the host", _by_count(result.unfused)),
         ("verified", f"on {found.device}{error}" if found else ""),
         *(("dump", file) for file in result.dumps),
         *(("explain", line) for line in result.explanation),
