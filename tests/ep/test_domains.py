@@ -161,3 +161,39 @@ def test_bad_values_fail_the_run_and_not_the_session(text, bad, good, complaint)
         session.run(None, {"x": random(6), "s": ints(*bad)})
     feed = {"x": random(6), "s": ints(*good)}
     assert_close(session.run(None, feed), cpu_session(model).run(None, feed))
+
+
+@pytest.mark.usefixtures("simulator")
+def test_a_run_reads_back_each_size_once_and_nothing_else():
+    session, feed = device_session(optimized(parse(TWO_BARRIERS, w=random(8, 8)))), {"x": random(3, 8)}
+    session.run(None, feed)
+    with sim.driver_calls() as calls:
+        outputs = session.run(None, feed)
+    assert sum("DtoH" in name for name in calls) == len(outputs) + 2
+
+
+def test_constants_among_the_operands_of_a_count():
+    assert_agrees(
+        """g (float[A,3] x, bool[C] c) => (float[A,?] y, float[?] z, int64[2,?] i, int64[2,?] j) {
+            y = Compress<axis=-1>(x, keep)  z = Compress(table, c)  i = NonZero(x)  j = Identity(i) }""",
+        *({"x": sparse(rows, 3), "c": sparse(50) != 0} for rows in (4, 0)),
+        keep=np.array([True, False, True]),
+        table=random(50),
+    )
+
+
+def test_a_shape_whose_length_only_the_run_knows():
+    assert_agrees(
+        """g (float[A] x, int64[R] s) => (float z) {
+            y = Reshape(x, s)  m = Softmax(y)  p = Mul(m, y)  z = ReduceSum<keepdims=0>(p) }""",
+        *({"x": random(24), "s": ints(*shape)} for shape in [(24,), (4, 6), (2, 3, -1), (1, 2, 1, 3, 2, 1, 2)]),
+    )
+
+
+def test_a_size_too_large_for_the_device_fails_the_run_and_not_the_session():
+    model = parse("g (float[1] x, int64[2] s) => (int64[2,?] i) { y = Expand(x, s)  i = NonZero(y) }")
+    session = device_session(optimized(model))
+    for shape in [(2**20, 2**20), (2**62, 2**62)]:
+        with pytest.raises(Exception, match=r"memory|too large|too many|overflow"):
+            session.run(None, {"x": random(1), "s": ints(*shape)})
+    assert session.run(None, {"x": random(1), "s": ints(2, 3)})[0].shape == (2, 6)
