@@ -10,6 +10,7 @@ from itertools import islice
 
 import onnx_ir as ir
 
+from hexopt.base.collecting import rare_garbage_collection
 from hexopt.ep.device import Device
 from hexopt.ep.executable import Executable
 from hexopt.ep.native_variant import array, link
@@ -48,6 +49,7 @@ class Replayable:
         positions = self._executable.value_inputs
         self.native = NativeProgram(None, device.handle, len(positions), array(c_size_t, positions))
 
+    @rare_garbage_collection()
     def specialize(self, key: Sequence[int]) -> LoadedVariant:
         """A variant that accepts the key. Threads that wait here for the same one compile it once."""
         with self._lock:

@@ -23,19 +23,28 @@ class Signature:
 
     @classmethod
     def generalize(cls, declared: Sequence[ir.Value], actual: Sequence[TensorInfo]) -> Signature:
-        """A new symbol for each size, unless the model declares it or it is special: an empty axis, a 0 or a -1."""
+        """A new symbol for each size, unless the model declares it or it is special: an empty axis, a 0 or a -1.
+
+        Dimensions that have one name and are equal now share a symbol, so a decoder's layers are lowered as one.
+        """
+        named: dict[tuple[str, Size], Size] = {}
 
         def variable(number: Size) -> Size:
             assert isinstance(number, int)
             symbol = Symbol("size", (1, math.inf))
             return symbol if number > 0 else -1 - symbol if number < -1 else number
 
+        def dimension(hint: int | ir.SymbolicDim | None, number: Size) -> Size:
+            if isinstance(hint, ir.SymbolicDim) and hint.value:
+                return named.setdefault((hint.value, number), variable(number))
+            return number if isinstance(hint, int) and hint == number else variable(number)
+
         def generalized(value: ir.Value, info: TensorInfo) -> TensorInfo:
             if info.values is not None:
                 return TensorInfo(info.dtype, info.shape, tuple(map(variable, info.values)))
-            fixed = value.shape if value.shape is not None and len(value.shape) == len(info.shape) else None
-            shape = (size if fixed and fixed[axis] == size else variable(size) for axis, size in enumerate(info.shape))
-            return TensorInfo(info.dtype, tuple(shape))
+            fits = value.shape is not None and len(value.shape) == len(info.shape)
+            hints = value.shape if value.shape and fits else [None] * len(info.shape)
+            return TensorInfo(info.dtype, tuple(map(dimension, hints, info.shape)))
 
         return cls(tuple(map(generalized, declared, actual)))
 
@@ -46,7 +55,7 @@ class Signature:
         return Signature(tuple(TensorInfo(i.dtype, each(i.shape), i.values and each(i.values)) for i in self.inputs))
 
     def sources(self, sizes: Sequence[Size], actual: Mapping[ir.Value, TensorInfo]) -> list[str]:
-        """In words, the dimensions and the values that these sizes come from. A 0 may be any empty axis."""
+        """In words, the dimensions and the values that these sizes first come from. A 0 may be any empty axis."""
         symbols = {symbol for size in sizes if isinstance(size, Symbolic) for symbol in size.symbols}
         found = []
         for formal, (value, given) in zip(self.inputs, actual.items(), strict=True):
@@ -58,6 +67,7 @@ class Signature:
                     is_empty = noun == "dimension" and word == 0 and 0 in sizes
                     if is_empty or (isinstance(word, Symbolic) and word.symbols & symbols):
                         found.append(f"{noun} {position} of input {value.name!r} ({number})")
+                        symbols -= word.symbols if isinstance(word, Symbolic) else set()
         return found
 
     def bind(self, actual: Sequence[TensorInfo]) -> dict[Symbol, int] | None:
