@@ -42,6 +42,15 @@ def test_idle_memory_is_given_back_before_an_allocation_fails(empty_pool):
             assert_array_equal(session.run(None, {"x": ramp(length)})[0], -2 * ramp(length))
 
 
+def test_a_growing_tensor_seldom_needs_the_driver(empty_pool):
+    session = open_session(DOUBLE)
+    with sim.driver_calls() as calls:
+        for length in range(4000, 16_000, 250):
+            session.run(None, {"x": ramp(length)})
+    assert sum(call.startswith("cuMemAlloc") for call in calls) <= 3 * 5  # of 17 classes
+    assert not any(call.startswith("cuMemFree") for call in calls)
+
+
 def test_idle_memory_is_bounded(empty_pool):
     session = open_session(DOUBLE)
     for length in range(1000, 2000, 20):

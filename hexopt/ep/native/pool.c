@@ -7,9 +7,13 @@
 
 enum {
   SMALLEST_STEP = 512,
-  STEPS_PER_DOUBLING = 8,  // so a block is at most an eighth larger than what was asked for
+  STEPS_PER_DOUBLING = 8,  // so one class is at most an eighth larger than the one before
+  SPARE_CLASSES = 4,       // how far above its own class a request may be served
   IDLE_PER_PEAK = 4,       // the idle bytes kept, as a multiple of the most that were ever in use at once
 };
+
+// No device has so much, and the driver says so. Its class is well below SIZE_CLASSES.
+static const size_t MOST_POOLED_BYTES = (size_t)1 << 56;
 
 struct Block {
   CUdeviceptr address;
@@ -30,11 +34,17 @@ static Block* find_in_use(Pool* pool, CUdeviceptr address) {
   return found ? *found : NULL;
 }
 
-static size_t size_class(size_t bytes) {
-  if (bytes > SIZE_MAX / 2) return bytes;
+// The first class that holds so many bytes.
+static size_t class_of(size_t bytes) {
+  size_t step = SMALLEST_STEP, below = 0;
+  for (; bytes > 2 * STEPS_PER_DOUBLING * step; step *= 2) below += STEPS_PER_DOUBLING;
+  return below + (bytes + step - 1) / step;
+}
+
+static size_t bytes_of(size_t size_class) {
   size_t step = SMALLEST_STEP;
-  while (step <= bytes / (2 * STEPS_PER_DOUBLING)) step *= 2;
-  return (bytes + step - 1) / step * step;
+  for (; size_class > 2 * STEPS_PER_DOUBLING; size_class -= STEPS_PER_DOUBLING) step *= 2;
+  return size_class * step;
 }
 
 // Frees a list of blocks, once the work that may use them is done. Nobody could act on a failure here, so what cannot
@@ -52,26 +62,29 @@ static void free_blocks(Device* device, Block* blocks) {
   hexopt_leave(device, true);
 }
 
-// Unlinks the idle blocks that do not fit in `kept_bytes`, which are the ones freed longest ago.
-static Block* unlink_oldest(Pool* pool, size_t kept_bytes) {
-  Block** link = &pool->idle;
-  for (; *link && (*link)->bytes <= kept_bytes; link = &(*link)->next) kept_bytes -= (*link)->bytes;
-  Block* oldest = *link;
-  *link = NULL;
-  return oldest;
+// All at once, since freeing waits for the device.
+static void free_idle_blocks(Device* device) {
+  Pool* pool = &device->pool;
+  Block *all = NULL, **end = &all;
+  for (size_t size_class = 0; size_class < SIZE_CLASSES; size_class++) {
+    for (*end = pool->idle[size_class]; *end;) end = &(*end)->next;
+    pool->idle[size_class] = NULL;
+  }
+  pool->idle_bytes = 0;
+  free_blocks(device, all);
 }
 
-static Block* new_block(Device* device, size_t bytes) {
+// Of `roomy` bytes, unless memory is short.
+static Block* new_block(Device* device, size_t bytes, size_t roomy) {
   Pool* pool = &device->pool;
   Block* block = allocate(sizeof *block);
   if (!block) return NULL;
-  block->bytes = bytes;
 
-  free_blocks(device, unlink_oldest(pool, IDLE_PER_PEAK * pool->peak_bytes));
-  CUresult result = device->driver.cuMemAlloc_v2(&block->address, bytes);
+  if (pool->doomed || pool->idle_bytes > IDLE_PER_PEAK * pool->peak_bytes) free_idle_blocks(device);
+  CUresult result = device->driver.cuMemAlloc_v2(&block->address, block->bytes = roomy);
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-    free_blocks(device, unlink_oldest(pool, 0));
-    result = device->driver.cuMemAlloc_v2(&block->address, bytes);
+    free_idle_blocks(device);
+    result = device->driver.cuMemAlloc_v2(&block->address, block->bytes = bytes);
   }
   if (driver_ok(device, "cuMemAlloc", result)) return block;
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {
@@ -82,13 +95,14 @@ static Block* new_block(Device* device, size_t bytes) {
   return NULL;
 }
 
-// The link to an idle block of this size, by preference one that was last used on the same stream.
-static Block** find_idle(Pool* pool, size_t bytes, CUstream stream) {
+// The link to the smallest idle block that serves the class, by preference one that was last used on the same stream.
+static Block** find_idle(Pool* pool, size_t size_class, CUstream stream) {
   Block** found = NULL;
-  for (Block** link = &pool->idle; *link; link = &(*link)->next) {
-    if ((*link)->bytes != bytes) continue;
-    if ((*link)->stream == stream) return link;
-    if (!found) found = link;
+  for (Block** list = &pool->idle[size_class]; list <= &pool->idle[size_class + SPARE_CLASSES]; list++) {
+    for (Block** link = list; *link; link = &(*link)->next) {
+      if ((*link)->stream == stream) return link;
+      if (!found) found = link;
+    }
   }
   return found;
 }
@@ -106,30 +120,38 @@ static Block* reuse_block(Device* device, Block** link, CUstream stream) {
   Block* block = *link;
   if (!hand_over(device, block->stream, stream)) return NULL;
   *link = block->next;
+  device->pool.idle_bytes -= block->bytes;
   return block;
 }
 
 static Block* obtain_block(Device* device, size_t bytes, CUstream stream, bool reserved) {
-  Block** idle = reserved ? NULL : find_idle(&device->pool, bytes, stream);
-  if (idle) return reuse_block(device, idle, stream);
+  size_t roomy = bytes;
+  if (!reserved && bytes <= MOST_POOLED_BYTES) {
+    size_t size_class = class_of(bytes);
+    Block** idle = find_idle(&device->pool, size_class, stream);
+    if (idle) return reuse_block(device, idle, stream);
+    // A tensor that has just outgrown its block, as a decoder's cache does, will most likely go on growing.
+    bool is_growing = device->pool.idle[size_class - 1] != NULL;
+    bytes = bytes_of(size_class);
+    roomy = is_growing ? bytes_of(size_class + SPARE_CLASSES) : bytes;
+  }
   Block* block;
-  return IN_CONTEXT(device, (block = new_block(device, bytes)) != NULL) ? block : NULL;
+  return IN_CONTEXT(device, (block = new_block(device, bytes, roomy)) != NULL) ? block : NULL;
 }
 
 static CUdeviceptr take_locked(Device* device, size_t wanted, CUstream stream, bool reserved) {
-  size_t bytes = reserved ? wanted : size_class(wanted);
   Pool* pool = &device->pool;
-  Block* block = obtain_block(device, bytes, stream, reserved);
+  Block* block = obtain_block(device, wanted, stream, reserved);
   if (!block) return 0;
 
-  *block = (Block){.address = block->address, .bytes = bytes, .stream = stream, .reserved = reserved};
+  *block = (Block){.address = block->address, .bytes = block->bytes, .stream = stream, .reserved = reserved};
   if (!tsearch(block, &pool->in_use, compare_blocks)) {
     free_blocks(device, block);
     return fail("out of host memory");
   }
   // Slack would hide an access out of bounds, and old contents a read of what is unwritten.
   if (is_simulated(device) && !reserved) device->driver.renew(block->address, wanted, stream);
-  if (!reserved) pool->used_bytes += bytes;
+  if (!reserved) pool->used_bytes += block->bytes;
   if (pool->used_bytes > pool->peak_bytes) pool->peak_bytes = pool->used_bytes;
   return block->address;
 }
@@ -159,8 +181,10 @@ void pool_give_back(Device* device, CUdeviceptr address) {
     free_blocks(device, block);
   } else if (block) {
     pool->used_bytes -= block->bytes;
-    block->next = pool->idle;
-    pool->idle = block;
+    pool->idle_bytes += block->bytes;
+    Block** list = &pool->idle[class_of(block->bytes)];
+    block->next = *list;
+    *list = block;
   }
   pthread_mutex_unlock(&pool->lock);
 }
@@ -168,7 +192,7 @@ void pool_give_back(Device* device, CUdeviceptr address) {
 void pool_trim(Device* device) {
   Pool* pool = &device->pool;
   pthread_mutex_lock(&pool->lock);
-  free_blocks(device, unlink_oldest(pool, 0));
+  free_idle_blocks(device);
   pool->peak_bytes = pool->used_bytes;
   pthread_mutex_unlock(&pool->lock);
 }
@@ -189,7 +213,9 @@ void pool_forget_stream(Device* device, CUstream stream) {
   pthread_mutex_lock(&pool->lock);
   (void)IN_CONTEXT(device, device->driver.cuCtxSynchronize() == CUDA_SUCCESS);
   forgotten = stream;
-  for (Block* block = pool->idle; block; block = block->next) forget_stream(block);
+  for (size_t size_class = 0; size_class < SIZE_CLASSES; size_class++) {
+    for (Block* block = pool->idle[size_class]; block; block = block->next) forget_stream(block);
+  }
   twalk(pool->in_use, forget_stream_at);
   pthread_mutex_unlock(&pool->lock);
 }

@@ -9,12 +9,14 @@
 typedef struct Block Block;
 typedef struct Device Device;
 
+enum { SIZE_CLASSES = 512 };
+
 typedef struct {
   pthread_mutex_t lock;
-  void* in_use;   // a tsearch tree of blocks, by address
-  Block* idle;    // the most recently freed comes first
-  Block* doomed;  // to go back to the driver, once it can be waited for
-  size_t used_bytes;
+  void* in_use;               // a tsearch tree of blocks, by address
+  Block* idle[SIZE_CLASSES];  // in each list, the most recently freed comes first
+  Block* doomed;              // to go back to the driver, once it can be waited for
+  size_t used_bytes, idle_bytes;
   size_t peak_bytes;  // of used_bytes, since the last trim
   CUevent handover;   // orders a block's old stream before its new one
 } Pool;
