@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 import onnx_ir as ir
@@ -18,13 +19,13 @@ from hexopt.graph import fused
 from hexopt.graph.edit import count_operators
 from hexopt.graph.load import Source, describe, load
 from hexopt.graph.mapped import Origin
-from hexopt.graph.save import save
+from hexopt.graph.save import save, save_bytes
 from hexopt.graph.shapes import opset_of
 from hexopt.passes.forecast import gain_from_a_higher_opset
 from hexopt.passes.placement import is_device_control_flow, obstacles
 from hexopt.request import Keywords, Request, one_or_more
 
-if TYPE_CHECKING:  # the verifier is slow to import, so that waits until it is needed
+if TYPE_CHECKING:  # the verifier and the planner are slow to import, so that waits until they are needed
     from hexopt.verifier import Verification
     from hexopt.verifier.inputs import Feed, Inputs
 
@@ -58,6 +59,7 @@ def optimize(
     verify: bool = False,
     device: str = "cpu",
     dump_after: str | Iterable[str] = (),
+    report: str | os.PathLike[str] | None = None,
     **keywords: Unpack[Keywords],
 ) -> Result:
     """Optimize a model, given as a path, an `onnx.ModelProto` or an `onnx_ir.Model`, which is left as it is.
@@ -75,6 +77,9 @@ def optimize(
     announce("reading the model")
     model, notes = load(source), list[str]()
     feeds = _feeds(inputs, model)
+    taken = (*Origin.of(model).files, *([] if destination is None else [Path(destination)]))
+    if report is not None and Path(report).resolve() in (file.resolve() for file in taken):
+        raise UsageError(f"the report would replace the model's file {os.fspath(report)}; give it another name")
     before = count_operators(model)
     is_file = isinstance(source, str | os.PathLike)
     bytes_before = sum(file.stat().st_size for file in Origin.of(model).files) if is_file else None
@@ -85,6 +90,8 @@ def optimize(
         notes += gain_from_a_higher_opset(model, options)
     verification = _verified(source, model, device, feeds) if verify else None
 
+    if report is not None:
+        save_bytes(_page(model, Path(describe(destination or source)).name, feeds, options.gpu), report)
     announce("writing the model")
     files = () if destination is None else dumps.write_beside(destination, notes)
     after = count_operators(model)
@@ -125,6 +132,13 @@ def _verified(source: Source, model: ir.Model, device: str, feeds: list[Feed]) -
         cure = "`hexopt bisect` with the same options finds the cause"
         raise VerificationError(f"{describe(source)}: the result differs ({found.differences[0]}); {cure}", found)
     return found
+
+
+def _page(model: ir.Model, title: str, feeds: list[Feed], gpu: str | None) -> bytes:
+    from hexopt.reporting import page_of
+
+    announce("making the report")
+    return page_of(model, title, feeds, gpu).encode()
 
 
 def _left_behind(model: ir.Model) -> dict[str, int]:

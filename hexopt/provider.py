@@ -25,14 +25,14 @@ def register() -> None:
     """Makes "HexoptExecutionProvider" a provider that sessions can name. Calling it again does nothing."""
     with _lock:
         path = library_path()
-        ort = _import_onnxruntime()
+        ort = import_onnxruntime()
         if all(device.ep_name != bridge.PROVIDER_NAME for device in ort.get_ep_devices()):
             ort.register_execution_provider_library(bridge.PROVIDER_NAME, path)
 
 
 @cache
 def _prepare_library() -> str:
-    _import_onnxruntime()
+    import_onnxruntime()
     path = bridge.path()
     # The hooks bring in ONNX Runtime and the whole kernel compiler, which `import hexopt` does without.
     from hexopt.ep import hooks
@@ -41,7 +41,7 @@ def _prepare_library() -> str:
     return path
 
 
-def _import_onnxruntime() -> ModuleType:
+def import_onnxruntime() -> ModuleType:
     cure = "pip install --upgrade onnxruntime (or onnxruntime-gpu, but never both)"
     try:
         ort = import_module("onnxruntime")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hexopt import plan, sim
-from hexopt.cli.output import first_few
+from hexopt.base.wording import first_few
 from hexopt.graph.load import load
 from hexopt.planner import Report
 from hexopt.verifier.agreement import BOUNDS, Agreement, precision_of, relative_error

@@ -5,14 +5,14 @@ from __future__ import annotations
 import argparse
 import json
 import shlex
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hexopt.base.errors import UsageError
 from hexopt.base.progress import showing_progress
+from hexopt.base.wording import first_few, operators_in_words, printable
 from hexopt.cli.arguments import add_device, add_repeatable, add_request, pipeline_in, request_in
-from hexopt.cli.output import Status, first_few, print_summary, printable
+from hexopt.cli.output import Status, print_summary
 
 if TYPE_CHECKING:
     from hexopt.bisection import Culprit
@@ -35,8 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Status:
     from hexopt.bisection import bisect
     from hexopt.graph.edit import count_nodes
-    from hexopt.graph.save import save
-    from hexopt.verifier.inputs import write_npz
+    from hexopt.graph.save import save, save_bytes
+    from hexopt.verifier.inputs import as_npz
 
     model_file = Path(arguments.destination)
     inputs_file = model_file.parent / f"{model_file.stem}.npz"
@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> Status:
         return Status.DONE
 
     save(culprit.example.model, model_file)
-    write_npz(culprit.example.feed, inputs_file)
+    save_bytes(as_npz(culprit.example.feed), inputs_file)
     command = _command(culprit, arguments, model_file, inputs_file)
     if arguments.json:
         found = {name: value for name, value in vars(culprit).items() if name != "example"}
@@ -59,10 +59,9 @@ def run(arguments: argparse.Namespace) -> Status:
             json.dumps({"ok": False, **found, "model": str(model_file), "inputs": str(inputs_file), "command": command})
         )
         return Status.DIFFERENT
-    operators = [f"{count} {name}" for name, count in Counter(culprit.operators).items()]
     rows = [
         ("nodes", ", ".join(first_few(culprit.nodes))),
-        ("operators", ", ".join(operators)),
+        ("operators", operators_in_words(culprit.operators)),
         ("difference", culprit.difference),
         ("wrote", f"{model_file} (nodes: {count_nodes(culprit.example.model)}) and {inputs_file}"),
         ("to see it", command),

@@ -12,14 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 from hexopt.base.errors import HexoptError, VerificationError
 from hexopt.base.progress import announce, showing_progress
+from hexopt.base.wording import first_few, in_bytes, printable, shapes_in_words
 from hexopt.cli import verify
 from hexopt.cli.arguments import add_device, add_repeatable, add_request, request_in
-from hexopt.cli.output import Status, first_few, in_bytes, print_summary, printable, shapes_in_words
+from hexopt.cli.output import Status, print_summary
 
 if TYPE_CHECKING:
     from hexopt.optimizer import Result
     from hexopt.planner import Report
 
+_OWN_OPTIONS = ("inputs", "verify", "device", "explain", "dump_after", "report")
 _OPERATORS_SHOWN = 5  # of the model before, and of the model after
 
 
@@ -32,6 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_device(parser, "where --verify runs the result")
     parser.add_argument("--explain", metavar="RULE", help="say where a rule nearly matched, and what stopped it")
     add_repeatable(parser, "--dump-after", "also write the graph as this pass or rule leaves it, beside OUT")
+    parser.add_argument(
+        "--report", metavar="FILE.html", help="also write a page of the kernels, their costs and the pool"
+    )
 
 
 def run(arguments: argparse.Namespace) -> Status:
@@ -40,9 +45,7 @@ def run(arguments: argparse.Namespace) -> Status:
         with showing_progress():
             from hexopt.optimizer import optimize
 
-            others = {
-                name: getattr(arguments, name) for name in ("inputs", "verify", "device", "explain", "dump_after")
-            }
+            others = {name: getattr(arguments, name) for name in _OWN_OPTIONS}
             result = optimize(arguments.source, arguments.destination, **request_in(arguments), **others)
             planned = _plan(result, arguments)
     except VerificationError as error:

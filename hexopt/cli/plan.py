@@ -5,14 +5,22 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
-from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hexopt.base.errors import UsageError
 from hexopt.base.options import GPUS, PLACEMENTS, check_choice
+from hexopt.base.wording import (
+    first_few,
+    in_bytes,
+    in_flops,
+    in_seconds,
+    operators_in_words,
+    printable,
+    shapes_in_words,
+)
 from hexopt.cli.arguments import add_pipeline, add_repeatable, pipeline_in, sizes_in
-from hexopt.cli.output import Status, first_few, in_bytes, print_summary, printable, shapes_in_words
+from hexopt.cli.output import Status, print_summary
 
 if TYPE_CHECKING:
     from hexopt.planner.report import Launch, Listing, Report
@@ -69,9 +77,8 @@ def _print_kernels(kernels: Sequence[Launch]) -> None:
         return
     rows = [("#", "schedule", "grid", "bytes", "FLOPs", "modelled", "node: operators")]
     for number, each in enumerate(kernels):
-        operators = (name + (f"×{count}" if count > 1 else "") for name, count in Counter(each.operators).items())
-        costs = in_bytes(each.dram_bytes), _in_flops(each.flops), _in_seconds(each.modelled_seconds)
-        what = f"{each.node}: {' '.join(operators)}"
+        costs = in_bytes(each.dram_bytes), in_flops(each.flops), in_seconds(each.modelled_seconds)
+        what = f"{each.node}: {operators_in_words(each.operators)}"
         rows.append((str(number), each.schedule, f"{each.blocks}×{each.threads}", *costs, what))
     _print_table(rows, "><>>>>")
     print()
@@ -106,8 +113,8 @@ def _summary(report: Report) -> list[tuple[str, str]]:
         ("inputs", shapes_in_words(report.input_shapes)),
         ("launches", f"{before.launches} unfused -> {report.launches}"),
         ("bytes", f"{in_bytes(before.dram_bytes)} -> {in_bytes(report.dram_bytes)}"),
-        ("FLOPs", f"{_in_flops(before.flops)} -> {_in_flops(report.flops)}"),
-        ("modelled time", f"{_in_seconds(before.modelled_seconds)} -> {_in_seconds(report.modelled_seconds)}"),
+        ("FLOPs", f"{in_flops(before.flops)} -> {in_flops(report.flops)}"),
+        ("modelled time", f"{in_seconds(before.modelled_seconds)} -> {in_seconds(report.modelled_seconds)}"),
         ("pool", f"{in_bytes(report.pool_bytes)}, at most {in_bytes(report.peak_live_bytes)} of it live"),
         ("partitions", f"{report.partitions}, with {report.transfers} transfers to or from nodes on the host"),
         ("host nodes", ", ".join(first_few(report.host_nodes)) or "none"),
@@ -115,14 +122,3 @@ def _summary(report: Report) -> list[tuple[str, str]]:
         *(("not fused", f"{each.producer} -> {each.consumer}: {each.reason}") for each in report.refusals or ()),
         *(("note", note) for note in report.notes),
     ]
-
-
-def _in_flops(count: int) -> str:
-    for prefix, scale in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
-        if count >= scale:
-            return f"{count / scale:.1f} {prefix}"
-    return str(count)
-
-
-def _in_seconds(seconds: float) -> str:
-    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"

@@ -8,8 +8,9 @@ import json
 from typing import TYPE_CHECKING
 
 from hexopt.base.progress import showing_progress
+from hexopt.base.wording import first_few
 from hexopt.cli.arguments import add_device, add_repeatable
-from hexopt.cli.output import Status, first_few, print_summary
+from hexopt.cli.output import Status, print_summary
 
 if TYPE_CHECKING:
     from hexopt.verifier import Verification

@@ -199,10 +199,14 @@ def default_kind() -> str:
     return os.environ.get("HEXOPT_DEVICE") or "cuda"
 
 
-def open_device(kind: str, ordinal: int = 0) -> Device:
-    """The one `Device` of this kind and ordinal in the process."""
+def check_kind(kind: str) -> None:
     if kind not in KINDS:
         raise UsageError(f"unknown device {kind!r}; set HEXOPT_DEVICE or the option `device` to: {', '.join(KINDS)}")
+
+
+def open_device(kind: str, ordinal: int = 0) -> Device:
+    """The one `Device` of this kind and ordinal in the process."""
+    check_kind(kind)
     bridge.library()  # its absence is not the GPU's fault
     with _opening:
         if (kind, ordinal) not in _open_devices:

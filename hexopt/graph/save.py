@@ -1,10 +1,12 @@
 """Writes a model, streaming its weights. The files appear whole or not at all."""
 
+import contextlib
+import errno
 import itertools
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import onnx
@@ -24,12 +26,24 @@ _DATA_ALIGNMENT = 64
 
 def save(model: ir.Model, path: str | os.PathLike[str]) -> int:
     """Returns the bytes written. The weights go to `path`.data if they were external or do not fit in a protobuf."""
-    path = Path(path)
-    try:
-        _write_together(files := _files(model, path))
-    except OSError as error:
-        raise ModelError(f"cannot write {path}: {error.strerror or error}; choose another place") from error
+    with _blaming(path):
+        _write_together(files := _files(model, Path(path)))
     return sum(map(_size, files.values()))
+
+
+def save_bytes(content: bytes, path: str | os.PathLike[str]) -> None:
+    """For the files that go with a model."""
+    with _blaming(path):
+        _write_together({Path(path): [memoryview(content)]})
+
+
+@contextlib.contextmanager
+def _blaming(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cure = "free some space, or choose another place" if error.errno == errno.ENOSPC else "choose another place"
+        raise ModelError(f"cannot write {os.fspath(path)}: {error.strerror or error}; {cure}") from error
 
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:

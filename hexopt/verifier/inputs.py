@@ -1,5 +1,6 @@
 """The inputs that a user gives: dictionaries, NumPy's files, and ONNX's test data folders."""
 
+import io
 import os
 import re
 import zipfile
@@ -50,15 +51,13 @@ def given_feeds(inputs: Inputs | Iterable[Inputs], model: ir.Model) -> list[Feed
     return feeds
 
 
-def write_npz(feed: Feed, path: Path) -> None:
-    """As numpy.savez, which would take some names for its own arguments."""
-    try:
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, array in feed.arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                    np.lib.format.write_array(file, np.asarray(array))
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}; choose another place") from error
+def as_npz(feed: Feed) -> bytes:
+    """As numpy.savez writes it, which would take some names for its own arguments."""
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, array in feed.arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, np.asarray(array))
+    return content.getvalue()
 
 
 def _check_names(feed: Feed, model: ir.Model) -> None:

@@ -1,0 +1,121 @@
+"""Models as people really have them."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+
+import hexopt
+from hexopt.cli import main
+from hexopt.graph import save as saving
+from models.synthetic import TINY
+from tests.graph.weighty import write
+from tests.harness import parse, random
+
+BOTH_TARGETS = pytest.mark.parametrize("target", ["cuda", "onnx"])
+
+
+def layers(opset=18):
+    return parse(
+        "g (float[N,S,8] x) => (float[N,S,8] y) { p = MatMul(x, w)  a = Add(p, b)  r = Relu(a)  y = Softmax<axis=2>(r) }",
+        opset=opset,
+        w=random(8, 8),
+        b=random(8),
+    )
+
+
+@BOTH_TARGETS
+@pytest.mark.parametrize("opset", [7, 9, 12, 13, 22, 26])
+def test_every_era_of_opsets(opset, target):
+    assert hexopt.optimize(layers(opset), target=target, verify=True).opset >= opset
+
+
+def test_the_newest_opset_even_if_no_runtime_has_it():
+    newest = onnx.defs.onnx_opset_version()
+    result = hexopt.optimize(layers(newest))
+    assert (result.opset, result.unfused) == (newest, {})
+
+
+@BOTH_TARGETS
+@pytest.mark.parametrize(("batch", "length"), [("batch-size", "seq len / 2"), (-1, -1), ("1", "a+b"), ("長さ", "?")])
+def test_odd_dimensions_and_stale_shapes(target, batch, length):
+    model = layers()
+    for value in (*model.graph.input, *model.graph.output):
+        for dimension, size in zip(value.type.tensor_type.shape.dim, (batch, length), strict=False):
+            setattr(dimension, "dim_value" if isinstance(size, int) else "dim_param", size)
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("a", onnx.TensorProto.FLOAT, [1, 1, 8]))
+    model.graph.node.reverse()
+    assert hexopt.verify(layers(), hexopt.optimize(model, target=target).model).differences == ()
+
+
+def test_spaces_accents_and_a_data_file_for_each_tensor(tmp_path):
+    (folder := tmp_path / "mes modèles").mkdir()
+    source = folder / "réseau 1.onnx"
+    onnx.save(layers(), source, save_as_external_data=True, all_tensors_to_one_file=False, size_threshold=0)
+    assert len(list(folder.iterdir())) == 3
+    assert main(["optimize", str(source), str(source), "--verify"]) == 0
+    assert hexopt.verify(layers(), source).ok
+
+
+@BOTH_TARGETS
+@pytest.mark.parametrize("name", ["minilm", "llama", "resnet"])
+def test_optimizing_twice_changes_nothing_more(tmp_path, name, target):
+    once, twice = tmp_path / "once.onnx", tmp_path / "twice.onnx"
+    hexopt.optimize(TINY[name].build(), once, target=target)
+    hexopt.optimize(once, twice, target=target)
+    assert twice.read_bytes() == once.read_bytes()
+
+
+def test_another_process_gives_the_same_bytes(tmp_path, pytestconfig):
+    saving.save(TINY["llama"].build(), tmp_path / "in.onnx")
+    hexopt.optimize(tmp_path / "in.onnx", tmp_path / "here.onnx", precision="fp16")
+    command = [sys.executable, "-m", "hexopt", "optimize", tmp_path / "in.onnx", tmp_path / "there.onnx", "--precision=fp16"]
+    subprocess.run(command, cwd=pytestconfig.rootpath, env=os.environ | {"PYTHONHASHSEED": "7"}, check=True)
+    assert (tmp_path / "here.onnx").read_bytes() == (tmp_path / "there.onnx").read_bytes()
+
+
+@BOTH_TARGETS
+@pytest.mark.parametrize("name", ["minilm", "resnet"])
+def test_a_model_that_onnx_runtime_has_optimized(tmp_path, name, target):
+    saving.save(TINY[name].build(), tmp_path / "in.onnx")
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "contrib.onnx")
+    ort.InferenceSession(tmp_path / "in.onnx", options, ["CPUExecutionProvider"])
+    assert "com.microsoft" in {node.domain for node in onnx.load(tmp_path / "contrib.onnx").graph.node}
+    result = hexopt.optimize(tmp_path / "contrib.onnx", target=target)
+    assert hexopt.verify(tmp_path / "in.onnx", result.model).differences == ()
+
+
+def test_a_full_disk(tmp_path, monkeypatch, capsys):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    onnx.save(layers(), tmp_path / "in.onnx")
+    monkeypatch.setattr(os, "fsync", full)
+    assert main(["optimize", str(tmp_path / "in.onnx"), str(tmp_path / "out.onnx")]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "No space left on device; free some space" in line
+    assert os.listdir(tmp_path) == ["in.onnx"]
+
+
+def test_ctrl_c_leaves_the_old_output_and_its_weights(tmp_path, pytestconfig):
+    write(tmp_path / "in.onnx", data="in.data", seed=0)
+    write(tmp_path / "out.onnx", data="out.onnx.data", seed=1)
+    before = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
+    script = (
+        "import os, signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler); from hexopt.cli import main; "
+        "os.fsync = lambda file: signal.raise_signal(signal.SIGINT); sys.exit(main(sys.argv[1:]))"
+    )
+    command = [sys.executable, "-c", script, "optimize", tmp_path / "in.onnx", tmp_path / "out.onnx"]
+    ended = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True, check=False)
+    assert (ended.returncode, ended.stderr) == (130, "hexopt: interrupted\n")
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before
