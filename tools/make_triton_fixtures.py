@@ -1,6 +1,6 @@
-"""Compiles a Triton matmul for sm_80 and writes its PTX to tests/sim/triton/.
+"""Compiles Triton matmuls for sm_80 and sm_90a and writes their PTX to tests/sim/triton/.
 
-Triton lays out tensor-core fragments by its own reading of the hardware, which makes its output an independent
+Triton lays out tensor-core operands by its own reading of the hardware, which makes its output an independent
 check on the simulator's. It needs no GPU, but it is a large package, so the tests keep the PTX instead:
 
     pip install triton && python tools/make_triton_fixtures.py
@@ -9,6 +9,7 @@ check on the simulator's. It needs no GPU, but it is a large package, so the tes
 import json
 import os
 import re
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -37,11 +38,68 @@ def matmul(a: tl.tensor, b: tl.tensor, c: tl.tensor, m: tl.int32, n: tl.int32, k
     tl.store(c + rows * n + columns, total, (rows < m) & (columns < n))
 
 
-def compile_matmul(operand: str, result: str) -> Any:
+def compile_matmul(operand: str, result: str, tile: int = TILE, architecture: int = 80) -> Any:
     signature = {"a": f"*{operand}", "b": f"*{operand}", "c": f"*{result}", "m": "i32", "n": "i32", "k": "i32"}
     aligned = {(index,): [["tt.divisibility", 16]] for index, name in enumerate(signature) if name != "m"}
-    source = ASTSource(triton.jit(matmul), {**signature, "tile": "constexpr"}, {"tile": TILE}, aligned)
-    return triton.compile(source, GPUTarget("cuda", 80, 32), {"num_warps": WARPS, "num_stages": 3})
+    source = ASTSource(triton.jit(matmul), {**signature, "tile": "constexpr"}, {"tile": tile}, aligned)
+    return triton.compile(source, GPUTarget("cuda", architecture, 32), {"num_warps": WARPS, "num_stages": 3})
+
+
+@dataclass(frozen=True)
+class Hopper:
+    """A matmul whose tensors all move by TMA. The bytes in a line of a block choose its swizzle."""
+
+    operand: str
+    tile: tuple[int, int, int]  # rows, columns and depth
+    a_transposed: bool = False  # stored with the depth first
+    b_transposed: bool = False  # stored with the depth last
+    result: str = "fp32"
+    negated: bool = False  # the left operand is computed on, so it reaches wgmma in registers
+    specialized: bool = False  # one warpgroup copies and the others multiply
+
+
+HOPPER = {
+    "f16": Hopper("fp16", (64, 128, 64), result="fp16"),
+    "bf16": Hopper("bf16", (64, 32, 32), a_transposed=True, b_transposed=True),
+    "tf32": Hopper("fp32", (64, 16, 8), b_transposed=True),
+    "registers": Hopper("fp16", (64, 16, 32), negated=True),
+    "tf32_registers": Hopper("fp32", (64, 16, 16), b_transposed=True, negated=True),
+    "unswizzled": Hopper("fp16", (64, 8, 16)),
+    "specialized": Hopper("fp16", (64, 32, 64), specialized=True),
+}
+
+
+def hopper_matmul(
+    a: tl.tensor_descriptor,
+    b: tl.tensor_descriptor,
+    c: tl.tensor_descriptor,
+    k: tl.int32,
+    depth: tl.constexpr,
+    a_transposed: tl.constexpr,
+    b_transposed: tl.constexpr,
+    negated: tl.constexpr,
+    specialized: tl.constexpr,
+) -> None:
+    row, column = tl.program_id(0) * c.block_shape[0], tl.program_id(1) * c.block_shape[1]
+    total = tl.zeros(c.block_shape, tl.float32)
+    for start in tl.range(0, k, depth, warp_specialize=specialized):
+        left = a.load([start, row]).T if a_transposed else a.load([row, start])
+        right = b.load([column, start]).T if b_transposed else b.load([start, column])
+        total = tl.dot(-left if negated else left, right, total)
+    c.store([row, column], total.to(c.dtype))
+
+
+def compile_hopper(case: Hopper) -> Any:
+    rows, columns, depth = case.tile
+    a = [depth, rows] if case.a_transposed else [rows, depth]
+    b = [columns, depth] if case.b_transposed else [depth, columns]
+    blocks = {"a": (case.operand, a), "b": (case.operand, b), "c": (case.result, [rows, columns])}
+    flags = {name: value for name, value in asdict(case).items() if isinstance(value, bool)}
+    constants = {"depth": depth, **flags}
+    signature = {name: f"tensordesc<{dtype}{block}>" for name, (dtype, block) in blocks.items()}
+    signature |= {"k": "i32"} | dict.fromkeys(constants, "constexpr")
+    source = ASTSource(triton.jit(hopper_matmul), signature, constants)
+    return triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": WARPS, "num_stages": 3})
 
 
 def without_debug_info(ptx: str) -> str:
@@ -50,14 +108,22 @@ def without_debug_info(ptx: str) -> str:
     return "".join(f"{line}\n" for line in lines if line and not re.match(r"\s*\.loc\s|\$L__(tmp|func_)", line))
 
 
+def write(name: str, kernel: Any, facts: dict[str, Any]) -> None:
+    """The first line says how to launch the kernel."""
+    launch = json.dumps({**facts, "threads": 32 * kernel.metadata.num_warps, "shared": kernel.metadata.shared})
+    header = f"// {launch}\n// Made by tools/make_triton_fixtures.py with Triton {triton.__version__}.\n"
+    (FIXTURES / f"{name}.ptx").write_text(header + without_debug_info(kernel.asm["ptx"]))
+
+
 def main() -> None:
     os.environ["TRITON_DISABLE_LINE_INFO"] = "1"
     FIXTURES.mkdir(exist_ok=True)
     for name, types in TYPES.items():
-        kernel = compile_matmul(*types)
-        launch = json.dumps({"tile": TILE, "threads": 32 * WARPS, "shared": kernel.metadata.shared})
-        header = f"// {launch}\n// Made by tools/make_triton_fixtures.py with Triton {triton.__version__}.\n"
-        (FIXTURES / f"matmul_{name}.ptx").write_text(header + without_debug_info(kernel.asm["ptx"]))
+        write(f"matmul_{name}", compile_matmul(*types), {"tile": TILE})
+    write("matmul_wgmma", compile_matmul(*TYPES["f16"], 64, 90), {"tile": 64})  # fed by cp.async
+    for name, case in HOPPER.items():
+        kernel = compile_hopper(case)
+        write(f"hopper_{name}", kernel, {**asdict(case), "maps": kernel.metadata.tensordesc_meta})
 
 
 if __name__ == "__main__":

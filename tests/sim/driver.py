@@ -11,6 +11,7 @@ from cupy_backends.cuda.libs import nvrtc
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 NON_BLOCKING = 1
 CAPTURE_MODE_GLOBAL = 0
+TENSOR_MAP_TYPES = {"uint8": 0, "uint16": 1, "int32": 3, "float16": 6, "float32": 7, "bfloat16": 9}
 
 
 class DriverError(Exception):
@@ -18,12 +19,12 @@ class DriverError(Exception):
 
 
 @functools.cache
-def compile_cuda(source, *options):
+def compile_cuda(source, *options, architecture="80"):
     """PTX, as CuPy would have NVRTC emit it."""
     program = nvrtc.createProgram(source, "test.cu", [], [])
     include = find_nvidia_header_directory("cudart")
     try:
-        nvrtc.compileProgram(program, ["-arch=compute_80", "-ftz=true", f"-I{include}", *options])
+        nvrtc.compileProgram(program, [f"-arch=compute_{architecture}", "-ftz=true", f"-I{include}", *options])
         return nvrtc.getPTX(program).decode()
     except nvrtc.NVRTCError as error:
         raise AssertionError(nvrtc.getProgramLog(program)) from error
@@ -104,6 +105,29 @@ class Gpu:
         self.buffers.remove(buffer)
         self.call("cuMemFree_v2", buffer.address)
 
+    def tensor_map(self, buffer, box, swizzle=0, **changes):
+        """A CUtensorMap, as an argument. `box` is in NumPy's order; `changes` override the driver's arguments."""
+        dtype = np.dtype(buffer.dtype)
+        given = {
+            "type": TENSOR_MAP_TYPES[dtype.name],
+            "rank": len(box),
+            "address": buffer.address,
+            "extents": buffer.shape[::-1],
+            "strides": np.cumprod(buffer.shape[:0:-1]) * dtype.itemsize,
+            "box": box[::-1],
+            "steps": [1] * len(box),
+            "interleave": 0,
+            "swizzle": swizzle,
+            "promotion": 0,
+            "fill": 0,
+        } | changes
+        for name, width in {"extents": 64, "strides": 64, "box": 32, "steps": 32}.items():
+            given[name] = (getattr(ctypes, f"c_uint{width}") * 6)(*map(int, given[name]))
+        room = np.zeros(256, np.uint8)
+        result = room[-room.ctypes.data % 128 :][:128]
+        self.call("cuTensorMapEncodeTiled", result.ctypes.data, *given.values())
+        return result
+
     def load(self, ptx, name="k"):
         self.modules.append(self.create("cuModuleLoadData", ptx.encode()))
         return self.create("cuModuleGetFunction", self.modules[-1], name.encode())
@@ -119,11 +143,11 @@ class Gpu:
         self.call("cuLaunchKernel", kernel, *grid, *block, shared, None, pointers, None)
         self.call("cuCtxSynchronize")
 
-    def run(self, parameters, body, *arguments, preamble="", **shape):
+    def run(self, parameters, body, *arguments, preamble="", architecture="80", **shape):
         """Compiles and launches a CUDA kernel in which `t` is the thread's index and `i` its index in the grid."""
         source = f"""{preamble}
             extern "C" __global__ void k({parameters}) {{
                 const int t = threadIdx.x, i = blockIdx.x * blockDim.x + t;
                 {body}
             }}"""
-        self.launch(self.load(compile_cuda(source)), *arguments, **shape)
+        self.launch(self.load(compile_cuda(source, architecture=architecture)), *arguments, **shape)

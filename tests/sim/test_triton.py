@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.sim.driver import DriverError
+from tests.sim.driver import MAX_DYNAMIC_SHARED_SIZE_BYTES, DriverError
 
 OPERAND_TYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "tf32": np.float32, "s8": np.int8}
 
@@ -26,6 +26,7 @@ def multiply(gpu, ptx, dtype, m, n, k):
     no_scratch = [np.uint64(0)] * 2
     grid = [-(-size // launch["tile"]) for size in (m, n)]
     kernel = gpu.load(ptx, "matmul")
+    gpu.call("cuFuncSetAttribute", kernel, MAX_DYNAMIC_SHARED_SIZE_BYTES, launch["shared"])
     gpu.launch(kernel, *operands, m, n, k, *no_scratch, grid=grid, block=launch["threads"], shared=launch["shared"])
     return c.get(), a.astype(np.float64) @ b
 
@@ -37,6 +38,12 @@ def test_matmul_is_exact(gpu, name, shape):
     ptx = fixture(name)
     assert "mma.sync" in ptx
     np.testing.assert_array_equal(*multiply(gpu, ptx, OPERAND_TYPES[name], *shape))
+
+
+def test_wgmma_fed_by_cp_async_is_exact(gpu):
+    ptx = fixture("wgmma")
+    assert "wgmma.mma_async" in ptx
+    np.testing.assert_array_equal(*multiply(gpu, ptx, np.float16, 77, 80, 208))
 
 
 @pytest.mark.parametrize("name", ["f16", "bf16"])

@@ -16,11 +16,22 @@ const char* name_of(Space space) {
   }
 }
 
-const char* cure_for(Stamp other, Distance gap) {
+const char* cure_for(const Step& step, const Step& other_step, Stamp other, Distance gap) {
+  if (other_step.asynchronous && gap != Distance::Block)
+    return "no wait for that copy, on its mbarrier or its group, comes before this";
+  if (step.asynchronous && gap != Distance::Block)
+    return "no barrier or mbarrier has released those bytes for the copy";
   if (other.time() == Stamp::kInFlight) return "no cp.async.wait_group has covered that copy";
   if (gap == Distance::Lane) return "lanes of a warp need __syncwarp() between the two";
   if (gap == Distance::Warp) return "warps of a block need __syncthreads() between the two";
   return "nothing orders two blocks of one launch";
+}
+
+// A finished bulk copy bears the number of a thread that the block does not have.
+std::string describe_access(const Launch& launch, Stamp stamp) {
+  const std::string step = launch.kernel.describe(launch.kernel.steps[stamp.step()]);
+  if (stamp.thread() >= launch.shape.block.volume()) return step;
+  return step + " by " + launch.describe_thread(launch.ordering.block_of(stamp), stamp.thread());
 }
 
 std::string describe_bytes(const Site& site, uint64_t address, unsigned size) {
@@ -58,12 +69,25 @@ void Site::unwritten(unsigned lane, uint64_t address, unsigned size) const {
 
 void Site::race(Stamp stamp, uint64_t address, const char* verb, Stamp other, const char* other_verb) const {
   const Launch& launch = warp.launch;
-  warp.fail(
-      step, stamp.thread() % kLanes, Status::LaunchFailed,
-      format("race in %s memory: this %s of %s meets the %s at %s by %s; %s", name_of(space), verb,
-             describe(address).c_str(), other_verb, launch.kernel.describe(launch.kernel.steps[other.step()]).c_str(),
-             launch.describe_thread(launch.ordering.block_of(other), other.thread()).c_str(),
-             cure_for(other, launch.ordering.epoch().distance(other, stamp.thread()))));
+  warp.fail(step, stamp.thread() % kLanes, Status::LaunchFailed,
+            format("race in %s memory: this %s of %s meets the %s at %s; %s", name_of(space), verb,
+                   describe(address).c_str(), other_verb, describe_access(launch, other).c_str(),
+                   cure_for(step, launch.kernel.steps[other.step()], other,
+                            launch.ordering.epoch().distance(other, stamp.thread()))));
+}
+
+void Site::unfenced(unsigned lane, uint64_t address, Stamp write) const {
+  warp.fail(step, lane, Status::LaunchFailed,
+            format("race in shared memory: this asynchronous read of %s meets the write at %s; they need "
+                   "fence.proxy.async between the two",
+                   describe(address).c_str(), describe_access(warp.launch, write).c_str()));
+}
+
+void Site::overwritten(Stamp stamp, uint64_t address, Stamp write) const {
+  warp.fail(step, stamp.thread() % kLanes, Status::LaunchFailed,
+            format("race in shared memory: this asynchronous read of %s meets the write at %s; that came before the "
+                   "wait_group that covers the read",
+                   describe(address).c_str(), describe_access(warp.launch, write).c_str()));
 }
 
 uint8_t* PrivateAccess::peek(unsigned lane, uint64_t address, unsigned size) {

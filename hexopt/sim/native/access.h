@@ -27,6 +27,8 @@ struct Site {
   [[noreturn, gnu::cold]] void unwritten(unsigned lane, uint64_t address, unsigned size) const;
   [[noreturn, gnu::cold]] void race(Stamp stamp, uint64_t address, const char* verb, Stamp other,
                                     const char* other_verb) const;
+  [[noreturn, gnu::cold]] void unfenced(unsigned lane, uint64_t address, Stamp write) const;
+  [[noreturn, gnu::cold]] void overwritten(Stamp stamp, uint64_t address, Stamp write) const;
   std::string describe(uint64_t address) const;
 };
 
@@ -112,15 +114,15 @@ class GlobalAccess : public Access {
       if (memory_.contains(addresses[lane], 1)) memory_.prefetch(addresses[lane]);
   }
 
-  // With `lengths`, each lane reads only that many of its `size` bytes.
+  // With `lengths`, each lane moves only that many of its `size` bytes.
   void count_load(const Addresses& addresses, Mask lanes, unsigned size, const Row* lengths = nullptr) const {
     if (site_.step.space == Space::Const) return;
     launch_.gpu.counters.global_load_sectors += count_sectors(addresses, lanes);
     if (launch_.recorder) launch_.recorder->add(Direction::Load, addresses, lanes, size, lengths);
   }
-  void count_store(const Addresses& addresses, Mask lanes, unsigned size) const {
+  void count_store(const Addresses& addresses, Mask lanes, unsigned size, const Row* lengths = nullptr) const {
     launch_.gpu.counters.global_store_sectors += count_sectors(addresses, lanes);
-    if (launch_.recorder) launch_.recorder->add(Direction::Store, addresses, lanes, size, nullptr);
+    if (launch_.recorder) launch_.recorder->add(Direction::Store, addresses, lanes, size, lengths);
   }
 
  private:
@@ -174,7 +176,7 @@ class SharedAccess : public Access {
     count_wavefronts(launch_.gpu.counters, addresses, lanes, size, false);
   }
 
- private:
+ protected:
   Shadow::Cells cells(uint32_t address, unsigned size) const {
     return launch_.gpu.shared_shadow.cells(shadow_, Segment::offset(address), size);
   }

@@ -5,9 +5,11 @@
 
 namespace sim {
 
-Location locate(Instruction& in, unsigned index, Space space) {
+Location locate(Instruction& in, unsigned index, Space space, unsigned coordinates) {
   const Operand& operand = in.operand(index);
   if (operand.kind != Operand::Address) in.reject(format("operand %u must be an address", index + 1));
+  if (operand.items.size() != coordinates)
+    in.reject(format("operand %u must have %u coordinates", index + 1, coordinates));
   // Only a kernel's own parameters are in parameter space. Those of calls are local.
   const bool in_call = in.assembler.return_label().has_value();
   const Space computed = space == Space::Param && in_call ? Space::Local : space;

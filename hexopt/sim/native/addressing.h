@@ -13,7 +13,8 @@ struct Location {
   bool is_uniform;  // the base is no register
 };
 
-Location locate(Instruction& in, unsigned operand, Space space);
+// That of a tensor map is followed by so many coordinates.
+Location locate(Instruction& in, unsigned operand, Space space, unsigned coordinates = 0);
 
 // A step that touches memory has its address in in[0], in[1] and `immediate`. Its other operands start here.
 constexpr unsigned kData = 2;

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <utility>
 
+#include "asynchrony.h"
 #include "fault.h"
 #include "instruction.h"
 
@@ -10,6 +11,7 @@ namespace sim {
 namespace {
 
 constexpr size_t kDeepestCall = 64;
+constexpr size_t kLongestHalf = 90;  // of an instruction in a report; a wgmma names up to 128 registers
 
 using Position = const ThreadPosition&;
 constexpr std::pair<std::string_view, uint32_t (*)(Position)> kSpecialRegisters[] = {
@@ -49,29 +51,41 @@ std::string on_one_line(std::string_view text) {
       result += ' ';
     }
   }
-  return result.substr(0, result.find_last_not_of(' ') + 1);
+  result.erase(result.find_last_not_of(' ') + 1);
+  if (result.size() > 2 * kLongestHalf) result.replace(kLongestHalf, result.size() - 2 * kLongestHalf, " ... ");
+  return result;
 }
 
 }  // namespace
 
 Kernel Assembler::assemble(const Source& source, const GlobalAddresses& globals, const Function& entry) {
-  Assembler assembler(source, globals);
-  Kernel& kernel = assembler.kernel;
+  // A matrix descriptor holds a true offset, so on sm_90 the dynamic memory follows the static, as on the hardware.
+  // Only a first pass can tell how much of that there is.
+  const bool is_packed = source.architecture.number >= 90;
+  Assembler first(source, globals), second(source, globals);
+  first.assemble_kernel(entry, is_packed ? 0 : kStaticSharedLimit);
+  if (!is_packed || !first.kernel.shared.bytes() || !first.dynamic_alignment_) return std::move(first.kernel);
+  second.assemble_kernel(entry, round_up(first.kernel.shared.bytes(), first.dynamic_alignment_));
+  return std::move(second.kernel);
+}
+
+void Assembler::assemble_kernel(const Function& entry, uint32_t dynamic_offset) {
   kernel.name = entry.name;
+  kernel.architecture = source_.architecture;
   kernel.largest_block = entry.largest_block;
   kernel.required_block = entry.required_block;
-  kernel.dynamic_shared = kernel.shared.reserve("dynamic shared memory", kStaticSharedLimit);
+  kernel.dynamic_shared = kernel.shared.reserve("dynamic shared memory", dynamic_offset);
 
   Scope parameters;
   for (const Variable& parameter : entry.parameters) {
     uint64_t address = kernel.parameters.append(parameter.name, parameter.bytes, parameter.alignment);
     parameters.symbols[parameter.name] = Symbol::variable(Space::Param, address);
   }
-  assembler.assemble_function({&entry, {parameters}, assembler.new_label()});
+  assemble_function({&entry, {parameters}, new_label()});
   Statement exit;
   exit.name = exit.text = "exit";
-  assembler.assemble_instruction(exit);
-  return std::move(kernel);
+  assemble_instruction(exit);
+  watch_product_registers(kernel);
 }
 
 Reg Assembler::new_rows(Type type) { return std::exchange(kernel.rows, kernel.rows + (type.bits == 64 ? 2 : 1)); }
@@ -107,7 +121,10 @@ Symbol Assembler::place(const Variable& variable) {
   if (auto known = placed_.find(&variable); known != placed_.end()) return known->second;
   const Space space = variable.space == Space::Param ? Space::Local : variable.space;
   if (space != Space::Local && space != Space::Shared) reject("unsupported state space for", variable.name);
-  if (space == Space::Shared && variable.bytes == 0) return Symbol::variable(space, kernel.dynamic_shared);
+  if (space == Space::Shared && variable.bytes == 0) {
+    dynamic_alignment_ = std::max(dynamic_alignment_, variable.alignment);
+    return Symbol::variable(space, kernel.dynamic_shared);
+  }
   Segment& segment = space == Space::Shared ? kernel.shared : kernel.local;
   const uint64_t address = segment.append(variable.name, variable.bytes, variable.alignment);
   if (kernel.shared.bytes() > kStaticSharedLimit) reject("over 48 KB of static shared memory with", variable.name);

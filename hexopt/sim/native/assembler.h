@@ -52,6 +52,7 @@ class Assembler {
 
   Assembler(const Source& source, const GlobalAddresses& globals) : source_(source), globals_(globals) {}
 
+  void assemble_kernel(const Function& entry, uint32_t dynamic_offset);
   Reg new_rows(Type type);
   uint32_t new_label();
   Symbol place(const Variable& variable);
@@ -71,6 +72,7 @@ class Assembler {
   std::map<std::pair<uint64_t, bool>, Reg> constants_;
   std::vector<Reg> temporaries_;
   Reg carry_flag_ = kSink;
+  uint64_t dynamic_alignment_ = 0;  // the largest of any `extern __shared__` array
 };
 
 }  // namespace sim

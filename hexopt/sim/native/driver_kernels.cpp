@@ -96,9 +96,10 @@ SIM_EXPORT Status cuFuncSetAttribute(Kernel* function, int attribute, int value)
     Kernel& kernel = *function;
     if (attribute == kPreferredSharedCarveout) return;
     if (attribute != kMaxDynamicSharedBytes) fail(Status::InvalidValue, "cannot set function attribute %d", attribute);
-    if (value < 0 || value + kernel.shared.bytes() > kSharedLimit)
+    const unsigned limit = shared_limit_of(kernel.architecture.number);
+    if (value < 0 || value + kernel.shared.bytes() > limit)
       fail(Status::InvalidValue, "kernel %s cannot have %d bytes of dynamic shared memory: a block has %u in all",
-           kernel.name.c_str(), value, kSharedLimit);
+           kernel.name.c_str(), value, limit);
     kernel.dynamic_shared_limit = value;
   });
 }

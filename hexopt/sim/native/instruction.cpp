@@ -14,9 +14,9 @@ const Opcode* find(const Opcodes& opcodes, std::string_view name) {
 }
 
 const Opcode* find_opcode(const Statement& statement) {
-  static const Opcodes kTables[] = {integer_opcodes(), bit_opcodes(),    compare_opcodes(), convert_opcodes(),
-                                    memory_opcodes(),  atomic_opcodes(), copy_opcodes(),    control_opcodes(),
-                                    warp_opcodes(),    matrix_opcodes()};
+  static const Opcodes kTables[] = {integer_opcodes(), bit_opcodes(),    compare_opcodes(),  convert_opcodes(),
+                                    memory_opcodes(),  atomic_opcodes(), copy_opcodes(),     control_opcodes(),
+                                    warp_opcodes(),    matrix_opcodes(), mbarrier_opcodes(), warpgroup_opcodes()};
   static const Opcodes kFloatTable = float_opcodes();
   std::optional<Type> type = statement.modifiers.empty() ? std::nullopt : type_named(statement.modifiers.back());
   const Opcode* floating = find(kFloatTable, statement.name);
@@ -54,6 +54,13 @@ void Instruction::reject(const std::string& cause) const { throw Fault{Status::I
 
 void Instruction::require(bool supported) const {
   if (!supported) reject("unsupported form of " + std::string(statement_.name));
+}
+
+void Instruction::require_architecture(unsigned number, bool specific) const {
+  const Architecture target = assembler.kernel.architecture;
+  if (specific ? target.number != number || !target.is_specific : target.number < number)
+    reject(format("this form of %s needs .target sm_%u%s", std::string(statement_.name).c_str(), number,
+                  specific ? "a" : " or later"));
 }
 
 bool Instruction::has(std::string_view modifier) const {

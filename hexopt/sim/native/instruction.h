@@ -30,6 +30,13 @@ Opcodes copy_opcodes();
 Opcodes control_opcodes();
 Opcodes warp_opcodes();
 Opcodes matrix_opcodes();
+Opcodes mbarrier_opcodes();
+Opcodes warpgroup_opcodes();
+void decode_bulk_copy(Instruction& in);
+
+// For the `.sync.aligned` instructions, which all 32 lanes execute together. in[0] is taken for their mask.
+Step& emit_for_whole_warp(Instruction& in, Handler run, Step::Outputs out, Step::Inputs inputs);
+void require_whole_warp(Warp& warp, const Step& step, Mask lanes);
 
 class Instruction {
  public:
@@ -43,6 +50,8 @@ class Instruction {
 
   [[noreturn]] void reject(const std::string& cause) const;
   void require(bool supported) const;
+  // The module's target must be this one or a later, or with `specific` exactly this one with an `a`.
+  void require_architecture(unsigned number, bool specific = false) const;
 
   bool has(std::string_view modifier) const;
   bool take(std::string_view modifier);

@@ -22,6 +22,13 @@ uint64_t Segment::reserve(std::string_view name, uint32_t offset) {
 
 void Segment::resize(uint64_t address, uint32_t bytes) { variables_[number_of(address)].span.bytes = bytes; }
 
+uint64_t Segment::address_at(uint32_t offset) const {
+  for (const auto& [name, span] : variables_)
+    if (const uint64_t address = span.address - Segment::offset(span.address) + offset; span.contains(address, 1))
+      return address;
+  return offset;
+}
+
 std::string Segment::describe(uint64_t address) const {
   // An index a little below zero borrows from the variable's number.
   uint64_t number = number_of(address + (offset(address) > bytes_ + kCapacity / 2 ? kCapacity : 0));

@@ -30,6 +30,7 @@ enum class Flow : uint8_t {
   Collective,    // runs once the lanes of member mask in[0] are all at this step
   WarpBarrier,   // the same, but they may be at different ones
   BlockBarrier,  // barrier in[0], for in[1] threads (0: all); counts in[2] into out[0] and its negation into out[1]
+  PhaseWait,     // for a phase of an mbarrier
 };
 
 struct Step {
@@ -43,7 +44,8 @@ struct Step {
   bool atomic = false;
   Reg guard = kSink;
   Space space = Space::Generic;
-  uint32_t origin = 0;  // index into Kernel::origins
+  bool asynchronous = false;  // a bulk copy
+  uint32_t origin = 0;        // index into Kernel::origins
   uint64_t immediate = 0;
   Outputs out{};
   Inputs in{};
@@ -80,6 +82,8 @@ class Segment {
   Span variable_at(uint64_t address) const {
     return number_of(address) < variables_.size() ? variables_[number_of(address)].span : Span{};
   }
+  // The address that has this offset in the space, in whichever variable lies there.
+  uint64_t address_at(uint32_t offset) const;
   // Where an address lies, for a report.
   std::string describe(uint64_t address) const;
 
@@ -91,7 +95,8 @@ class Segment {
 };
 
 constexpr unsigned kStaticSharedLimit = 48 * 1024;
-constexpr unsigned kSharedLimit = 163 * 1024;
+constexpr unsigned shared_limit_of(unsigned architecture) { return (architecture >= 90 ? 227 : 163) * 1024; }
+constexpr unsigned kSharedLimit = shared_limit_of(80);
 
 struct ThreadPosition {
   Dim3 grid, block, block_index, thread_index;
@@ -115,6 +120,7 @@ struct Kernel {
   };
 
   std::string name;
+  Architecture architecture;
   std::vector<Step> steps;
   std::vector<Origin> origins;
   std::vector<uint32_t> labels;                    // the step that each one stands before
@@ -122,6 +128,8 @@ struct Kernel {
   Reg rows = kFirstReg;
   std::vector<Constant> constants;
   std::vector<Special> specials;
+  std::vector<std::vector<Reg>> product_registers;  // of each wgmma, which has too many for a step
+  std::vector<Handler> watched;                     // for each step, what it runs after a check of those registers
   Segment parameters, shared, local;
   uint64_t dynamic_shared = 0;  // its address, which every `extern __shared__` array has
   std::optional<Dim3> largest_block, required_block;

@@ -67,7 +67,7 @@ Launch::Launch(Gpu& gpu, const KernelCall& call)
       ordering(warp_count()),
       shared_layout(kernel.shared),
       parameters(call.parameters),
-      shared(Segment::offset(kernel.dynamic_shared) + shape.dynamic_shared_bytes),
+      shared(std::max(kernel.shared.bytes(), Segment::offset(kernel.dynamic_shared) + shape.dynamic_shared_bytes)),
       local(kernel.local.bytes() * shape.block.volume()),
       shared_shadow(Shadow::pages_for(shared.size())) {
   shared_layout.resize(kernel.dynamic_shared, shape.dynamic_shared_bytes);
@@ -90,6 +90,7 @@ void Launch::run() {
   for (block_ = 0; block_ < shape.grid.volume(); ++block_) {
     start_block();
     run_block();
+    if (kernel.architecture.number >= 90) check_nothing_is_left(*this, warps_);
   }
   if (recorder) gpu.records->push_back({kernel.name, gpu.counters - before, recorder->buffers()});
 }
@@ -98,6 +99,8 @@ void Launch::start_block() {
   gpu.shared_shadow.clear();
   gpu.global_shadow.trim();
   ordering.begin_block();
+  asynchrony = {};
+  passers_.clear();
   ThreadPosition position{shape.grid, shape.block, unflatten(block_, shape.grid), {}, 0, 0, shape.dynamic_shared_bytes};
   for (Warp& warp : warps_) {
     warp.start(first_lanes(shape.block.volume() - warp.thread(0)));
@@ -118,17 +121,31 @@ void Launch::start_block() {
 void Launch::run_block() {
   const uint64_t deadline = gpu.counters.instructions + kMostInstructionsPerBlock;
   for (;;) {
-    bool running = false, alive = false;
+    // A warp that has run may have completed the phase that an earlier one waits for.
+    const uint64_t before = gpu.counters.instructions;
+    bool alive = false;
     for (Warp& warp : warps_) {
       warp.run_for_a_while();
-      running |= warp.can_run();
       alive |= warp.alive() != 0;
       if (warp.can_run() && gpu.counters.instructions > deadline)
         warp.fail_where_it_stands(Status::LaunchTimeout, "endless loop: one block has run 2^28 instructions");
     }
     if (!alive) return;
-    if (!release_barrier() && !running) report_deadlock();
+    if (!release_barrier() && gpu.counters.instructions == before) report_deadlock();
   }
+}
+
+void Launch::arrive(Warp& warp, const Step& step, unsigned barrier, unsigned threads) {
+  if (barrier >= Warp::kBarriers || threads == 0 || threads % kLanes)
+    warp.fail(step, 0, Status::LaunchFailed, format("there is no barrier %u of %u threads", barrier, threads));
+  Passers& passers = passers_[barrier];
+  if (has(passers.warps, warp.index) || (passers.warps && passers.threads != threads))
+    warp.fail(step, 0, Status::LaunchFailed,
+              format("barrier deadlock: barrier %u is used again before its last use is complete", barrier));
+  passers.warps |= bit(warp.index);
+  passers.threads = threads;
+  ordering.release(warp.index, passers.clock);
+  if (threads == __builtin_popcount(passers.warps) * kLanes) passers_.erase(barrier);
 }
 
 // As on the hardware, threads that have exited are not waited for, and a warp counts as 32 threads.
@@ -141,7 +158,14 @@ bool Launch::release_barrier() {
     if (!arrival) continue;
     Mask& arrived = waiting[arrival->barrier];
     arrived |= bit(warp.index);
-    if (arrival->threads == __builtin_popcount(arrived) * kLanes) {
+    const auto passers = passers_.find(arrival->barrier);
+    const bool has_passers = passers != passers_.end() && passers->second.threads == arrival->threads;
+    if (arrival->threads ==
+        (__builtin_popcount(arrived) + (has_passers ? __builtin_popcount(passers->second.warps) : 0)) * kLanes) {
+      if (has_passers) {
+        for (unsigned waiter : Each{arrived}) ordering.acquire(waiter, passers->second.clock);
+        passers_.erase(passers);
+      }
       release(arrived, arrived == first_lanes(warp_count()));
       return true;
     }

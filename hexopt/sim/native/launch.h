@@ -47,6 +47,8 @@ class Launch {
   // Names a thread of any block for a report, given linear indices.
   std::string describe_thread(uint64_t block, unsigned thread) const;
   uint64_t current_block() const { return block_; }
+  // bar.arrive: the warp counts at a barrier of so many threads, and does not wait there.
+  void arrive(Warp& warp, const Step& step, unsigned barrier, unsigned threads);
 
   Gpu& gpu;
   const Kernel& kernel;
@@ -56,6 +58,7 @@ class Launch {
   std::vector<uint8_t> parameters, shared, local;
   std::vector<Shadow::Page*> shared_shadow;
   std::optional<Recorder> recorder;
+  BlockAsynchrony asynchrony;
 
  private:
   unsigned warp_count() const { return round_up(shape.block.volume(), kLanes) / kLanes; }
@@ -65,6 +68,14 @@ class Launch {
   void release(Mask warps, bool whole_block);
   [[noreturn]] void report_deadlock() const;
 
+  // The warps that have arrived at a barrier without waiting.
+  struct Passers {
+    Mask warps = 0;
+    unsigned threads = 0;
+    Clock clock{};
+  };
+
+  std::map<unsigned, Passers> passers_;  // by barrier
   uint64_t block_ = 0;
   std::vector<Warp> warps_;
   std::vector<Dim3> thread_indices_;

@@ -1,6 +1,7 @@
 // Branches, calls and barriers.
 #include "assembler.h"
 #include "lanewise.h"
+#include "launch.h"
 
 namespace sim {
 namespace {
@@ -68,9 +69,18 @@ void reducing_barrier(Instruction& in, bool aligned) {
   if (reduction == "or") assign(in, result, [](uint32_t count) { return count != 0; }, in_favour);
 }
 
+void passing_barrier(Instruction& in) {
+  const Handler run = [](Warp& warp, const Step& step, Mask lanes) {
+    warp.launch.arrive(warp, step, warp[step.in[1]][lowest(lanes)], warp[step.in[2]][lowest(lanes)]);
+  };
+  in.emit(run, {}, {in.constant(kAllLanes), in.source(0, kU32), in.source(1, kU32)}).flow = Flow::Collective;
+}
+
 void block_barrier(Instruction& in, bool aligned) {
   in.take("cta");
-  if (in.expect_any({"sync", "red"}) == "red") return reducing_barrier(in, aligned);
+  const std::string_view kind = in.expect_any({"sync", "red", "arrive"});
+  if (kind == "red") return reducing_barrier(in, aligned);
+  if (kind == "arrive") return passing_barrier(in);
   in.emit(Flow::BlockBarrier, {}, {in.source(0, kU32), in.operand_count() > 1 ? in.source(1, kU32) : in.constant(0)})
       .immediate = aligned;
 }
@@ -83,12 +93,25 @@ void bar(Instruction& in) {
   in.emit(Flow::WarpBarrier, {}, {in.source(0, kB32)});
 }
 
+// Launches never overlap here, so a grid's dependencies are always complete.
+void griddepcontrol(Instruction& in) {
+  in.require_architecture(90);
+  in.expect_any({"wait", "launch_dependents"});
+}
+
 }  // namespace
 
 Opcodes control_opcodes() {
-  return {{"bra", bra},        {"brx", brx},   {"call", call},           {"ret", ret},
-          {"exit", exit},      {"trap", trap}, {"nanosleep", nanosleep}, {"bar", bar},
-          {"barrier", barrier}};
+  return {{"bra", bra},
+          {"brx", brx},
+          {"call", call},
+          {"ret", ret},
+          {"exit", exit},
+          {"trap", trap},
+          {"nanosleep", nanosleep},
+          {"bar", bar},
+          {"barrier", barrier},
+          {"griddepcontrol", griddepcontrol}};
 }
 
 }  // namespace sim

@@ -71,6 +71,7 @@ Reg source_size(Instruction& in, size_t operands, uint64_t size) {
 
 void cp(Instruction& in) {
   in.expect("async");
+  if (in.take("bulk")) return decode_bulk_copy(in);
   if (in.take("commit_group")) return void(in.emit(commit_group));
   if (in.take("wait_group")) return void(in.emit(wait_group).immediate = in.literal(0));
   if (in.take("wait_all")) {

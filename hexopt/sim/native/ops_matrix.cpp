@@ -1,4 +1,4 @@
-// ldmatrix and mma: a whole warp holds a tile, in fragments.
+// ldmatrix, stmatrix and mma: a whole warp holds a tile, in fragments.
 //
 // Every fragment register is an 8-row matrix. Lane 4 * row + quarter holds that quarter of that row.
 #include "access.h"
@@ -10,21 +10,6 @@ namespace sim {
 namespace {
 
 constexpr unsigned kRows = 8, kQuarters = 4;
-
-void require_whole_warp(Warp& warp, const Step& step, Mask lanes) {
-  if (lanes != kAllLanes)
-    warp.fail(step, lowest(lanes), Status::LaunchFailed,
-              format("member mask not met: the instruction needs all 32 lanes, but only 0x%08x execute it", lanes));
-}
-
-Step& emit_for_whole_warp(Instruction& in, Handler run, Step::Outputs out, Step::Inputs inputs) {
-  in.expect("sync");
-  in.expect("aligned");
-  inputs[0] = in.constant(kAllLanes);
-  Step& step = in.emit(run, out, inputs);
-  step.flow = Flow::Collective;
-  return step;
-}
 
 // Lane 8 * m + r gives the address of row r of matrix m.
 template <unsigned kMatrices, bool kTransposed>
@@ -66,6 +51,46 @@ void ldmatrix(Instruction& in) {
   for (unsigned index = 0; index < matrices; ++index) fragments[index] = in.destination(elements[index], kB32);
   const Handler run = in.take("trans") ? matrix_loader<true>(matrices) : matrix_loader<false>(matrices);
   Step& step = emit_for_whole_warp(in, run, fragments, {kSink, location.low, location.high});
+  step.space = location.space;
+  step.immediate = location.displacement;
+}
+
+// The reverse of load_matrices. The fragments are the inputs from kStored on, up to the first that is missing.
+constexpr unsigned kStored = 3;
+
+template <bool kTransposed>
+void store_matrices(Warp& warp, const Step& step, Mask lanes) {
+  constexpr unsigned kRowBytes = kQuarters * sizeof(uint32_t);
+  require_whole_warp(warp, step, lanes);
+  const Addresses addresses = addresses_in(warp[step.in[1]], warp[step.in[2]], step.immediate);
+  SharedAccess shared(warp, step);
+  unsigned lane = 0;
+  for (const Reg* fragment = &step.in[kStored]; *fragment != kSink; ++fragment) {
+    uint16_t elements[kRows][kRows];
+    std::memcpy(elements, warp[*fragment].data(), sizeof elements);
+    for (unsigned row = 0; kTransposed && row < kRows; ++row)
+      for (unsigned column = 0; column < row; ++column) std::swap(elements[row][column], elements[column][row]);
+    for (unsigned row = 0; row < kRows; ++row, ++lane) {
+      if (step.space == Space::Generic && space_at(addresses[lane]) != Space::Shared)
+        warp.fail(step, lane, Status::IllegalAddress, "stmatrix to an address outside shared memory");
+      shared.check_alignment(lane, addresses[lane], kRowBytes);
+      shared.write(lane, addresses[lane], elements[row], kRowBytes);
+    }
+  }
+  shared.count_store(addresses, first_lanes(lane), kRowBytes);
+}
+
+void stmatrix(Instruction& in) {
+  in.require_architecture(90);
+  in.expect("m8n8");
+  in.expect("b16");
+  const unsigned matrices = in.expect_any({"x1", "x2", "x4"})[1] - '0';
+  const Location location = locate(in, 0, in.take_space());
+  in.require(location.space == Space::Shared || location.space == Space::Generic);
+  Step::Inputs inputs{kSink, location.low, location.high};
+  unsigned next = kStored;
+  for (const Operand& element : in.elements(1, matrices)) inputs[next++] = in.source(element, kB32);
+  Step& step = emit_for_whole_warp(in, in.take("trans") ? store_matrices<true> : store_matrices<false>, {}, inputs);
   step.space = location.space;
   step.immediate = location.displacement;
 }
@@ -209,6 +234,21 @@ void mma(Instruction& in) {
 
 }  // namespace
 
-Opcodes matrix_opcodes() { return {{"ldmatrix", ldmatrix}, {"mma", mma}}; }
+void require_whole_warp(Warp& warp, const Step& step, Mask lanes) {
+  if (lanes != kAllLanes)
+    warp.fail(step, lowest(lanes), Status::LaunchFailed,
+              format("member mask not met: the instruction needs all 32 lanes, but only 0x%08x execute it", lanes));
+}
+
+Step& emit_for_whole_warp(Instruction& in, Handler run, Step::Outputs out, Step::Inputs inputs) {
+  in.expect("sync");
+  in.expect("aligned");
+  inputs[0] = in.constant(kAllLanes);
+  Step& step = in.emit(run, out, inputs);
+  step.flow = Flow::Collective;
+  return step;
+}
+
+Opcodes matrix_opcodes() { return {{"ldmatrix", ldmatrix}, {"stmatrix", stmatrix}, {"mma", mma}}; }
 
 }  // namespace sim

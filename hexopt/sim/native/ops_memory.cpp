@@ -150,7 +150,23 @@ void membar(Instruction& in) {
   emit_release(in);
 }
 
+void fence(Instruction& in) {
+  if (in.take("mbarrier_init")) {  // matters only to the other blocks of a cluster
+    in.require_architecture(90);
+    in.expect("release");
+    return in.expect("cluster");
+  }
+  if (!in.take("proxy")) return membar(in);
+  in.require_architecture(90);
+  in.expect("async");
+  if (in.take_any({"global", "shared::cta", "shared::cluster"}) == "global") return;
+  in.emit([](Warp& warp, const Step&, Mask) {
+    warp.launch.ordering.release(warp.index, warp.launch.asynchrony.proxy_fenced);
+  });
+}
+
 void prefetch(Instruction& in) {
+  if (in.take("tensormap")) in.require_architecture(90);
   in.take_any({"L1", "L2", "L2::evict_last", "L2::evict_normal"});
   locate(in, 0, in.take_space());
 }
@@ -166,8 +182,8 @@ void createpolicy(Instruction& in) {
 }  // namespace
 
 Opcodes memory_opcodes() {
-  return {{"ld", ld},         {"st", st},        {"cvta", cvta},         {"isspacep", isspacep},
-          {"membar", membar}, {"fence", membar}, {"prefetch", prefetch}, {"createpolicy", createpolicy}};
+  return {{"ld", ld},         {"st", st},       {"cvta", cvta},         {"isspacep", isspacep},
+          {"membar", membar}, {"fence", fence}, {"prefetch", prefetch}, {"createpolicy", createpolicy}};
 }
 
 }  // namespace sim

@@ -114,6 +114,20 @@ void redux(Instruction& in) {
   if (name == "xor") emit_reduction<uint32_t>(in, [](uint32_t a, uint32_t b) { return a ^ b; });
 }
 
+void elect(Instruction& in) {
+  in.require_architecture(90);
+  const auto [leader, is_leader] = in.destination_and_predicate(kB32);
+  in.require(in.operand_count() == 2);
+  const Handler run = [](Warp& warp, const Step& step, Mask lanes) {
+    for (unsigned lane : Each{lanes}) {
+      const unsigned elected = lowest(warp[step.in[0]][lane] & lanes);
+      warp[step.out[0]][lane] = elected;
+      warp[step.out[1]][lane] = lane == elected;
+    }
+  };
+  emit_collective(in, run, {leader, is_leader}, {});
+}
+
 void activemask(Instruction& in) {
   in.expect("b32");
   in.emit([](Warp& warp, const Step& step, Mask lanes) { warp.fill(step.out[0], lanes, lanes); },
@@ -123,7 +137,8 @@ void activemask(Instruction& in) {
 }  // namespace
 
 Opcodes warp_opcodes() {
-  return {{"shfl", shfl}, {"vote", vote}, {"match", match}, {"redux", redux}, {"activemask", activemask}};
+  return {{"shfl", shfl},  {"vote", vote}, {"match", match}, {"redux", redux}, {"activemask", activemask},
+          {"elect", elect}};
 }
 
 }  // namespace sim

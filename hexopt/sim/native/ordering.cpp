@@ -35,6 +35,17 @@ void Ordering::barrier_of_lanes(unsigned warp, Mask lanes) {
   }
 }
 
+void Ordering::release(unsigned warp, Clock& into) {
+  for (unsigned other = 0; other < kMaxWarps; ++other)
+    into[other] = std::max({into[other], warps_[warp].warps[other], epoch_.barrier});
+  into[warp] = ++now_;
+}
+
+void Ordering::acquire(unsigned warp, const Clock& from) {
+  Clock& seen = warps_[warp].warps;
+  for (unsigned other = 0; other < kMaxWarps; ++other) seen[other] = std::max(seen[other], from[other]);
+}
+
 size_t Ordering::block_of(Stamp stamp) const {
   auto started = [&](const BlockTimes& block) { return block.start <= stamp.time(); };
   return std::partition_point(blocks_.begin(), blocks_.end(), started) - blocks_.begin() - 1;

@@ -21,6 +21,9 @@ struct Epoch {
   }
 };
 
+// For each warp, the time up to which its accesses have been seen.
+using Clock = Lanes<uint32_t>;
+
 class Ordering {
  public:
   explicit Ordering(unsigned warps) : warps_(warps) {}
@@ -36,6 +39,11 @@ class Ordering {
   // after any atomic, a block has seen what each block did before its last fence.
   void fence() { blocks_.back().last_fence = ++now_; }
   void acquire() { acquired_ = true; }
+  // An mbarrier, or a barrier that some only arrive at, hands on a clock. A lane acts for its whole warp here.
+  void release(unsigned warp, Clock& into);
+  void acquire(unsigned warp, const Clock& from);
+  // What happens from now on is later than all that has happened.
+  uint32_t tick() { return ++now_; }
 
   // Whether two accesses that the epoch does not order are free of a race all the same.
   [[gnu::pure]] bool excused(Stamp earlier, Stamp later) const;

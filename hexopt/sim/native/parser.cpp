@@ -1,5 +1,6 @@
 // The grammar of a PTX module, by recursive descent. It knows no opcode.
 #include <algorithm>
+#include <charconv>
 
 #include "lexer.h"
 
@@ -16,7 +17,7 @@ class Parser {
 
   Source source() {
     Source result;
-    header();
+    result.architecture = header();
     while (in_.peek().kind != Token::End) {
       if (skip_annotation() || accept_any({".visible", ".extern", ".weak", ".common"})) continue;
       if (at(".entry") || at(".func")) {
@@ -46,14 +47,20 @@ class Parser {
     in_.expect(close);
   }
 
-  void header() {
+  Architecture header() {
+    Architecture result;
     in_.expect(".version");
     in_.number();
     in_.expect(".target");
-    do in_.word();
-    while (in_.accept(","));
+    do {
+      const std::string_view target = in_.word();
+      if (target.substr(0, 3) != "sm_") continue;
+      std::from_chars(target.data() + 3, target.data() + target.size(), result.number);
+      result.is_specific = target.back() == 'a';
+    } while (in_.accept(","));
     in_.expect(".address_size");
     in_.expect("64");
+    return result;
   }
 
   // Debug information and hints to the assembler do not change what a kernel computes.
@@ -216,6 +223,10 @@ class Parser {
     if (in_.accept("[")) {
       result = scalar();
       result.kind = Operand::Address;
+      if (in_.accept(",")) {
+        in_.expect("{");
+        list_until("}", [&] { result.items.push_back(scalar()); });
+      }
       in_.expect("]");
     } else if (at("{") || at("(")) {
       result.kind = in_.next().text == "{" ? Operand::Vector : Operand::List;

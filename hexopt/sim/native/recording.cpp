@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
+#include "tensor_map.h"
+
 namespace sim {
 
 Recorder::Recorder(const Heap& heap, const Segment& layout, const std::vector<uint8_t>& parameters) {
   for (size_t position = 0; position < layout.variables().size(); ++position) {
     const Span parameter = layout.variables()[position].span;
     uint64_t address;
-    if (parameter.bytes != sizeof address) continue;
+    if (parameter.bytes != sizeof address && parameter.bytes != TensorMap::kBytes) continue;
     std::memcpy(&address, &parameters[Segment::offset(parameter.address)], sizeof address);
     const Allocation* allocation = heap.find(address, 1);
     auto is_same = [&](const Buffer& buffer) { return buffer.span.address == address; };

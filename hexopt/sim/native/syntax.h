@@ -36,7 +36,7 @@ struct Operand {
     Integer,  // value
     Float32,  // value holds the bits
     Float64,
-    Address,  // [name+value]; the name may be missing
+    Address,  // [name+value], in which the name may be missing, or [name+value, {items}]
     Vector,   // {items}
     List,     // (items)
     Pair,     // item|item
@@ -88,7 +88,14 @@ struct Function {
   std::vector<Statement> body;
 };
 
+// From `.target`. A module for sm_90a may use what only sm_90 has, and no later architecture.
+struct Architecture {
+  unsigned number = 0;
+  bool is_specific = false;
+};
+
 struct Source {
+  Architecture architecture;
   std::vector<Variable> variables;
   std::vector<Function> functions;  // definitions only
 };

@@ -44,6 +44,10 @@ void Warp::fill(Reg reg, uint32_t value, Mask lanes) {
 void Warp::start(Mask lanes) {
   alive_ = lanes;
   copies.pending.clear();
+  if (launch.kernel.architecture.number >= 90) {
+    asynchrony = {};
+    if (!launch.kernel.product_registers.empty()) asynchrony.registers.resize(registers_.size());
+  }
   enqueue(launch.kernel.steps.data(), lanes);
 }
 
@@ -139,9 +143,11 @@ bool Warp::release_collective() {
   for (const Group& group : groups_) {
     const Step& step = *group.step;
     if (step.flow == Flow::BlockBarrier) continue;
-    const Mask needed = members(step, bit(lowest(group.lanes)));
+    const Mask needed = step.flow == Flow::PhaseWait ? group.lanes : members(step, bit(lowest(group.lanes)));
     if (needed & ~(step.flow == Flow::WarpBarrier ? at_warp_barriers : group.lanes)) continue;
-    if (step.flow == Flow::WarpBarrier) {
+    if (step.flow == Flow::PhaseWait) {
+      if (!pass_phase_wait(*this, step, needed)) continue;
+    } else if (step.flow == Flow::WarpBarrier) {
       launch.ordering.barrier_of_lanes(index, needed == alive_ ? kAllLanes : needed);
     } else {
       step.run(*this, step, needed);
@@ -191,15 +197,19 @@ void Warp::pass_barrier(Votes votes) {
 }
 
 bool Warp::waits_for_its_own_lanes() const {
-  return std::any_of(groups_.begin(), groups_.end(),
-                     [](const Group& group) { return group.step->flow != Flow::BlockBarrier; });
+  auto any_at = [&](Flow flow) {
+    return std::any_of(groups_.begin(), groups_.end(), [&](const Group& group) { return group.step->flow == flow; });
+  };
+  return !any_at(Flow::PhaseWait) && (any_at(Flow::Collective) || any_at(Flow::WarpBarrier));
 }
 
 std::string Warp::describe_waits() const {
   std::string text;
-  for (const Group& group : groups_)
+  for (const Group& group : groups_) {
     text += format("%slanes 0x%08x of warp %u wait at %s", text.empty() ? "" : "; ", group.lanes, index,
                    launch.kernel.describe(*group.step).c_str());
+    if (group.step->flow == Flow::PhaseWait) text += describe_phase_wait(*this, *group.step, lowest(group.lanes));
+  }
   return text;
 }
 

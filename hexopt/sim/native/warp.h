@@ -2,6 +2,7 @@
 // first, which brings diverged lanes back together.
 #pragma once
 
+#include "asynchrony.h"
 #include "fault.h"
 #include "kernel.h"
 
@@ -38,6 +39,7 @@ class Warp {
   Launch& launch;
   const unsigned index;
   AsyncCopies copies;
+  WarpAsynchrony asynchrony;
 
   Row& operator[](Reg reg) { return registers_[reg]; }
   const Row& operator[](Reg reg) const { return registers_[reg]; }
@@ -59,7 +61,9 @@ class Warp {
   void pass_barrier(Votes votes);
 
   bool waits_for_its_own_lanes() const;
-  bool waits_like(const Warp& other) const { return groups_[0].step == other.groups_[0].step && arrival(); }
+  bool waits_like(const Warp& other) const {
+    return groups_[0].step == other.groups_[0].step && (groups_[0].step->flow == Flow::PhaseWait || arrival());
+  }
   std::string describe_waits() const;
   [[noreturn, gnu::cold]] void fail(const Step& step, unsigned lane, Status status, const std::string& what) const;
   [[noreturn, gnu::cold]] void fail_where_it_stands(Status status, const std::string& what) const;
