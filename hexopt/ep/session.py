@@ -45,6 +45,7 @@ class Session:
         self.log = SessionLog(logger)
         # By their nodes' numbers, the partitions that have been through the pipeline and wait to be compiled.
         self._optimized: dict[frozenset[int], tuple[Decision, Optimized]] = {}
+        self._is_in_body = False  # where those are
         self._declined: set[tuple[str | None, str | None]] = set()  # a graph, and a result of a fused node in it
 
     @rare_garbage_collection()
@@ -55,6 +56,7 @@ class Session:
         is_body = bool(ort_api.get_handle("Graph_GetParentNode", graph))
         architecture = "sm_{}{}".format(*self.device.compute_capability)
         self._optimized.clear()
+        self._is_in_body = is_body
         with OrtGraph(graph) as rebuilt:
             nodes = list(rebuilt.model.graph)
             declined = {node for node in nodes if node in rebuilt.taken or self._was_declined(node)}
@@ -76,7 +78,8 @@ class Session:
     @rare_garbage_collection()
     def compile(self, graph: Handle, fused_node: Handle) -> Compiled:
         waiting = self._optimized.pop(OrtGraph.numbers_in(graph), None)
-        with OrtGraph(graph, fused_node, with_nodes=waiting is None) as rebuilt:
+        # Only its nodes tell which constants a body reads from an outer scope.
+        with OrtGraph(graph, fused_node, with_nodes=waiting is None or self._is_in_body) as rebuilt:
             if waiting is None:
                 return Compiled(Sequence(rebuilt.model, self.device), None)
             decision, optimized = waiting
