@@ -10,7 +10,20 @@ from onnx_ir import DataType
 from hexopt.expr.anchors import anchors
 from hexopt.expr.facts import Facts, divisible
 from hexopt.expr.index import loop_index
-from hexopt.expr.scalar import DATA, HALVES, NIBBLES, Apply, Constant, Load, Scalar, cast, constant, select, walk
+from hexopt.expr.scalar import (
+    DATA,
+    HALVES,
+    NIBBLES,
+    Apply,
+    Buffer,
+    Constant,
+    Load,
+    Scalar,
+    cast,
+    constant,
+    select,
+    walk,
+)
 from hexopt.expr.size import Size, Variable, ceil_div, variables
 from hexopt.kernels.access import vector_start
 from hexopt.kernels.gpu import WIDEST_ACCESS
@@ -187,18 +200,17 @@ class Compressed(Operand):
         return f"({writer.value(test)} ? {self._address(writer, then)} : {self._address(writer, otherwise)})"
 
 
-def holds_levels(operand: Operand) -> bool:
-    """Whether a float operand is expanded from as many small integers, so that a copy of it would be much larger."""
+def levels_in(operand: Operand) -> list[Buffer]:
+    """Those that a float operand is expanded from, one for each element, so that a copy of it would be much larger."""
     if operand.dtype not in (DataType.FLOAT, *HALVES) or anchors(operand.sample):
-        return False
+        return []
     loads = [part for part in walk(operand.sample) if isinstance(part, Load)]
-    largest = [load for load in loads if load.variables == operand.sample.variables]
-    return any(load.buffer.dtype in LEVELS for load in largest)
+    return [load.buffer for load in loads if load.variables == operand.sample.variables and load.buffer.dtype in LEVELS]
 
 
 def as_compressed(operand: Operand, facts: Facts) -> Operand:
     """The same operand, fetched in the widest pieces that are proved to serve. As it is, if there are none."""
-    widths = (2 * _NARROWEST_PIECE, _NARROWEST_PIECE) if holds_levels(operand) else ()
+    widths = (2 * _NARROWEST_PIECE, _NARROWEST_PIECE) if levels_in(operand) else ()
     return next(filter(Compressed.is_possible, (Compressed(operand, facts, width) for width in widths)), operand)
 
 

@@ -11,7 +11,7 @@ from hexopt.expr.index import loop_index
 from hexopt.expr.scalar import HALVES, walk
 from hexopt.expr.size import Size, ceil_div
 from hexopt.kernels.access import bytes_of
-from hexopt.kernels.compressed import as_compressed, headers_for, holds_levels
+from hexopt.kernels.compressed import as_compressed, headers_for, levels_in
 from hexopt.kernels.epilogue import GRANULE, Epilogue
 from hexopt.kernels.gpu import WARP, WIDEST_ACCESS
 from hexopt.kernels.operands import (
@@ -130,7 +130,7 @@ class Matmul(Schedule):
         """Whether computing an operand for each tile that uses it takes longer than a launch that stores it."""
         if anchors(operand.sample) and not operand.is_moved:
             return True
-        if operand.is_moved or operand.is_converted or holds_levels(operand):  # widening never takes a launch
+        if operand.is_moved or operand.is_converted or levels_in(operand):  # widening never takes a launch
             return False
         # All times are in instructions of the whole GPU. A computed operand is not copied ahead, so each step waits.
         gpu, itemsize = self.target.gpu, bytes_of(operand.dtype)

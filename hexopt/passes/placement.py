@@ -235,6 +235,8 @@ class Rehearsal(Analysis):
 
 
 def _not_standard(node: ir.Node) -> str:
+    if (node.domain, node.op_type) == ("com.microsoft", "MatMulNBits"):
+        return "a MatMulNBits runs on the device only with constant weights of 4 or 8 bits, and without g_idx"
     return f"{node.op_type} is no standard operator"
 
 

@@ -26,7 +26,7 @@ from hexopt.ops import TensorInfo
 from hexopt.passes.fusion import refusals
 from hexopt.passes.simplify.constants import lift_constants
 from hexopt.planner.listing import listing_of
-from hexopt.planner.quantization import FloatProducts
+from hexopt.planner.quantization import FloatProducts, SlowWeights
 from hexopt.planner.regions import model_of, transfers_between
 from hexopt.planner.report import Launch, Listing, Report, Totals
 from hexopt.planner.sizes import domain_inputs, shapes_from_feed, shapes_from_options
@@ -101,13 +101,14 @@ def plan(
         refusals=tuple(refusals(model, Options(precision=_precision_of(model), gpu=gpu))) if why else None,
         gpu=model_named(gpu),
         input_shapes=shapes,
-        notes=(*notes, *tally.float_products.notes()),
+        notes=(*notes, *tally.float_products.notes(), *tally.slow_weights.notes()),
     )
 
 
 class _Tally:
     def __init__(self, gpu: Gpu) -> None:
         self.cost, self.unfused, self.float_products = Cost(), Unfused(gpu), FloatProducts()
+        self.slow_weights = SlowWeights()
         self.launches: list[Launch] = []
         self.listings: list[Listing] = []
         self._gpu = gpu
@@ -120,6 +121,7 @@ class _Tally:
         price = functools.cache(lambda grid: cost_of([grid], self._gpu, number))
         for call in program.calls:
             self._add_launch(call, price(call.grid), number, partition)
+            self.slow_weights.add(call, weights)
 
         self.listings.append(listing_of(program.variant(), domain.graph, inputs))
         trace = Trace(domain, weights | dict(inputs), Guards({}))

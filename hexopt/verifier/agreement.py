@@ -10,6 +10,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from hexopt.graph.fused import DOMAIN
+from hexopt.passes.compression import holds_narrowed_scales
 
 # The largest relative error of an output that counts as agreement, in rising order.
 BOUNDS = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2}
@@ -33,7 +34,8 @@ def precision_of(model: ir.Model, *, on_device: bool) -> str:
 def _types(model: ir.Model) -> Iterator[ir.DataType | None]:
     yield from (value.dtype for value in (*model.graph.inputs, *model.graph.outputs))
     for graph in model.graphs():
-        yield from (value.dtype for value in graph.initializers.values())
+        halves = (value for value in graph.initializers.values() if value.dtype in _HALF_TYPES)
+        yield from (value.dtype for value in halves if not holds_narrowed_scales(value))
     for node in (node for graph in (model.graph, *model.functions.values()) for node in graph.all_nodes()):
         if node.op_type == "Cast" and (to := node.attributes.get("to")) is not None and not to.is_ref():
             yield ir.DataType(to.as_int())

@@ -13,6 +13,7 @@ from hexopt.expr.scalar import HALVES
 from hexopt.graph.edit import Editor, nodes_in
 from hexopt.graph.load import Source, load
 from hexopt.graph.shapes import Analysis
+from hexopt.passes.compression import imitate_compression
 from hexopt.passes.fusion.strictness import nodes_that_decide_sizes
 from hexopt.passes.precision.dataflow import Dataflow
 from hexopt.passes.precision.operators import factors, is_product
@@ -25,9 +26,9 @@ _DROPPED_BITS = {"fp32": 1, "tf32": 13, "fp16": 13, "bf16": 16}
 class Sensitivity:
     """Most models never need it, so nothing is loaded before the first run."""
 
-    def __init__(self, source: Source, precision: str, scratch: Path) -> None:
-        """`scratch` is as for `Runner`."""
-        self._source, self._scratch = source, scratch
+    def __init__(self, source: Source, precision: str, scratch: Path, weights: str | None = None) -> None:
+        """`scratch` is as for `Runner`. With `weights`, those are also rounded as `--weights` would round them."""
+        self._source, self._scratch, self._weights = source, scratch, weights
         self._dropped_bits = _DROPPED_BITS[precision]
 
     def run(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,6 +41,8 @@ class Sensitivity:
     @functools.cached_property
     def _runner(self) -> Runner:
         model = InlinePass()(load(self._source)).model
+        if self._weights:
+            imitate_compression(model, self._weights)
         _round_operands(model, self._dropped_bits)
         return Runner(model, model, "cpu", self._scratch)
 

@@ -12,6 +12,7 @@ from hexopt import sim
 from hexopt.base.errors import ModelError, UsageError
 from hexopt.base.progress import announce
 from hexopt.graph.load import Source, describe, load
+from hexopt.passes.compression import compression_of
 from hexopt.verifier.agreement import BOUNDS, Agreement, precision_of
 from hexopt.verifier.divergence import Divergence, first_divergence
 from hexopt.verifier.inputs import Feed, Inputs, given_feeds
@@ -74,6 +75,7 @@ class Comparison:
             self.a, self.b = self._sources = pinned(self.a), pinned(self.b)
         precisions = precision_of(self.a, on_device=False), precision_of(self.b, on_device=device != "cpu")
         self._precision = max(precisions, key=BOUNDS.__getitem__)
+        self._weights = None if compression_of(self.a) else compression_of(self.b)  # that only B has rounded
         self._agreement = Agreement(BOUNDS[self._precision])
         self._wrong_outputs: list[str] = []  # in the failed run
         self._launches: list[int] = []
@@ -90,7 +92,7 @@ class Comparison:
             announce("loading both models in ONNX Runtime")
             reference = Runner(self._sources[0], self.a, "cpu", Path(folder, "a"))
             candidate = Runner(self._sources[1], self.b, self._device, Path(folder, "b"))
-            sensitivity = Sensitivity(self.a, self._precision, Path(folder, "rounded"))
+            sensitivity = Sensitivity(self.a, self._precision, Path(folder, "rounded"), self._weights)
             trials = given_trials(reference, feeds) if feeds else drawn_trials(reference, self.a, self.b, self._notes)
             try:
                 for trial in trials if self._have_one_interface(reference, candidate) else ():
@@ -100,6 +102,8 @@ class Comparison:
             self._host_nodes = None if self._device == "cpu" else candidate.host_nodes()
             if self._is_random and self.runs:
                 self._check_randomness(Path(folder))
+        if self._weights and self.runs:
+            self._check_apart_from_the_loss()
         return not self.differences
 
     def divergence(self) -> Divergence | None:
@@ -158,6 +162,20 @@ class Comparison:
         self._notes.append("uniform and normal random numbers were pinned to one value")
         should, do = varying(self._unpinned[0], "unpinned_a"), varying(self._unpinned[1], "unpinned_b")
         self._agreement.differences += [f"output {name!r} is no longer random" for name in should if name not in do]
+
+    def _check_apart_from_the_loss(self) -> None:
+        """The allowance for compressed weights is so wide that a kernel's fault could hide in it."""
+        self._notes.append(
+            f"the second model has {self._weights} weights, so it is meant to lose accuracy; "
+            "the sensitivity is what the first loses with its weights rounded likewise"
+        )
+        if self._device != "cpu":
+            kernels = Comparison(self._sources[1], self._sources[1], self._device)
+            kernels.run(self.runs)
+            self._agreement.differences += [f"against its own run on the CPU, {each}" for each in kernels.differences]
+            self.failed = self.failed or kernels.failed
+            if (error := kernels._agreement.relative_error) is not None:
+                self._notes.append(f"its kernels are within {error:.1e} of its own run on the CPU provider")
 
     def _differ(self, want: Any, got: Any) -> bool:
         agreement = Agreement(self._agreement.widest_bound)

@@ -27,6 +27,20 @@ class Rounded:
     zero: np.ndarray | None
     block: int | None
 
+    def expanded(self, depth: int, dtype: ir.DataType) -> ir.TensorProtocol:
+        """`depth` is the axis of the blocks."""
+        shape = tuple(self.levels.shape.numpy())
+
+        def spread(parameter: np.ndarray) -> np.ndarray:
+            blocks = np.arange(shape[depth]) // (self.block or shape[depth])
+            return parameter.astype(np.float32).take(blocks, depth)
+
+        def expand(levels: np.ndarray) -> np.ndarray:
+            distances = levels.astype(np.float32) - (0 if self.zero is None else spread(self.zero))
+            return np.asarray(distances * spread(self.scale), dtype.numpy())
+
+        return lazily(expand, [self.levels], TensorInfo(dtype, shape))
+
 
 def to_int8(weight: ir.TensorProtocol, across: tuple[int, ...], scale_type: ir.DataType) -> Rounded | None:
     """Symmetric, with a scale for each index along the axes `across`. None if the weight does not fit.

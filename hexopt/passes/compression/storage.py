@@ -51,12 +51,22 @@ def narrow_scales(context: Context) -> int:
     return _restore_in_functions(context.model, back)
 
 
+def holds_narrowed_scales(value: ir.Value) -> bool:
+    """Such a constant is of float16, and yet nothing is computed in that."""
+
+    def widens_scales(node: ir.Node) -> bool:
+        is_scale = (_is_input_of_dequantize(reader, slot, 1) for reader, slot in node.outputs[0].uses())
+        return is_standard(node, "Cast") and all(is_scale)
+
+    is_ours = all(node.domain == fused.DOMAIN for node in value.consumers())
+    return is_ours and all(widens_scales(node) for node, _ in _readers(value))
+
+
 def _constants(model: ir.Model) -> list[tuple[ir.Value, ir.TensorProtocol]]:
     """Those that only fused nodes read, in whichever graph."""
-    values = (value for graph in model.graphs() for value in graph.initializers.values())
     return [
         (value, tensor)
-        for value in values
+        for value in model.graph.initializers.values()
         if (tensor := constant_of(value)) is not None and not value.is_graph_output()
         if {node.domain for node in value.consumers()} == {fused.DOMAIN}
     ]

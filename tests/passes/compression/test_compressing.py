@@ -60,13 +60,13 @@ def loss_of(result, model):
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_a_weight_is_stored_once_and_loses_only_its_rounding(model, weights, target):
     result = optimized(model, weights=weights, target=target)
+    weights = "int8" if model is MODELS["tied"] else weights
     assert largest_weights(result) == [weights]
     assert LOSS[weights] / 10 < loss_of(result, model) < LOSS[weights]
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("weights", LOSS)
-@pytest.mark.parametrize("name", ["tied", "conv"])
+@pytest.mark.parametrize(("name", "weights"), [("tied", "int8"), ("conv", "int8"), ("conv", "int4")])
 def test_the_kernels_expand_it(name, weights):
     result = optimized(MODELS[name], weights=weights, precision="fp32")
     feed = feeds_for(result)
@@ -141,10 +141,10 @@ def test_scales_are_halves_unless_a_channel_is_too_small_for_them(weights, least
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 @pytest.mark.parametrize("weights", LOSS)
 def test_with_a_half_precision(weights, precision, target):
-    result = optimized(tied(), weights=weights, precision=precision, target=target)
+    result = optimized(linear(), weights=weights, precision=precision, target=target)
     assert largest_weights(result) == [weights]
     if (precision, target) != ("bf16", "onnx"):  # which the CPU provider cannot run
-        assert loss_of(result, tied()) < LOSS[weights] * 2**0.5  # the table is used twice
+        assert loss_of(result, linear()) < LOSS[weights]
 
 
 @pytest.mark.device

@@ -84,4 +84,5 @@ def test_stays_for_the_target_onnx():
 def test_an_unsupported_scheme_is_left_to_onnx_runtime(model):
     result, feed = optimized(model), feeds_for(model)
     assert op_types(result) == ["MatMulNBits"]
-    assert len(hexopt.plan(result, inputs=feed).host_nodes) == 1
+    (reason,) = hexopt.plan(result, inputs=feed).host_reasons
+    assert "4 or 8 bits" in reason
