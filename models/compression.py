@@ -14,12 +14,12 @@ from hexopt.graph.load import load
 from hexopt.verifier.agreement import BOUNDS, Agreement
 from hexopt.verifier.runner import Runner
 from hexopt.verifier.sensitivity import Sensitivity
+from models.decoding import MOST_READ, bytes_read, bytes_stored
 from models.loss import Predictions, passages
 from models.synthetic.builder import Arrays
 from models.zoo import ZOO
 
 DECODER = ZOO["smollm2_kv_dyn"]
-MOST_READ = 1.15  # times the stored weights and the cache
 
 _TOKENS = 96
 _ROW = "{:28} {:>12} {:>12} {:>6} {:>8} {:>8} {:>8}  {}"
@@ -47,14 +47,12 @@ def _cpu_runner(path: Path, scratch: Path) -> Runner:
 
 def _check(mode: Mode, feed: Arrays, predictions: Predictions, folder: Path) -> bool:
     path = folder / "optimized.onnx"
-    result = optimize(DECODER.path(), path, weights=mode.weights, precision=mode.precision)
-    weights = sum(value.const_value.nbytes for value in result.model.graph.initializers.values() if value.const_value)
-    stored = weights + sum(array.nbytes for name, array in feed.items() if name.startswith("past."))
+    optimize(DECODER.path(), path, weights=mode.weights, precision=mode.precision)
 
-    device = Runner(path, load(path), "sim", folder / "device")
+    device = Runner(path, model := load(path), "sim", folder / "device")
     with sim.recording() as launches:
         outputs = device.run(feed)
-    read = sum(traffic.dram_bytes for launch in launches for traffic in launch.loads.values())
+    read, stored = bytes_read(launches), bytes_stored(model, feed)
 
     # The kernels are held to the file's own functions, and those to the original.
     functions, agreement = _cpu_runner(path, folder / "functions"), Agreement(BOUNDS[mode.precision])
@@ -82,12 +80,14 @@ def _check(mode: Mode, feed: Arrays, predictions: Predictions, folder: Path) -> 
 
 
 def main() -> int:
-    argparse.ArgumentParser(prog="python -m models.compression", description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(prog="python -m models.compression", description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="leave out fp16, which models.precision also holds")
+    modes = [mode for mode in MODES if mode.weights] if parser.parse_args().quick else MODES
     feed = DECODER.feeds()["usual"]
     with tempfile.TemporaryDirectory(prefix="hexopt-") as scratch:
         predictions = Predictions(_cpu_runner(DECODER.path(), Path(scratch, "original")).run, passages(1, _TOKENS))
         print(_ROW.format("mode", "stored", "read", "ratio", "launches", "error", "KL", "").rstrip())
-        passed = [_check(mode, feed, predictions, Path(scratch)) for mode in MODES]
+        passed = [_check(mode, feed, predictions, Path(scratch)) for mode in modes]
     return 0 if all(passed) else 1
 
 
