@@ -77,7 +77,15 @@ def test_optimizing_twice_changes_nothing_more(tmp_path, name, target):
 def test_another_process_gives_the_same_bytes(tmp_path, pytestconfig):
     saving.save(TINY["llama"].build(), tmp_path / "in.onnx")
     hexopt.optimize(tmp_path / "in.onnx", tmp_path / "here.onnx", precision="fp16")
-    command = [sys.executable, "-m", "hexopt", "optimize", tmp_path / "in.onnx", tmp_path / "there.onnx", "--precision=fp16"]
+    command = [
+        sys.executable,
+        "-m",
+        "hexopt",
+        "optimize",
+        tmp_path / "in.onnx",
+        tmp_path / "there.onnx",
+        "--precision=fp16",
+    ]
     subprocess.run(command, cwd=pytestconfig.rootpath, env=os.environ | {"PYTHONHASHSEED": "7"}, check=True)
     assert (tmp_path / "here.onnx").read_bytes() == (tmp_path / "there.onnx").read_bytes()
 

@@ -3,8 +3,9 @@
 import onnx
 import pytest
 
-from tests.harness import op_types
-from tests.passes.quantized.graphs import assert_becomes, rewritten, s8, steps, u8, weight
+from tests.harness import op_types, optimized
+from tests.passes.quantized.graphs import assert_becomes, rewritten, s8, spelled, steps, u8, weight
+from tests.passes.snippets import snippet
 
 IMAGE, ROWS = "uint8[n,4,5,5] x", "uint8[2,n,16] x"
 REAL = f"r = DQ(x, `0.5`, {u8(131)})"
@@ -98,3 +99,8 @@ def test_dequantized_projections_keep_the_scale_of_each_column(second, target, p
     body = f"{REAL}  v = {first}  w = {second}  y = MatMul(r, v)  y1 = MatMul(r, w)"
     _, result = rewritten(ROWS, body, target=target)
     assert op_types(result).count("MatMul") == products
+
+
+def test_the_kernel_that_finds_the_range_stores_the_levels():
+    model = snippet("float[n,m,16] x", spelled(projections(16, "z")))
+    assert op_types(optimized(model)) == ["FusedReduce", "FusedMatMul"]
