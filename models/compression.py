@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hexopt import optimize, sim
-from hexopt.cli.output import first_few
+from hexopt.base.wording import first_few
 from hexopt.graph.load import load
 from hexopt.verifier.agreement import BOUNDS, Agreement
 from hexopt.verifier.runner import Runner
