@@ -90,16 +90,17 @@ class Decision:
     def _pack(self, partition: Partition, optimizer: Optimizer | None) -> Optimized | None:
         if optimizer is None or partition.optimized is None:
             return None
-        constants = (value for node in partition.nodes for value in node.inputs if value and value.is_initializer())
-        originals = {_memory_of(value.const_value.numpy()): value.name for value in constants if value.const_value}
+        operands = (value for node in partition.nodes for value in node.inputs if value and value.is_initializer())
+        arrays = {v.name or "": t.numpy() for v in operands if (t := v.const_value) and t.dtype.bitwidth >= 8}
+        originals = {_memory_of(array): name for name, array in arrays.items() if _is_borrowed(array)}
         partition.optimized.functions.clear()  # each fused node holds its own
         bare = skeleton(partition.optimized)
         names, changed = [], set()
         for position, weight in enumerate(bare.weights):
             # Reading a tensor of less than a byte an element unpacks it.
             array = weight.numpy() if weight.dtype.bitwidth >= 8 else np.frombuffer(weight.tobytes(), np.uint8)
-            if array.flags.c_contiguous and weight.dtype.bitwidth >= 8 and (name := originals.get(_memory_of(array))):
-                names.append(name)
+            if _is_borrowed(array) and array.dtype == weight.dtype.numpy() and _memory_of(array) in originals:
+                names.append(originals[_memory_of(array)])
             else:
                 names.append(cache.entry_name("weight", content := array.tobytes()))
                 self._weights[names[-1]] = content
@@ -123,12 +124,13 @@ class Decision:
             stored.write(name, self.verdict)
 
 
-def _memory_of(array: np.ndarray) -> tuple[int, int, np.dtype] | None:
-    """Equal for two contiguous arrays only if they hold the same elements in the same order.
+def _is_borrowed(array: np.ndarray) -> bool:
+    """Whether it may be one of ONNX Runtime's constants, with the elements in their order."""
+    return array.flags.c_contiguous and not array.flags.writeable
 
-    None for a writeable array: ONNX Runtime's constants, which outlive the comparison, are not.
-    """
-    return None if array.flags.writeable else (array.ctypes.data, array.nbytes, array.dtype)
+
+def _memory_of(array: np.ndarray) -> tuple[int, int, np.dtype]:
+    return array.ctypes.data, array.nbytes, array.dtype
 
 
 def _tensor_from(content: bytes, like: ir.TensorProtocol) -> ir.TensorProtocol:

@@ -19,6 +19,7 @@ from hexopt.ep.sequence import Sequence
 from hexopt.ep.session_log import SessionLog
 from hexopt.ep.verdict import Optimized
 from hexopt.graph import fused
+from hexopt.passes.placement import CONTROL_FLOW
 
 # ONNX Runtime puts a provider's options among the session's, behind this prefix.
 OPTION_PREFIX = f"ep.{PROVIDER_NAME.lower()}."
@@ -53,7 +54,9 @@ class Session:
         """Is called for subgraphs before their parent, and again whenever ONNX Runtime has inlined functions."""
         # A program uploads its own weights, so ONNX Runtime need not keep them or put them on the device.
         fusion = FusionOptions(ort_api.ABI_VERSION, drop_constant_initializers=True)
-        is_body = bool(ort_api.get_handle("Graph_GetParentNode", graph))
+        is_body = bool(parent := ort_api.get_handle("Graph_GetParentNode", graph))
+        if is_body and ort_api.get_text("Node_GetOperatorType", parent) not in CONTROL_FLOW:
+            return  # SequenceMap, for one, is about to become a Loop, and a partition would not survive the copying
         architecture = "sm_{}{}".format(*self.device.compute_capability)
         self._optimized.clear()
         self._is_in_body = is_body

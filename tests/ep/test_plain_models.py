@@ -53,6 +53,16 @@ def test_an_option_has_an_optimized_model_optimized_again():
     assert run(LAYER, feed, skip="fuse")[1] > run(LAYER, feed)[1] == 1
 
 
+def test_weights_of_half_a_byte_beside_one_that_the_pipeline_changes():
+    text = "g (float[n,128] x) => (float[n,512] y) { a = MatMul(x, w)  s = Sqrt(big)  y = Add(a, s) }"
+    model = parse(text, w=random(128, 512), big=abs(random(512)))
+    model = optimized(model, target="onnx", weights="int4", skip="fold_constants")
+    feed, options = feeds_for(model), ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    found = device_session(model, options, precision="fp32").run(None, feed)
+    assert_close(found, cpu_session(model).run(None, feed), 1e-3)
+
+
 def test_options_are_read_as_the_command_line_writes_them():
     given = {"dim": "n=4; a=b=2", "input_shape": "x=1,128;s=", "skip": "fuse;pack_weights", "opset": "21"}
     shapes = {"x": (1, 128), "s": ()}
@@ -121,6 +131,15 @@ def test_odd_graphs(text, on_cpu):
     model = parse(text)
     feed = feeds_for(model)
     assert_close(*run_on_device(model, feed, on_cpu=on_cpu), cpu_session(model).run(None, feed))
+
+
+def test_the_body_of_an_operator_that_is_itself_a_function():
+    model = parse("""g (float[n] x) => (y) {
+        list = SequenceConstruct(x, x)
+        mapped = SequenceMap<body = each (float[n] a) => (float[n] b) { b = Exp(a) }>(list)
+        y = ConcatFromSequence<axis = 0>(mapped) }""")
+    feed = feeds_for(model)
+    assert_close(device_session(model).run(None, feed), cpu_session(model).run(None, feed))
 
 
 @pytest.mark.filterwarnings("error")
