@@ -1,5 +1,6 @@
 """The devices that kernels run on: an NVIDIA GPU, or the simulator behind the same driver table."""
 
+import copy
 import ctypes
 import os
 import tempfile
@@ -17,8 +18,11 @@ import numpy as np
 
 from hexopt import sim
 from hexopt.base.errors import DeviceError, UsageError
+from hexopt.base.options import check_choice
 from hexopt.ep import bridge, nvrtc
 from hexopt.ep.compiling import images_of
+from hexopt.kernels import gpu
+from hexopt.kernels.candidates import NAMES
 
 CUDA_DRIVER = "libcuda.so.1"
 # The kernels use `cp.async` and TF32 tensor cores.
@@ -64,10 +68,7 @@ class Device(ABC):
         self.compute_capability: tuple[int, int] = (properties.major, properties.minor)
         self.multiprocessors: int = properties.multiprocessors
         self.shared_bytes: int = properties.shared_bytes  # the most that one block can have
-        self._modules: OrderedDict[tuple[str, str], _Module] = OrderedDict()  # the last used at the end
-        self._held: weakref.WeakValueDictionary[tuple[str, str], LoadedKernel] = weakref.WeakValueDictionary()
-        self._pinned: set[LoadedKernel] = set()
-        self._lock = threading.Lock()
+        self._start_without_kernels()
         if self.compute_capability < OLDEST_COMPUTE_CAPABILITY:
             found, needed = (
                 f"{major}.{minor}" for major, minor in (self.compute_capability, OLDEST_COMPUTE_CAPABILITY)
@@ -75,6 +76,20 @@ class Device(ABC):
             raise DeviceError(
                 f"{self.name} has compute capability {found}, and hexopt needs {needed} (Ampere) or later"
             )
+
+    def _start_without_kernels(self) -> None:
+        self._modules: OrderedDict[tuple[str, str], _Module] = OrderedDict()  # the last used at the end
+        self._held: weakref.WeakValueDictionary[tuple[str, str], LoadedKernel] = weakref.WeakValueDictionary()
+        self._pinned: set[LoadedKernel] = set()
+        self._lock = threading.Lock()
+
+    def for_schedules(self) -> gpu.Gpu:
+        """HEXOPT_SCHEDULES names candidates to take wherever they are offered, for tests and measurements."""
+        preferred = tuple(filter(None, os.environ.get("HEXOPT_SCHEDULES", "").split(",")))
+        for name in preferred:
+            check_choice("schedule in HEXOPT_SCHEDULES", name, NAMES)
+        major, minor = self.compute_capability
+        return gpu.Gpu(self.multiprocessors, self.shared_bytes, architecture=10 * major + minor, preferred=preferred)
 
     def upload(self, array: np.ndarray) -> DeviceBuffer:
         return DeviceBuffer(self, array)
@@ -178,10 +193,19 @@ def _file_of(image: bytes) -> Iterator[str]:
 class Simulator(Device):
     def __init__(self, ordinal: int) -> None:
         super().__init__(sim.library_path(), ordinal)
+        self._poses: dict[gpu.Gpu, Simulator] = {}
+
+    def posing_as(self, model: gpu.Gpu) -> "Simulator":
+        """The same memory and streams, with kernels chosen and compiled for another GPU. The simulator runs any PTX."""
+        if model not in self._poses:
+            self._poses[model] = posed = copy.copy(self)
+            posed.compute_capability = divmod(model.architecture, 10)
+            posed.multiprocessors, posed.shared_bytes = model.multiprocessors, model.shared_bytes
+            posed._start_without_kernels()
+        return self._poses[model]
 
     def _architecture(self) -> str:
-        major, minor = self.compute_capability
-        return f"compute_{major}{minor}"
+        return nvrtc.virtual_architecture(self.compute_capability)
 
     def _load_module(self, image: bytes, name: str) -> _Module:
         module = ctypes.c_void_p()
@@ -211,5 +235,8 @@ def open_device(kind: str, ordinal: int = 0) -> Device:
     with _opening:
         if (kind, ordinal) not in _open_devices:
             _open_devices[kind, ordinal] = KINDS[kind](ordinal)
+        device = _open_devices[kind, ordinal]
+        if isinstance(device, Simulator) and (model := os.environ.get("HEXOPT_SIM_GPU")):
+            device = device.posing_as(gpu.gpu_named(model))
     nvrtc.require_nvrtc()  # its absence should stop a session's creation, not its first run
-    return _open_devices[kind, ordinal]
+    return device

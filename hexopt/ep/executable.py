@@ -14,14 +14,13 @@ from hexopt.ep.weights import weight_on
 from hexopt.expr.interning import forget
 from hexopt.graph import fused
 from hexopt.graph.constants import RANDOM, constant_info
-from hexopt.kernels import Gpu
 from hexopt.ops import TensorInfo
 from hexopt.ops.tensor import is_short
 
 
 class Executable:
     def __init__(self, model: ir.Model, device: Device) -> None:
-        self._model, self._device = model, device
+        self._model, self._device, self._gpu = model, device, device.for_schedules()
         self._inputs = [value for value in model.graph.inputs if value.const_value is None]
         calls = [node for node in model.graph if node.domain == fused.DOMAIN]
         for node in calls:
@@ -41,8 +40,7 @@ class Executable:
         for position, (value, shape) in enumerate(zip(self._inputs, shapes, strict=True)):
             assert value.dtype is not None
             inputs[value] = TensorInfo(value.dtype, shape, values.get(position))
-        gpu = Gpu(self._device.multiprocessors, self._device.shared_bytes)
-        variant = Program(self._model, self._constants, inputs, gpu).variant()
+        variant = Program(self._model, self._constants, inputs, self._gpu).variant()
         forget()
         return variant
 

@@ -63,7 +63,18 @@ def architecture_for(compute_capability: tuple[int, int], portable: bool = False
     """A GPU that is newer than NVRTC gets PTX, which its driver compiles."""
     wanted = 10 * compute_capability[0] + compute_capability[1]
     known = max(each for each in load_nvrtc().getSupportedArchs() if each <= wanted)
-    return f"sm_{known}" if known == wanted and not portable else f"compute_{known}"
+    if known != wanted:
+        return f"compute_{known}"
+    return virtual_architecture(compute_capability) if portable else f"sm_{_with_own_features(known)}"
+
+
+def virtual_architecture(compute_capability: tuple[int, int]) -> str:
+    return f"compute_{_with_own_features(10 * compute_capability[0] + compute_capability[1])}"
+
+
+def _with_own_features(number: int) -> str:
+    """Only code for sm_90a, which no other architecture runs, may use wgmma."""
+    return "90a" if number == 90 else str(number)
 
 
 def image(source: str, architecture: str, name: str = "kernel") -> bytes:

@@ -15,6 +15,9 @@ class Space(IntEnum):
     OUTPUT = 2  # the position of an output
     POOL = 3  # the position of a temporary; in a plan, its byte offset into the run's scratch memory
     FAULT = 4  # unused: the argument is the address of the run's fault word
+    # The rank of a tensor map. It makes one parameter of the arguments that follow: its buffer, its start, and each
+    # axis's extent, stride and box.
+    TENSOR_MAP = 5
     # In a plan these two have become immediate.
     SIZE = 8  # a register of the shape program
     WEIGHT = 9  # the position of a constant

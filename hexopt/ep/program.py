@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 
 import onnx_ir as ir
 
@@ -55,6 +56,9 @@ class Program:
             kernel = call.kernel
             arguments = [places[storage] for storage in call.storage.values()]
             arguments += [_size_argument(assembler.operand(size)) for size in kernel.sizes]
+            for each in kernel.maps:
+                arguments += [Argument(Space.TENSOR_MAP, len(each.axes)), places[call.storage[each.buffer]]]
+                arguments += [_size_argument(assembler.operand(size)) for size in chain([each.start], *each.axes)]
             if kernel.faults:
                 arguments += [Argument(Space.FAULT, 0), Argument(Space.IMMEDIATE, len(faults) + 1)]
                 faults += [f"node {call.node.name!r}: {fault}; check the inputs" for fault in kernel.faults]

@@ -42,7 +42,7 @@ class Replayable:
             Space.INPUT: sum(value.const_value is None for value in model.graph.inputs),
             Space.OUTPUT: len(model.graph.outputs),
         }
-        self._stored = StoredVariants(model, device.compute_capability, device.multiprocessors, device.shared_bytes)
+        self._stored = StoredVariants(model, device.for_schedules())
         self._executable, self._device = Executable(model, device), device
         self._variants: weakref.WeakSet[LoadedVariant] = weakref.WeakSet()  # the bridge decides which to keep
         self._lock = threading.Lock()

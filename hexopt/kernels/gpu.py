@@ -1,6 +1,6 @@
 """What the schedules and the cost model need to know of a GPU, as plain data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hexopt.base.options import GPUS, architecture_of
 
@@ -19,6 +19,8 @@ class Gpu:
     flops: float = 19.5e12  # float32, outside the tensor cores
     tensor_flops: float = 312e12  # float16 with float32 sums; TF32 runs at half of that, and int8 at twice
     launch_seconds: float = 2.1e-6
+    architecture: int = 80  # as in sm_80
+    preferred: tuple[str, ...] = ()  # the names of candidate schedules, to be taken wherever they are offered
 
 
 _MODELS = {
@@ -45,4 +47,5 @@ def model_named(name: str | None) -> str:
 
 
 def gpu_named(name: str | None) -> Gpu:
-    return _MODELS[model_named(name)]
+    model = model_named(name)
+    return replace(_MODELS[model], architecture=int(GPUS[model].removeprefix("sm_")))

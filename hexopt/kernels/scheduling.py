@@ -8,6 +8,7 @@ from hexopt.expr.index import count
 from hexopt.expr.rewriting import replacing
 from hexopt.expr.scalar import computed_as
 from hexopt.kernels import attention, direct, products, rows
+from hexopt.kernels.candidates import preferred
 from hexopt.kernels.grid import Grid, grids_for
 from hexopt.kernels.map import Map
 from hexopt.kernels.schedule import Schedule, Store, Target, schedule_template
@@ -39,7 +40,7 @@ def launches_for(results: Iterable[Result], target: Target) -> list[Grid]:
             assert isinstance(template, Template)
             found = schedule_template(template, result, target)
         elif isinstance(choice := _choose(stores[0], stores[1:], target), Schedule):
-            found = [choice]
+            found = [preferred(choice, target)]
         else:
             pending = _keeping(choice, pending, target)
             continue

@@ -30,7 +30,7 @@ from hexopt.expr.scalar import (
 )
 from hexopt.expr.size import Atom, Call, Size, Variable, ceil_div, is_nonnegative, maximum, variables
 from hexopt.kernels.access import magnitude, strides, vector_start
-from hexopt.kernels.kernel import Kernel
+from hexopt.kernels.kernel import Kernel, TensorMap
 from hexopt.kernels.source import Source
 from hexopt.kernels.spelling import TYPES, literal, operation
 
@@ -52,6 +52,7 @@ class Writer:
         self._inputs: dict[Buffer, str] = {}
         self._sizes: dict[Size, str] = {}
         self._reciprocals: dict[Size, str] = {}
+        self._maps: dict[TensorMap, str] = {}
         self._branches = 0
         self._faults: list[str] = []
         self._reach = [output.length for output in outputs]  # bounds on the magnitude of every index
@@ -110,6 +111,10 @@ class Writer:
             return "output0"
         return self._outputs.get(buffer) or self._inputs.setdefault(buffer, f"input{len(self._inputs)}")
 
+    def tensor_map(self, tensor_map: TensorMap) -> str:
+        self.pointer(tensor_map.buffer)  # the kernel reads it
+        return self._maps.setdefault(tensor_map, f"map{len(self._maps)}")
+
     def address(self, buffer: Buffer, offset: Size) -> str:
         return f"{self.pointer(buffer)} + ({self.index(offset // 2 if buffer.dtype in NIBBLES else offset)})"
 
@@ -151,6 +156,7 @@ class Writer:
             *(f"const {TYPES[buffer.dtype]}* __restrict__ {name}" for buffer, name in self._inputs.items()),
             *(f"const Index {name}" for name in self._sizes.values()),
             *(f"const Uint64 {name}" for name in self._reciprocals.values()),
+            *(f"const __grid_constant__ TensorMap {name}" for name in self._maps.values()),
             *(["unsigned* fault", "const unsigned first_fault"] if self._faults else []),
         ]
         signature = ",".join(f"\n    {parameter}" for parameter in parameters)
@@ -164,7 +170,7 @@ class Writer:
         ]
         reciprocals = (ceil_div(2**63, maximum(divisor, 1)) for divisor in self._reciprocals)
         arguments = tuple(self._outputs), tuple(self._inputs), (*self._sizes, *reciprocals), tuple(self._faults)
-        return Kernel(name, "\n".join(sections), *arguments, blocks, threads, shared_bytes)
+        return Kernel(name, "\n".join(sections), *arguments, blocks, threads, shared_bytes, tuple(self._maps))
 
     def _host_size(self, size: Size) -> str:
         return str(size) if isinstance(size, int) else self._sizes.setdefault(size, f"size{len(self._sizes)}")

@@ -2,7 +2,10 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
+typedef uint32_t cuuint32_t;
+typedef uint64_t cuuint64_t;
 typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st* CUcontext;
@@ -14,6 +17,7 @@ typedef struct CUgraphNode_st* CUgraphNode;
 typedef struct CUkern_st* CUkernel;
 typedef struct CUmod_st* CUmodule;
 typedef struct CUstream_st* CUstream;
+typedef struct CUtensorMap_st CUtensorMap;
 typedef struct CUDA_KERNEL_NODE_PARAMS_v2_st CUDA_KERNEL_NODE_PARAMS_v2;
 
 #define CU_MEMHOSTALLOC_DEVICEMAP 0x02
@@ -30,6 +34,20 @@ typedef enum {
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
   CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
 } CUdevice_attribute;
+typedef enum { CU_TENSOR_MAP_DATA_TYPE_UINT16 = 1 } CUtensorMapDataType;
+typedef enum { CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0 } CUtensorMapFloatOOBfill;
+typedef enum { CU_TENSOR_MAP_INTERLEAVE_NONE = 0 } CUtensorMapInterleave;
+typedef enum { CU_TENSOR_MAP_L2_PROMOTION_L2_128B = 2 } CUtensorMapL2promotion;
+typedef enum {
+  CU_TENSOR_MAP_SWIZZLE_NONE = 0,
+  CU_TENSOR_MAP_SWIZZLE_32B = 1,
+  CU_TENSOR_MAP_SWIZZLE_64B = 2,
+  CU_TENSOR_MAP_SWIZZLE_128B = 3,
+} CUtensorMapSwizzle;
+
+struct __attribute__((aligned(128))) CUtensorMap_st {
+  cuuint64_t opaque[16];
+};
 
 struct CUDA_KERNEL_NODE_PARAMS_v2_st {
   CUfunction func;
@@ -88,6 +106,9 @@ struct CUDA_KERNEL_NODE_PARAMS_v2_st {
   F(cuGraphLaunch, (CUgraphExec, CUstream)) \
   F(cuGraphExecDestroy, (CUgraphExec)) \
   F(cuGraphDestroy, (CUgraph)) \
+  F(cuTensorMapEncodeTiled, (CUtensorMap*, CUtensorMapDataType, cuuint32_t, void*, const cuuint64_t*, const cuuint64_t*, \
+                             const cuuint32_t*, const cuuint32_t*, CUtensorMapInterleave, CUtensorMapSwizzle, \
+                             CUtensorMapL2promotion, CUtensorMapFloatOOBfill)) \
   F(cuLaunchKernel, (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, \
                      void**, void**))
 // clang-format on

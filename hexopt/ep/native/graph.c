@@ -40,7 +40,7 @@ static bool instantiate(Graph* graph) {
   const Plan* plan = graph->plan->plan;
   if (!DRIVER(graph->device, cuGraphCreate, &graph->source, 0)) return false;
   for (size_t i = 0; i < plan->launch_count; i++) {
-    if (!make_call(&plan->launches[i], &graph->addresses, add_node, &(Node){graph, i})) return false;
+    if (!make_call(graph->device, &plan->launches[i], &graph->addresses, add_node, &(Node){graph, i})) return false;
   }
   return DRIVER(graph->device, cuGraphInstantiateWithFlags, &graph->executable, graph->source, 0);
 }
@@ -61,7 +61,7 @@ bool graph_update(Graph* graph, CachedPlan* plan, const Addresses* addresses) {
   const Launch *held = graph->plan->plan->launches, *wanted = plan->plan->launches;
   for (size_t i = 0; i < plan->plan->launch_count; i++) {
     if (same_call(&held[i], &graph->addresses, &wanted[i], addresses)) continue;
-    if (!make_call(&wanted[i], addresses, update_node, &(Node){graph, i})) return false;
+    if (!make_call(graph->device, &wanted[i], addresses, update_node, &(Node){graph, i})) return false;
   }
   remember(graph, plan, addresses);
   return true;

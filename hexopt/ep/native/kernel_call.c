@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "failure.h"
+#include "tensor_map.h"
 
 static uint64_t resolve(Argument argument, const Addresses* addresses) {
   switch (argument.space) {
@@ -32,15 +33,29 @@ bool same_call(const Launch* a, const Addresses* a_addresses, const Launch* b, c
   return true;
 }
 
+static size_t count_maps(const Launch* launch) {
+  size_t count = 0;
+  for (size_t i = 0; i < launch->argument_count; i++) count += launch->arguments[i].space == SPACE_TENSOR_MAP;
+  return count;
+}
+
 // The driver reads as many bytes as the parameter has, and the host is little-endian, so one width serves them all.
-bool make_call(const Launch* launch, const Addresses* addresses, CallTaker take, void* state) {
+bool make_call(const Device* device, const Launch* launch, const Addresses* addresses, CallTaker take, void* state) {
   uint64_t values[launch->argument_count + 1];
-  void* parameters[launch->argument_count + 1];
+  for (size_t i = 0; i < launch->argument_count; i++) values[i] = resolve(launch->arguments[i], addresses);
+  CUtensorMap maps[count_maps(launch) + 1], *map = maps;
+  void *parameters[launch->argument_count + 1], **parameter = parameters;
   for (size_t i = 0; i < launch->argument_count; i++) {
-    values[i] = resolve(launch->arguments[i], addresses);
-    parameters[i] = &values[i];
+    if (launch->arguments[i].space != SPACE_TENSOR_MAP) {
+      *parameter++ = &values[i];
+    } else if (encode_tensor_map(device, values[i], (const TensorView*)&values[i + 1], map)) {
+      *parameter++ = map++;
+      i += view_length(values[i]);
+    } else {
+      return fail("kernel %s: %s", launch->name, hexopt_failure());
+    }
   }
-  parameters[launch->argument_count] = NULL;
+  *parameter = NULL;
   CUDA_KERNEL_NODE_PARAMS_v2 call = {.func = launch->function,
                                      .gridDimX = launch->blocks,
                                      .gridDimY = 1,

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 
+#include "device.h"
 #include "plan.h"
 
 // Where one run has what a plan's arguments refer to.
@@ -21,4 +22,4 @@ bool same_call(const Launch* a, const Addresses* a_addresses, const Launch* b, c
 typedef bool (*CallTaker)(void* state, const CUDA_KERNEL_NODE_PARAMS_v2* call);
 
 // A failure names the kernel.
-bool make_call(const Launch* launch, const Addresses* addresses, CallTaker take, void* state);
+bool make_call(const Device* device, const Launch* launch, const Addresses* addresses, CallTaker take, void* state);

@@ -80,7 +80,7 @@ static bool launch_kernels(const Run* run) {
     return launch_as_graph(queue->device, queue->stream, run->cached, &run->addresses);
   }
   for (size_t i = 0; i < plan->launch_count; i++) {
-    if (!make_call(&plan->launches[i], &run->addresses, launch_on_stream, queue)) return false;
+    if (!make_call(queue->device, &plan->launches[i], &run->addresses, launch_on_stream, queue)) return false;
   }
   return true;
 }

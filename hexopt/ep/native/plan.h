@@ -13,6 +13,7 @@ typedef enum {
   SPACE_OUTPUT = 2,
   SPACE_POOL = 3,
   SPACE_FAULT = 4,
+  SPACE_TENSOR_MAP = 5,
   SPACE_SIZE = 8,  // only in a variant
 } Space;
 
