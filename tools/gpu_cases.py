@@ -5,6 +5,7 @@ A time is the median wall time of one call that ends with the GPU idle. Inputs a
 
 import dataclasses
 import json
+import os
 import platform
 import statistics
 import sys
@@ -23,6 +24,7 @@ from hexopt import sim
 from hexopt.ep.bridge import PROVIDER_NAME
 from hexopt.ep.device import open_device
 from hexopt.graph.save import save
+from hexopt.kernels import warpgroups
 from hexopt.optimizer import optimize
 from hexopt.verifier import verify
 from hexopt.verifier.agreement import Agreement
@@ -41,6 +43,7 @@ class Case:
     tiny: Architecture
     batch: int = 1  # at full size
     precision: str = "tf32"
+    schedule: str | None = None  # a candidate for sm_90, which is forced
 
 
 # At full size the first three move 268 MB each, to measure the card's memory and not its L2 cache. They multiply no
@@ -51,6 +54,12 @@ CASES = {
     "layer_norm": Case(kernels.LayerNorm(32768, 1024), kernels.LayerNorm(33, 64), precision="fp32"),
     "matmul_tf32": Case(kernels.MatMul(4096, 4096), kernels.MatMul(33, 64)),
     "matmul_f16": Case(kernels.MatMul(4096, 4096, ir.DataType.FLOAT16), kernels.MatMul(33, 64, ir.DataType.FLOAT16)),
+    **{
+        name: Case(
+            kernels.MatMul(4096, 4096, ir.DataType.FLOAT16), kernels.MatMul(33, 128, ir.DataType.FLOAT16), schedule=name
+        )
+        for name in warpgroups.NAMES
+    },
     "matmul_fp32": Case(kernels.MatMul(4096, 4096), kernels.MatMul(33, 64), precision="fp32"),
     "matmul_few_tiles": Case(kernels.MatMul(32, 1536), kernels.MatMul(9, 256)),
     "gemv": Case(kernels.MatMul(1, 8192), kernels.MatMul(1, 64), precision="fp32"),
@@ -167,12 +176,26 @@ def fail_on(differences: Sequence[str]) -> None:
         sys.exit("\n".join(differences))
 
 
+def measure_forced(case: Case, schedule: str, device: str, folder: Path) -> None:
+    os.environ |= {"HEXOPT_SCHEDULES": schedule, "HEXOPT_SIM_GPU": "h100"}
+    card = open_device(device)
+    if card.compute_capability != (9, 0):
+        report(skipped="only an sm_90 GPU has wgmma")
+        return
+    measure(case, device, folder)
+    if schedule not in card.kernel_names:
+        sys.exit(f"{schedule} was not offered; these ran instead: {', '.join(sorted(card.kernel_names))}")
+
+
 def main(device: str, name: str) -> None:
     if name == "machine":
         describe_machine(device)
         return
     with tempfile.TemporaryDirectory() as folder:
-        measure(CASES[name], device, Path(folder))
+        if (case := CASES[name]).schedule:
+            measure_forced(case, case.schedule, device, Path(folder))
+        else:
+            measure(case, device, Path(folder))
 
 
 if __name__ == "__main__":

@@ -30,9 +30,12 @@ CASES = (
     *("map", "softmax", "layer_norm", "matmul_tf32", "matmul_f16"),
     *("gemv", "gemv_f16", "gemv_gated", "matmul_fp32", "matmul_few_tiles"),
     *("attention_tf32", "attention_f16"),
+    *("wgmma_128x256", "wgmma_128x128"),
     *("minilm", "bert", "bert_batch", "vit", "whisper_encoder", "llama", "resnet50", "mobilenet", "unet"),
     *("columns", "long_rows", "scan", "top_k"),
 )
+
+SM_90_TESTS = ("tests/sim/test_triton_hopper.py", "tests/sim/test_hopper.py", "tests/kernels/test_warpgroups.py")
 
 # The table's headings, with the key and the format of each one's results.
 COLUMNS = {
@@ -66,6 +69,8 @@ def steps(device: str) -> list[Step]:
         Step("machine", ["-m", "tools.gpu_cases", device, "machine"], 30),
         Step("tests", ["-m", "pytest", "-m", "device and not zoo", "-q", "--tb=short", *tests], 150),
         *(Step(name, ["-m", "tools.gpu_cases", device, name], 60) for name in CASES),
+        # Apart from the other tests, since a mistake in a kernel with mbarriers is a hang.
+        Step("sm_90_tests", ["-m", "pytest", "-m", "sm_90", "-q", "--tb=short", *SM_90_TESTS], 90),
     ]
     return [replace(step, seconds=step.seconds * PATIENCE[device]) for step in listed]
 
@@ -121,7 +126,7 @@ def table(results: dict[str, Result]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
     for name, result in results.items():
-        if (result["status"] != "ok" or name == "tests") and (log := result.get("log", "").strip()):
+        if (result["status"] != "ok" or name.endswith("tests")) and (log := result.get("log", "").strip()):
             lines.append(f"{name}: {log.splitlines()[-1]}")
     return "\n".join(lines)
 

@@ -91,6 +91,12 @@ class Device(ABC):
         major, minor = self.compute_capability
         return gpu.Gpu(self.multiprocessors, self.shared_bytes, architecture=10 * major + minor, preferred=preferred)
 
+    @property
+    def kernel_names(self) -> set[str]:
+        """Of the kernels that are loaded."""
+        with self._lock:
+            return {name for _, name in self._modules}
+
     def upload(self, array: np.ndarray) -> DeviceBuffer:
         return DeviceBuffer(self, array)
 

@@ -46,7 +46,7 @@ def h100(*preferred):
     return replace(gpu_named("h100"), preferred=preferred)
 
 
-@pytest.mark.device
+@pytest.mark.sm_90
 @pytest.mark.parametrize(("text", "name"), [(PLAIN, WIDE), (TRANSPOSED, NARROW), (BY_DEPTH, WIDE)])
 def test_one_kernel_is_exact_at_ragged_sizes(force, text, name):
     force(name)
@@ -55,7 +55,7 @@ def test_one_kernel_is_exact_at_ragged_sizes(force, text, name):
         assert_runs(name, partial(case.check, M=rows, N=columns, K=depth))
 
 
-@pytest.mark.device
+@pytest.mark.sm_90
 def test_sizes_that_break_the_alignment_fall_back(force):
     force(NARROW)
     case = Case(BY_DEPTH, "float16")
@@ -63,7 +63,7 @@ def test_sizes_that_break_the_alignment_fall_back(force):
     assert_runs("matmul_32x32", partial(case.check, M=131, N=67, K=44))
 
 
-@pytest.mark.device
+@pytest.mark.sm_90
 def test_a_block_takes_several_tiles_of_a_batch_with_heads(force):
     force(NARROW)
     text = """g (T[B,M,3,K] a, T[B,3,N,K] b, T[B,1,1,N] bias) => (c) {
@@ -71,7 +71,7 @@ def test_a_block_takes_several_tiles_of_a_batch_with_heads(force):
     assert_runs(NARROW, partial(Case(text, "float16", K=16).check, 1e-3, B=46, M=20, N=12))
 
 
-@pytest.mark.device
+@pytest.mark.sm_90
 def test_an_output_that_runs_down_and_a_view_that_starts_later(force):
     force(NARROW)
     text = """g (T[M,64] a, T[40,N] b) => (c) <int64[1] from = {24}, int64[1] to = {64}, int64[1] axis = {1}> {
@@ -106,7 +106,7 @@ def stored_input(monkeypatch):
 
 
 # The depth decides how long the lines of the weights' tiles are, and the columns how many lines a tile has.
-@pytest.mark.device
+@pytest.mark.sm_90
 @pytest.mark.usefixtures("stored_input")
 @pytest.mark.parametrize(
     ("depth", "columns", "dtype", "name"),
@@ -125,7 +125,7 @@ def test_packed_weights_of_every_tile_shape(force, depth, columns, dtype, name):
     check_layer(model, depth, lambda x: x @ weights["w"], name, 2**-8, all_rows=(150, 150, 131, 300, 150))
 
 
-@pytest.mark.device
+@pytest.mark.sm_90
 @pytest.mark.usefixtures("stored_input")
 def test_a_gated_unit(force):
     force(WIDE)
@@ -184,3 +184,22 @@ def test_the_assembler_neither_spills_nor_serializes(name):
     code = machine_code(kernel, architecture)
     assert code.count(f"HGMMA.64x{name[-3:]}x16.F32") == 4
     assert all(instruction in code for instruction in ("UTMALDG", "USETMAXREG", "SYNCS"))
+
+
+@pytest.mark.sm_90
+@pytest.mark.parametrize(("strands", "name"), [(2, NARROW), (3, "matmul_32x32"), (4, WIDE)])
+def test_strands_of_one_weight(force, strands, name):
+    force(WIDE if strands == 4 else NARROW)
+    parts = ", ".join("pqrs"[:strands])
+    text = f"""g (T[M,K] a, T[{strands * 72},K] b) => (c) {{ w = Transpose(b)  all = MatMul(a, w)
+        {parts} = Split<axis=1, num_outputs={strands}>(all)  most = Max({parts[3:]})  c = Sub(p, most) }}"""
+    assert_runs(name, partial(Case(text, "float16").check, 1e-3, M=21, K=24))
+
+
+@pytest.mark.sm_90
+def test_a_pointwise_convolution_and_the_parts_of_a_split(force):
+    force(NARROW)
+    text = """g (T[B,4,6,40] a, T[144,40,1,1] w) => (first, second) <int64[2] cuts = {104, 40}> {
+        x = Transpose<perm=[0,3,1,2]>(a)  y = Conv(x, w)  c = Transpose<perm=[0,2,3,1]>(y)
+        first, second = Split<axis=3>(c, cuts) }"""
+    assert_runs(NARROW, partial(Case(text, "float16").check, B=2))

@@ -47,6 +47,7 @@ def loaded_box(gpu, tensor_map, corner, words, offset=0):
 TENSOR = np.arange(1, 3 * 10 * 40 + 1, dtype=np.float32).reshape(3, 10, 40)
 
 
+@pytest.mark.sm_90
 @pytest.mark.parametrize("corner", [(0, 0, 0), (2, 5, 28), (-1, -3, -8)])
 @pytest.mark.parametrize(("swizzle", "width"), [(0, 12), (1, 8), (2, 16), (3, 32)])
 def test_a_box_is_filled_and_swizzled(gpu, swizzle, width, corner):
@@ -57,6 +58,7 @@ def test_a_box_is_filled_and_swizzled(gpu, swizzle, width, corner):
     np.testing.assert_array_equal(found.reshape(-1, 4)[number ^ (number // 8 % 2**swizzle)], chunks)
 
 
+@pytest.mark.sm_90
 def test_a_box_takes_steps_and_fills_with_nan_within_a_chunk(gpu):
     tensor_map = gpu.tensor_map(gpu.upload(TENSOR), (1, 6, 8), steps=(1, 3, 1), extents=(38, 10, 3), fill=1)
     expected = np.pad(TENSOR[1, 2:8:3, 32:38], ((0, 0), (0, 2)), constant_values=np.nan)
@@ -177,6 +179,7 @@ def test_a_state_is_polled_and_one_lane_is_elected(gpu):
     np.testing.assert_array_equal(out.get(), [4 * (np.arange(32) == 4)] * 2)
 
 
+@pytest.mark.sm_90
 def test_unswizzled_operands_follow_static_shared_memory(gpu):
     """In core matrices of 8 lines by 16 bytes: the leading offset steps along the depth, and the stride across it."""
     body = r"""

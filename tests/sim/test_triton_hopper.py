@@ -53,6 +53,7 @@ def test_the_fixtures_cover_every_swizzle_and_role():
         assert any(instruction in ptx for ptx in FIXTURES.values())
 
 
+@pytest.mark.sm_90
 @pytest.mark.parametrize("shape", [(72, 136, 328), (8, 8, 8)])
 @pytest.mark.parametrize("name", FIXTURES)
 def test_matmul_is_exact(gpu, name, shape):

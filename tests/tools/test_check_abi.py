@@ -2,7 +2,7 @@
 
 import pytest
 
-from hexopt.ep import bridge, hooks, replay, sequence
+from hexopt.ep import bridge, hooks, native_variant, replay, sequence
 from tools import check_abi
 
 REAL = """
@@ -77,10 +77,10 @@ def test_a_mistake_about_the_driver(right, wrong, subject):
         ("sequence.h", "Domain", sequence.NativeDomain),
         ("sequence.h", "Sequence", sequence.NativeSequence),
         ("sequence.h", "Slot", sequence.NativeSlot),
-        ("plan.h", "Argument", replay.NativeArgument),
-        ("plan.h", "Launch", replay.NativeLaunch),
-        ("plan.h", "Plan", replay.NativePlan),
-        ("plan.h", "Shape", replay.NativeShape),
+        ("plan.h", "Argument", native_variant.NativeArgument),
+        ("plan.h", "Launch", native_variant.NativeLaunch),
+        ("plan.h", "Plan", native_variant.NativePlan),
+        ("plan.h", "Shape", native_variant.NativeShape),
     ],
 )
 def test_python_s_structs_mirror_the_bridge_s(header, struct, mirror):
