@@ -1,8 +1,12 @@
 """If, Loop and Scan keep their tensors on the device, and their bodies run there."""
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 
+from hexopt.graph import fused
+from hexopt.graph.edit import nodes_in
+from hexopt.verifier.agreement import BOUNDS
 from tests.harness import assert_close, cpu_session, device_session, optimized, parse, random, run_on_device
 
 pytestmark = pytest.mark.device
@@ -98,3 +102,42 @@ def test_a_scan_output_that_changes_its_shape_is_an_error():
             d = Identity(c)  u = Concat<axis=0>(v, x)  o = Neg(u) }> }""")
     with pytest.raises(Exception, match="different shapes"):
         device_session(optimized(model)).run(None, {"x": random(2), "n": np.array(2)})
+
+
+BRANCHES = """g (float[N,32] x, float[N,32] gate, bool c) => ({} z) {{
+    s = MatMul(gate, v)  k = Add(x, s)  h = MatMul(k, u)
+    total = ReduceSum<keepdims=0>(s)  positive = Greater(total, zero)
+    y = If({}) <then_branch = t () => (float[N,32] a) {{ r = Relu(h)  a = MatMul(r, w) }},
+                else_branch = e () => (float[N,32] b) {{ b = Add(h, s) }}>
+    z = {}(y) }}"""
+LOOP = """g (float[N,32] x, float[N,32] gate, int64 n) => (float[N,32] z, float[N,32] other) {{
+    s = MatMul(gate, v)  k = Add(x, s)  h = MatMul(k, u)
+    z, other = Loop(n, yes, h, s) <body = b (int64 i, bool c, float[N,32] p, float[N,32] q)
+                                         => (bool d, float[N,32] next, float[N,32] r) {{
+        m = MatMul(p, w)  next = Tanh(m)  r = Neg(q)  {} }}> }}"""
+UNTIL = "top = ReduceMax<keepdims=0>({})  d = Greater(top, zero)"
+
+
+@pytest.mark.parametrize("precision", ["tf32", "fp16"])
+@pytest.mark.parametrize(
+    ("text", "rounded"),
+    [
+        (BRANCHES.format("float[N,32]", "c", "Tanh"), 3),
+        (BRANCHES.format("float[N,32]", "positive", "Tanh"), 2),
+        (BRANCHES.format("int64[2,?]", "c", "NonZero"), 0),
+        (LOOP.format("d = Identity(c)"), 3),
+        (LOOP.format(UNTIL.format("r")), 2),
+        (LOOP.format(UNTIL.format("next")), 0),
+    ],
+    ids=["if", "a computed condition", "a size after an if", "for", "while on one value", "while on a product"],
+)
+def test_only_products_that_decide_a_size_or_a_condition_are_strict(text, rounded, precision):
+    weights = {name: random(32, 32, seed=seed) / 6 for seed, name in enumerate("uvw")}
+    model = parse(text, **weights, zero=np.array(0, np.float32), yes=np.array(True))
+    result = optimized(model, precision=precision)
+    calls = [node for node in nodes_in(ir.from_proto(result).graph) if node.domain == fused.DOMAIN]
+    assert rounded == sum(fused.operators_of(n).count("MatMul") for n in calls if fused.precision_of(n) != "fp32")
+    feed = {"x": random(12, 32), "gate": abs(random(12, 32)) * np.sign(weights["v"].sum(1))}
+    feed |= {"n": np.array(3)} if "Loop" in text else {"c": np.array(True)}
+    for found in (*run_on_device(result, feed), cpu_session(result).run(None, feed)):
+        assert_close(found, cpu_session(model).run(None, feed), 2 * BOUNDS[precision])

@@ -1,6 +1,11 @@
 """Groups the nodes that hexopt can run into fused nodes, each of which becomes one kernel where sizes allow."""
 
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
 from hexopt.graph import fused
+from hexopt.graph.edit import is_standard, nodes_in, subgraphs
 from hexopt.ops.kind import Kind
 from hexopt.passes.fusion.extraction import Extractor
 from hexopt.passes.fusion.grouping import form_groups
@@ -8,7 +13,9 @@ from hexopt.passes.fusion.groups import Group, GroupGraph
 from hexopt.passes.fusion.legality import is_attention
 from hexopt.passes.fusion.profit import Profit
 from hexopt.passes.fusion.refusals import Refusal, refusals
+from hexopt.passes.fusion.strictness import nodes_that_decide_sizes
 from hexopt.passes.fusion.survey import Survey
+from hexopt.passes.precision.operators import PRODUCTS
 from hexopt.rewrite.context import Context
 
 __all__ = ["Refusal", "fuse", "refusals"]
@@ -16,8 +23,26 @@ __all__ = ["Refusal", "fuse", "refusals"]
 
 def fuse(context: Context) -> int:
     """Nodes that can share a kernel become one fused node."""
+    main = context.model.graph
+    return sum(_fuse(context, graph) for graph in [*reversed(list(_bodies_to_fuse(context))), main])
+
+
+def _bodies_to_fuse(context: Context) -> Iterator[ir.Graph]:
+    """The provider fuses the other bodies itself, and packs their weights. But it cannot see whether their results
+    decide a size, so it must multiply in strict float32."""
+    analysis, main = context.analysis, context.model.graph
+    bodies = [body for node in nodes_in(main) if is_standard(node, "If", "Loop", "Scan") for body in subgraphs(node)]
+    if bodies and context.options.precision != "fp32":
+        strict = nodes_that_decide_sizes(main, analysis)
+        for body in bodies:
+            products = [node for node in body if is_standard(node, *PRODUCTS)]
+            if all(analysis.get(node.outputs[0]) for node in products) and not strict.issuperset(products):
+                yield body
+
+
+def _fuse(context: Context, nodes: ir.Graph) -> int:
     model = context.model
-    survey = Survey(model.graph, context.analysis)
+    survey = Survey(nodes, context.analysis)
     graph = GroupGraph(survey)
     form_groups(graph, profit := Profit(graph, context.options))
     groups = [group for group in graph.in_order() if group.kind is not None]

@@ -46,7 +46,7 @@ class Survey:
         self.places = {node: place for place, node in enumerate(graph)}
         self._kinds: dict[Hashable, Kind | None] = {}
         self._taps: dict[Hashable, int] = {}
-        self._strict = nodes_that_decide_sizes(graph, proved)
+        self._strict = nodes_that_decide_sizes(proved.graph, proved)
         self._absorbed: set[ir.Node] = set()  # size arithmetic that only members read; their `sizes` replace it
         for node in reversed(graph):
             if all(proved.values(value) is not None for value in node.outputs):
