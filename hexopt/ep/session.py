@@ -52,6 +52,8 @@ class Session:
     @rare_garbage_collection()
     def claim(self, graph: Handle, support: Handle) -> None:
         """Is called for subgraphs before their parent, and again whenever ONNX Runtime has inlined functions."""
+        if _is_in_a_function(graph):
+            return
         # A program uploads its own weights, so ONNX Runtime need not keep them or put them on the device.
         fusion = FusionOptions(ort_api.ABI_VERSION, drop_constant_initializers=True)
         is_body = bool(parent := ort_api.get_handle("Graph_GetParentNode", graph))
@@ -96,6 +98,17 @@ class Session:
             return False
         names = [value.name or "" for value in node.outputs]
         return any(name.startswith(_INLINED_PREFIX) or (node.graph.name, name) in self._declined for name in names)
+
+
+def _is_in_a_function(graph: Handle) -> bool:
+    """Whether a graph lies within an operator such as SequenceMap. ONNX Runtime will inline that and copy the graph,
+    which it cannot do once a partition is in it."""
+    while graph and (parent := ort_api.get_handle("Graph_GetParentNode", graph)):
+        domain, op_type = (ort_api.get_text(f"Node_Get{part}", parent) for part in ("Domain", "OperatorType"))
+        if domain != "com.microsoft" and (domain or op_type not in CONTROL_FLOW):
+            return True
+        graph = ort_api.get_handle("Node_GetGraph", parent)
+    return False
 
 
 def _read_options(session_options: Handle) -> dict[str, str]:

@@ -51,7 +51,7 @@ class Analysis:
         self.facts = Facts()
         self.opset = opset_of(model)
         self.origins: dict[Symbol, Axis] = {}  # the axis that each symbol is the length of
-        self.graph = model.graph
+        self._graph = model.graph
         self._symbols: dict[Axis, Symbol] = {}
         self._named: dict[str, Symbol] = {}
         self._infos: dict[ir.Value, TensorInfo] = {}
@@ -80,11 +80,11 @@ class Analysis:
         """Analyze the model as it is now."""
         self._infos = {}
         self.facts.assumed.clear()
-        for value in self.graph.inputs:
+        for value in self._graph.inputs:
             if isinstance(value.type, ir.TensorType) and value.shape is not None:
                 shape = [self._declared(value, axis, each) for axis, each in enumerate(value.shape)]
                 self._record(value, Outline(value.type.dtype, shape))
-        self.visit(self.graph)
+        self.visit(self._graph)
 
     def get(self, value: ir.Value) -> TensorInfo | None:
         """None if the value is no tensor, or not even its rank is known."""
@@ -196,7 +196,7 @@ class Analysis:
         def is_of_inputs(size: Size | None) -> bool:
             if not isinstance(size, Symbolic):
                 return True
-            return not size.depth and all(self.origins[symbol][0] in self.graph.inputs for symbol in size.symbols)
+            return not size.depth and all(self.origins[symbol][0] in self._graph.inputs for symbol in size.symbols)
 
         return Outline(known.dtype, [size if is_of_inputs(size) else None for size in known.shape])
 

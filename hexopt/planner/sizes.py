@@ -83,7 +83,7 @@ class _Run(Analysis):
         super().__init__(model)
 
     def refresh(self) -> None:
-        for value in self.graph.inputs:
+        for value in self._graph.inputs:
             default = None if value.const_value is None else value.const_value.shape.numpy()
             if value.dtype and (shape := self._shapes.get(value.name or "", default)) is not None:
                 self._record(value, Outline(value.dtype, shape))

@@ -141,3 +141,12 @@ def test_only_products_that_decide_a_size_or_a_condition_are_strict(text, rounde
     feed |= {"n": np.array(3)} if "Loop" in text else {"c": np.array(True)}
     for found in (*run_on_device(result, feed), cpu_session(result).run(None, feed)):
         assert_close(found, cpu_session(model).run(None, feed), 2 * BOUNDS[precision])
+
+
+@pytest.mark.filterwarnings("ignore:.*runs no node")
+@pytest.mark.parametrize("prepare", [optimized, lambda model: model], ids=["optimized", "plain"])
+def test_a_body_that_onnx_runtime_copies_when_it_inlines_an_operator(prepare):
+    model = parse("""g (seq(float[N]) xs) => (seq(float[N]) ys) {
+        ys = SequenceMap(xs) <body = b (float[N] x) => (float[N] y) { e = Exp(x)  y = Neg(e) }> }""")
+    feed = {"xs": [random(3), random(5)]}
+    assert_close(device_session(prepare(model)).run(None, feed)[0], cpu_session(model).run(None, feed)[0])

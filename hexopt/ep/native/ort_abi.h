@@ -307,6 +307,7 @@ struct OrtCustomOp {
   F(362, OrtStatus*, OpAttr_GetTensorAttributeAsOrtValue, (const OrtOpAttr*, OrtValue**)) \
   F(363, OrtStatus*, OpAttr_GetType, (const OrtOpAttr*, OrtOpAttrType*)) \
   F(364, OrtStatus*, OpAttr_GetName, (const OrtOpAttr*, const char**)) \
+  F(367, OrtStatus*, Node_GetGraph, (const OrtNode*, const OrtGraph**)) \
   F(368, OrtStatus*, Node_GetEpName, (const OrtNode*, const char**)) \
   F(378, OrtStatus*, GetTensorData, (const OrtValue*, const void**)) \
   F(379, OrtStatus*, GetSessionOptionsConfigEntries, (const OrtSessionOptions*, OrtKeyValuePairs**)) \

@@ -24,25 +24,24 @@ __all__ = ["Refusal", "fuse", "refusals"]
 def fuse(context: Context) -> int:
     """Nodes that can share a kernel become one fused node."""
     main = context.model.graph
-    return sum(_fuse(context, graph) for graph in [*reversed(list(_bodies_to_fuse(context))), main])
+    strict = nodes_that_decide_sizes(main, context.analysis)
+    bodies = list(_bodies_to_fuse(context, strict)) if context.options.precision != "fp32" else []
+    return sum(_fuse(context, graph, strict) for graph in [*reversed(bodies), main])
 
 
-def _bodies_to_fuse(context: Context) -> Iterator[ir.Graph]:
+def _bodies_to_fuse(context: Context, strict: set[ir.Node]) -> Iterator[ir.Graph]:
     """The provider fuses the other bodies itself, and packs their weights. But it cannot see whether their results
     decide a size, so it must multiply in strict float32."""
-    analysis, main = context.analysis, context.model.graph
-    bodies = [body for node in nodes_in(main) if is_standard(node, "If", "Loop", "Scan") for body in subgraphs(node)]
-    if bodies and context.options.precision != "fp32":
-        strict = nodes_that_decide_sizes(main, analysis)
-        for body in bodies:
+    for owner in nodes_in(context.model.graph):
+        for body in subgraphs(owner) if is_standard(owner, "If", "Loop", "Scan") else ():
             products = [node for node in body if is_standard(node, *PRODUCTS)]
-            if all(analysis.get(node.outputs[0]) for node in products) and not strict.issuperset(products):
+            if all(context.analysis.get(node.outputs[0]) for node in products) and not strict.issuperset(products):
                 yield body
 
 
-def _fuse(context: Context, nodes: ir.Graph) -> int:
+def _fuse(context: Context, nodes: ir.Graph, strict: set[ir.Node]) -> int:
     model = context.model
-    survey = Survey(nodes, context.analysis)
+    survey = Survey(nodes, context.analysis, strict=strict)
     graph = GroupGraph(survey)
     form_groups(graph, profit := Profit(graph, context.options))
     groups = [group for group in graph.in_order() if group.kind is not None]

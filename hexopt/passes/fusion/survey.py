@@ -37,8 +37,10 @@ class Member:
 
 
 class Survey:
-    def __init__(self, graph: ir.Graph, proved: Analysis, *, with_fused: bool = False) -> None:
-        """`with_fused` makes members of the nodes that are fused already."""
+    def __init__(
+        self, graph: ir.Graph, proved: Analysis, *, with_fused: bool = False, strict: set[ir.Node] | None = None
+    ) -> None:
+        """`with_fused` makes members of the nodes that are fused already. A subgraph cannot tell its `strict` ones."""
         self.proved = proved
         # Only speed depends on this one: the runtime lowers each group again, for the real sizes.
         self.likely = proved.under(Guesses())
@@ -46,7 +48,7 @@ class Survey:
         self.places = {node: place for place, node in enumerate(graph)}
         self._kinds: dict[Hashable, Kind | None] = {}
         self._taps: dict[Hashable, int] = {}
-        self._strict = nodes_that_decide_sizes(proved.graph, proved)
+        self._strict = nodes_that_decide_sizes(graph, proved) if strict is None else strict
         self._absorbed: set[ir.Node] = set()  # size arithmetic that only members read; their `sizes` replace it
         for node in reversed(graph):
             if all(proved.values(value) is not None for value in node.outputs):
