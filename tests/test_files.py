@@ -2,13 +2,9 @@
 
 import errno
 import os
-import signal
 import subprocess
 import sys
-import time
-from pathlib import Path
 
-import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
@@ -25,7 +21,7 @@ BOTH_TARGETS = pytest.mark.parametrize("target", ["cuda", "onnx"])
 
 def layers(opset=18):
     return parse(
-        "g (float[N,S,8] x) => (float[N,S,8] y) { p = MatMul(x, w)  a = Add(p, b)  r = Relu(a)  y = Softmax<axis=2>(r) }",
+        "g (float[N,S,8] x) => (float[N,S,8] y) { p = MatMul(x, w) a = Add(p, b) r = Relu(a) y = Softmax<axis=2>(r) }",
         opset=opset,
         w=random(8, 8),
         b=random(8),
@@ -66,7 +62,7 @@ def test_spaces_accents_and_a_data_file_for_each_tensor(tmp_path):
 
 
 @BOTH_TARGETS
-@pytest.mark.parametrize("name", ["minilm", "llama", "resnet"])
+@pytest.mark.parametrize("name", ["minilm", "llama", "resnet50"])
 def test_optimizing_twice_changes_nothing_more(tmp_path, name, target):
     once, twice = tmp_path / "once.onnx", tmp_path / "twice.onnx"
     hexopt.optimize(TINY[name].build(), once, target=target)
@@ -91,7 +87,7 @@ def test_another_process_gives_the_same_bytes(tmp_path, pytestconfig):
 
 
 @BOTH_TARGETS
-@pytest.mark.parametrize("name", ["minilm", "resnet"])
+@pytest.mark.parametrize("name", ["minilm", "resnet50"])
 def test_a_model_that_onnx_runtime_has_optimized(tmp_path, name, target):
     saving.save(TINY[name].build(), tmp_path / "in.onnx")
     options = ort.SessionOptions()
@@ -120,7 +116,8 @@ def test_ctrl_c_leaves_the_old_output_and_its_weights(tmp_path, pytestconfig):
     write(tmp_path / "out.onnx", data="out.onnx.data", seed=1)
     before = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
     script = (
-        "import os, signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler); from hexopt.cli import main; "
+        "import os, signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler); "
+        "from hexopt.cli import main; "
         "os.fsync = lambda file: signal.raise_signal(signal.SIGINT); sys.exit(main(sys.argv[1:]))"
     )
     command = [sys.executable, "-c", script, "optimize", tmp_path / "in.onnx", tmp_path / "out.onnx"]
