@@ -17,6 +17,7 @@ from hexopt.base.progress import announce
 from hexopt.dumping import Dumps
 from hexopt.graph import fused
 from hexopt.graph.edit import count_operators
+from hexopt.graph.likeness import are_alike
 from hexopt.graph.load import Source, describe, load
 from hexopt.graph.mapped import Origin
 from hexopt.graph.save import save, save_bytes
@@ -84,8 +85,12 @@ def optimize(
     is_file = isinstance(source, str | os.PathLike)
     bytes_before = sum(file.stat().st_size for file in Origin.of(model).files) if is_file else None
 
+    was_fused = fused.DOMAIN in model.opset_imports
     context = request.changed(samples=tuple(feed.arrays for feed in feeds)).run(model, notes, dumps)
     model, options = context.model, context.options
+    if was_fused and not request.rules and are_alike(model, original := load(source)):
+        model = original  # or only its names would change
+        context.fired.clear()
     if options.target == "onnx" and options.opset is None:
         notes += gain_from_a_higher_opset(model, options)
     verification = _verified(source, model, device, feeds) if verify else None

@@ -70,6 +70,14 @@ def test_optimizing_twice_changes_nothing_more(tmp_path, name, target):
     assert twice.read_bytes() == once.read_bytes()
 
 
+@pytest.mark.parametrize(
+    "options", [{"precision": "fp32"}, {"precision": "fp16"}, {"weights": "int8"}, {"opset": 24}, {"dim": {"batch": 2}}]
+)
+def test_other_options_do_change_an_optimized_model(options):
+    once = hexopt.optimize(TINY["minilm"].build()).model
+    assert saving.to_proto(hexopt.optimize(once, **options).model) != saving.to_proto(once)
+
+
 def test_another_process_gives_the_same_bytes(tmp_path, pytestconfig):
     saving.save(TINY["llama"].build(), tmp_path / "in.onnx")
     hexopt.optimize(tmp_path / "in.onnx", tmp_path / "here.onnx", precision="fp16")

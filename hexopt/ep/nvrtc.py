@@ -45,9 +45,8 @@ def require_nvrtc() -> None:
 
 
 def _absence(cause: Exception) -> DeviceError:
-    return DeviceError(
-        f"cannot compile kernels: {cause}. Install CuPy and NVRTC with: pip install 'hexopt[cuda]' ('hexopt[cuda12]' for a CUDA 12 driver)"
-    )
+    cure = "Install CuPy and NVRTC with: pip install 'hexopt[cuda]' ('hexopt[cuda12]' for a CUDA 12 driver)"
+    return DeviceError(f"cannot compile kernels: {cause}. {cure}")
 
 
 @functools.cache
