@@ -18,6 +18,7 @@ from hexopt.passes import pipelines
 from hexopt.passes.freezing import freeze_dimensions
 from hexopt.passes.fusion.strictness import nodes_that_decide_sizes
 from hexopt.passes.placement import CONTROL_FLOW
+from hexopt.passes.precision.pinning import matching
 from hexopt.rewrite.rule import Rule
 
 
@@ -55,14 +56,14 @@ class Optimizer:
         if self._is_piece(partition):
             is_strict = self._is_body or any(value.producer() in self._strict for value in partition.outputs)
             self._declare_what_is_proved()
-            # The samples are inputs of the whole model.
-            options = replace(options, samples=(), precision="fp32" if is_strict else options.precision)
+            pinned = tuple(pattern for pattern in options.keep_fp32 if matching(pattern, partition.nodes))
+            options = replace(options, keep_fp32=pinned, precision="fp32" if is_strict else options.precision)
         model = pipelines.run(self._cut_out(partition), options, self._rules, self.notes).model
         for position, value in enumerate(model.graph.outputs):
             if value.producer() is None:  # it was folded
                 model.graph.append(copy := ir.node("Identity", [value]))
                 name, value.name = value.name, f"{value.name}/constant"
-                copy.outputs[0].name, copy.outputs[0].dtype = name, value.dtype
+                copy.outputs[0].name, copy.outputs[0].type = name, value.type
                 model.graph.outputs[position] = copy.outputs[0]
         return model
 

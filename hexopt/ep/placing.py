@@ -99,6 +99,7 @@ def _out_of_sight(node: ir.Node) -> str | None:
 def _origins(survivor: ir.Node, partition: Partition) -> Iterator[ir.Node]:
     """The nodes that one of the optimized model stands for, or else the first that need its result."""
     by_result = {value.name: node for node in partition.nodes for value in node.outputs if value.name}
+    by_name: dict[tuple[str | None, str], ir.Node]
     by_name = {(node.name, node.op_type): node for node in partition.nodes if node.name}
     pending = [survivor]
     for node in pending:

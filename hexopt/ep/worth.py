@@ -76,7 +76,7 @@ def losers(model: ir.Model, partitions: Sequence[Partition], sides: Sides, gpu: 
 
 
 def _reason(saving: float, copies: float) -> str:
-    gain = f"save {saving * 1e6:.1f} us" if saving > 0 else "save nothing"
+    gain = f"save {saving * 1e6:.1f} us" if saving > 0 else f"lose {-saving * 1e6:.1f} us"
     cost = f"add {max(copies, 0) * 1e6:.1f} us of copies"
     return f"its partition would {gain} and {cost} (modelled); placement=all keeps it"
 

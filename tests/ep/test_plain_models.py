@@ -63,6 +63,15 @@ def test_weights_of_half_a_byte_beside_one_that_the_pipeline_changes():
     assert_close(found, cpu_session(model).run(None, feed), 1e-3)
 
 
+def test_a_pinned_node_need_be_in_only_one_partition():
+    model = parse("g (float[n,2,2] x) => (y) { a = Tanh(x)  d = Det(a)  [last] y = MatMul(d, d) }")
+    feed = feeds_for(model)
+    found = device_session(model, precision="bf16", keep_fp32="last").run(None, feed)
+    assert_close(found, cpu_session(model).run(None, feed), 0.05)
+    with pytest.raises(Fail, match="'lats' matches no node; did you mean 'last'"):
+        device_session(model, precision="bf16", keep_fp32="lats")
+
+
 def test_options_are_read_as_the_command_line_writes_them():
     given = {"dim": "n=4; a=b=2", "input_shape": "x=1,128;s=", "skip": "fuse;pack_weights", "opset": "21"}
     shapes = {"x": (1, 128), "s": ()}
@@ -133,6 +142,7 @@ def test_odd_graphs(text, on_cpu):
     assert_close(*run_on_device(model, feed, on_cpu=on_cpu), cpu_session(model).run(None, feed))
 
 
+@pytest.mark.filterwarnings("ignore:.*runs no node")
 def test_the_body_of_an_operator_that_is_itself_a_function():
     model = parse("""g (float[n] x) => (y) {
         list = SequenceConstruct(x, x)

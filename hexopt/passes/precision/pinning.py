@@ -14,23 +14,28 @@ from hexopt.graph.pins import pin, unpin
 
 
 def pin_nodes(model: ir.Model, patterns: Sequence[str], notes: list[str]) -> None:
-    """A node answers to its name, to those of its outputs, and to its operator."""
-    if not patterns:
-        return
-    names = {node: [node.name, *(value.name for value in node.outputs), node.op_type] for node in _nodes(model)}
     for pattern in patterns:
-        # Not fnmatch, since names hold brackets.
-        wanted = re.compile(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."), re.DOTALL)
-        found = [node for node, own in names.items() if any(map(wanted.fullmatch, filter(None, own)))]
+        found = matching(pattern, _nodes(model))
         for node in found:
             pin(node)
         if not found and _is_a_result(model):
             notes.append(f"--keep-fp32 {pattern!r} matches no node; the model has been optimized, which renames them")
         elif not found:
-            known = [name for own in names.values() for name in own if name]
+            known = [name for node in _nodes(model) for name in _names_of(node)]
             guess = f"*{pattern}*" if any(pattern in name for name in known) else nearest_name(pattern, known)
             cure = f"did you mean {guess!r}?" if guess else "give the name of a node or of its output, or an operator"
             raise UsageError(f"--keep-fp32 {pattern!r} matches no node; {cure}")
+
+
+def matching(pattern: str, nodes: Sequence[ir.Node]) -> list[ir.Node]:
+    """A node answers to its name, to those of its outputs, and to its operator."""
+    # Not fnmatch, since names hold brackets.
+    wanted = re.compile(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."), re.DOTALL)
+    return [node for node in nodes if any(map(wanted.fullmatch, _names_of(node)))]
+
+
+def _names_of(node: ir.Node) -> list[str]:
+    return [name for name in (node.name, *(value.name for value in node.outputs), node.op_type) if name]
 
 
 def unpin_nodes(model: ir.Model) -> None:
