@@ -7,6 +7,7 @@ import dataclasses
 import json
 import os
 import platform
+import runpy
 import statistics
 import sys
 import tempfile
@@ -14,13 +15,14 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module, metadata, util
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 import onnxruntime as ort
 
-from hexopt import sim
+from hexopt import register, sim
 from hexopt.ep.bridge import PROVIDER_NAME
 from hexopt.ep.device import open_device
 from hexopt.graph.save import save
@@ -30,10 +32,11 @@ from hexopt.verifier import verify
 from hexopt.verifier.agreement import Agreement
 from models.synthetic import FULL, TINY, Architecture, kernels
 from models.synthetic.builder import Arrays
-from tools.gpu_check import RESULT_PREFIX
+from tools.gpu_check import RESULT_PREFIX, ROOT
 
 WARM_UP_SECONDS = 0.2
 TIMED_SECONDS = 1.0
+FIRST_STEPS = {"cuda": 16, "sim": 2}
 PACKAGES = ("cupy", "numpy", "nvidia-cuda-nvrtc", "onnx", "onnxruntime", "torch")
 
 
@@ -132,6 +135,19 @@ def measure_hexopt(path: Path, feed: Arrays, device: str, wanted: list[Any], agr
     fail_on(agreement.differences)
 
 
+def measure_decoding(device: str) -> None:
+    """The time of one step of examples/decode.py, whose shapes never repeat. The first steps compile the kernels."""
+    architecture = (FULL if device == "cuda" else TINY)["llama"]
+    decode = runpy.run_path(str(ROOT / "examples" / "decode.py"))["decode"]
+    register()
+    with tempfile.TemporaryDirectory() as folder:
+        save(architecture.build(), path := Path(folder, "decoder.onnx"))
+        session = ort.InferenceSession(path, providers=[(PROVIDER_NAME, {"device": device})], enable_fallback=False)
+    steps = decode(session, [1])
+    report(model=repr(architecture), tokens=list(islice(steps, FIRST_STEPS[device])))
+    report_time("microseconds", lambda: next(steps), device)
+
+
 def measure_torch(
     architecture: Architecture,
     model: ir.Model,
@@ -190,12 +206,14 @@ def measure_forced(case: Case, schedule: str, device: str, folder: Path) -> None
 def main(device: str, name: str) -> None:
     if name == "machine":
         describe_machine(device)
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        if (case := CASES[name]).schedule:
-            measure_forced(case, case.schedule, device, Path(folder))
-        else:
-            measure(case, device, Path(folder))
+    elif name == "decode":
+        measure_decoding(device)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            if (case := CASES[name]).schedule:
+                measure_forced(case, case.schedule, device, Path(folder))
+            else:
+                measure(case, device, Path(folder))
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +57,7 @@ class Step:
     name: str
     arguments: Sequence[str]  # Python's
     seconds: float
+    environment: Mapping[str, str] = field(default_factory=dict)
 
 
 def steps(device: str) -> list[Step]:
@@ -68,6 +69,8 @@ def steps(device: str) -> list[Step]:
         Step("libraries", ["-c", "import hexopt.sim; hexopt.library_path(); hexopt.sim.library_path()"], 30),
         Step("machine", ["-m", "tools.gpu_cases", device, "machine"], 30),
         Step("tests", ["-m", "pytest", "-m", "device and not zoo", "-q", "--tb=short", *tests], 150),
+        Step("minilm_no_graphs", ["-m", "tools.gpu_cases", device, "minilm"], 60, {"HEXOPT_CUDA_GRAPHS": "0"}),
+        Step("decode", ["-m", "tools.gpu_cases", device, "decode"], 60),
         *(Step(name, ["-m", "tools.gpu_cases", device, name], 60) for name in CASES),
         # Apart from the other tests, since a mistake in a kernel with mbarriers is a hang.
         Step("sm_90_tests", ["-m", "pytest", "-m", "sm_90", "-q", "--tb=short", *SM_90_TESTS], 90),
@@ -85,7 +88,7 @@ def run_step(step: Step, device: str, deadline: float) -> Result:
         process = subprocess.Popen(
             [sys.executable, "-X", "faulthandler", *step.arguments],
             cwd=ROOT,
-            env=environment,
+            env={**environment, **step.environment},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,

@@ -72,6 +72,11 @@ def deviceGetAttribute(attribute, ordinal):
     return result_of(c_int, "cuDeviceGetAttribute", attribute, ordinal)
 
 
+@replaces(runtime, c_int, c_ssize_t)
+def pointerGetMemoryType(pointer):
+    return runtime.memoryTypeDevice
+
+
 @replaces(driver, c_ssize_t, py_object)
 def moduleLoad(path):
     image = Path(path).read_bytes()

@@ -33,6 +33,21 @@ def test_raw_kernels_on_the_simulator():
         assert_array_equal(on_simulator.run(None, {"x": toy.ramp(3)})[0], -2 * toy.ramp(3))
         assert len(cupy_on_simulator.images) == 2
 
+        # CuPy's arrays go in and come out through DLPack, where they are.
+        import cupy
+        import onnxruntime as ort
+
+        owner = toy.on_device(toy.ramp(7))
+        memory = cupy.cuda.UnownedMemory(owner.data_ptr(), 28, owner, device_id=0)
+        array = cupy.ndarray(7, "float32", cupy.cuda.MemoryPointer(memory, 0))
+        binding = toy.bind(on_gpu, x=ort.OrtValue.from_dlpack(array))
+        with sim.driver_calls() as calls:
+            on_gpu.run_with_iobinding(binding)
+            (y,) = binding.get_outputs()
+            assert cupy.from_dlpack(y).data.ptr == y.data_ptr()
+        assert "cuGraphLaunch" in calls and not [name for name in calls if name.startswith("cuMemcpy")]
+        assert_array_equal(y.numpy(), -2 * toy.ramp(7))
+
         toy.BODIES["Neg"] = "y[i] = planted;"
         with pytest.raises(Exception, match=r'(?s)kernel toy does not compile.*"planted" is undefined'):
             on_gpu.run(None, {"x": toy.ramp(1)})

@@ -202,5 +202,7 @@ def test_on_a_device_each_node_replays_a_plan(tmp_path):
         assert list(ops) == [PROVIDER] and set(ops[PROVIDER]) == {{"FusedMap", "FusedMatMul"}}, ops
         check_inside_if(open_session(INSIDE_IF, [PROVIDER]))
         check_gather(open_session(GATHER, [PROVIDER]))
+        from tests.ep.capturing import check_captures
+        check_captures()
         on_the_cpu = open_session(MIXED, [CPU])
     """)

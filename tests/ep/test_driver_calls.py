@@ -1,48 +1,18 @@
 """What the bridge asks of the driver, where a result on the simulator would not show a mistake that a GPU would."""
 
-import ctypes
 import gc
-import re
-from ctypes import CFUNCTYPE, c_int, c_size_t
-from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
 import pytest
 
-from hexopt.ep import bridge
-from hexopt.ep.device import open_device
-from tests.ep.toy import DOUBLE, open_session, ramp
+from hexopt import sim
+from tests.ep.spy import Spy
+from tests.ep.toy import DOUBLE, bind, on_device, open_session, ramp, without_waiting
+from tests.sim.driver import Gpu
 
-DECLARATIONS = re.findall(r"F\((cu\w+), \(([^)]*)\)", (Path(bridge.__file__).parent / "native/cuda_abi.h").read_text())
 NULL_STREAM = 0
 STREAM_POSITIONS = {"cuLaunchKernel": 8, "cuGraphLaunch": 1}
-
-
-class Spy:
-    """Takes the place of every function in the driver table, with which the bridge's `Device` begins."""
-
-    def __init__(self):
-        self.table = (c_size_t * len(DECLARATIONS)).from_address(open_device("sim").handle)
-        self.original = list(self.table)
-        self.calls = []
-        self.callbacks = [self.wrap(slot, *declaration) for slot, declaration in enumerate(DECLARATIONS)]
-
-    def wrap(self, slot, name, parameters):
-        signature = CFUNCTYPE(c_int, *[c_size_t] * len(parameters.split(",")))
-
-        def spy(*arguments):
-            self.calls.append((name, arguments))
-            return signature(self.original[slot])(*arguments)
-
-        callback = signature(spy)
-        self.table[slot] = ctypes.cast(callback, ctypes.c_void_p).value
-        return callback
-
-    def during(self, function, *arguments):
-        self.calls.clear()
-        function(*arguments)
-        return [(name, arguments) for name, arguments in self.calls if not name.startswith("cuCtxP")]
 
 
 @pytest.fixture
@@ -53,7 +23,7 @@ def spy(toy_compiler, simulator):
     gc.disable()  # the spy runs under the pool's lock, which a collected session would wait for
     yield spy
     gc.enable()
-    spy.table[:] = spy.original
+    spy.leave()
 
 
 def names(calls):
@@ -101,6 +71,17 @@ def test_a_subgraph_runs_on_the_stream_of_its_parent(spy):
 def test_streams_are_reused_by_later_sessions(spy):
     open_session(DOUBLE).run(None, {"x": ramp(4)})
     assert "cuStreamCreate" not in names(spy.during(lambda: open_session(DOUBLE).run(None, {"x": ramp(4)})))
+
+
+def test_a_barrier_in_a_capture_is_refused_and_does_not_spoil_it(spy):
+    session = open_session("g (float[1] x, int64[1] s) => (float[N] y) { z = ConstantOfShape(s)  y = Add(z, x) }")
+    binding = bind(session, x=on_device(ramp(1)), s=on_device(np.array([3])), y=on_device(ramp(3)))
+    (stream,) = launch_streams(spy.during(session.run_with_iobinding, binding))
+    gpu = Gpu(sim.library_path())
+    with gpu.capture(stream) as graph, pytest.raises(RuntimeError, match="Turn enable_cuda_graph off"):
+        session.run_with_iobinding(binding, without_waiting())
+    gpu.call("cuGraphDestroy", graph)
+    gpu.close()
 
 
 def test_near_sizes_share_blocks(spy):

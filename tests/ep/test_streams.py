@@ -9,9 +9,8 @@ from numpy.testing import assert_array_equal
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 from hexopt import sim
-from hexopt.ep import device
 from tests.ep.toy import DOUBLE, PICK, PROVIDER, bind, on_device, open_session, parse, ramp, without_waiting
-from tests.sim.driver import NON_BLOCKING, Gpu
+from tests.sim.driver import NON_BLOCKING, Gpu, driver_library
 
 pytestmark = pytest.mark.usefixtures("toy_compiler")
 
@@ -22,7 +21,7 @@ ONE = int(np.float32(1).view(np.uint32))
 @pytest.fixture
 def gpu():
     """The user's own hold on the device."""
-    gpu = Gpu(sim.library_path() if device.default_kind() == "sim" else device.CUDA_DRIVER)
+    gpu = Gpu(driver_library())
     yield gpu
     gpu.close()
 

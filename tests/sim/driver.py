@@ -8,6 +8,9 @@ import numpy as np
 from cuda.pathfinder import find_nvidia_header_directory
 from cupy_backends.cuda.libs import nvrtc
 
+from hexopt import sim
+from hexopt.ep import device
+
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 NON_BLOCKING = 1
 CAPTURE_MODE_GLOBAL = 0
@@ -34,6 +37,11 @@ def compile_cuda(source, *options, architecture="80"):
 
 def ptx_kernel(body, parameters="", preamble=""):
     return f".version 8.0\n.target sm_80\n.address_size 64\n{preamble}\n.visible .entry k({parameters}) {{\n{body}\n}}"
+
+
+def driver_library():
+    """That of the device which the tests run on."""
+    return sim.library_path() if device.default_kind() == "sim" else device.CUDA_DRIVER
 
 
 class Buffer:

@@ -85,7 +85,6 @@ struct CUDA_KERNEL_NODE_PARAMS_v2_st {
   F(cuMemcpyHtoDAsync_v2, (CUdeviceptr, const void*, size_t, CUstream)) \
   F(cuMemcpyDtoHAsync_v2, (void*, CUdeviceptr, size_t, CUstream)) \
   F(cuMemcpyDtoDAsync_v2, (CUdeviceptr, CUdeviceptr, size_t, CUstream)) \
-  F(cuMemsetD32Async, (CUdeviceptr, unsigned, size_t, CUstream)) \
   F(cuStreamCreate, (CUstream*, unsigned)) \
   F(cuStreamGetCtx, (CUstream, CUcontext*)) \
   F(cuStreamSynchronize, (CUstream)) \

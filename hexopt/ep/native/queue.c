@@ -1,7 +1,5 @@
 #include "queue.h"
 
-#include <string.h>
-
 #include "allocator.h"
 #include "ort.h"
 #include "plan_cache.h"
@@ -79,24 +77,12 @@ bool watch_faults(Queue* queue, CachedPlan* plan, CUdeviceptr* fault_word) {
   return true;
 }
 
-// A captured copy would read the host's memory at every replay, long after it has been reused. A fill holds its value.
-static bool capture_values(const Queue* queue, CUdeviceptr to, const char* from, size_t bytes) {
-  for (size_t offset = 0; offset < bytes; offset += sizeof(unsigned)) {
-    unsigned word;
-    memcpy(&word, from + offset, sizeof word);
-    if (!DRIVER(queue->device, cuMemsetD32Async, to + offset, word, 1, queue->stream)) return false;
-  }
-  return true;
-}
-
+// A captured copy would use the host's memory at every replay, long after that has been reused.
 bool queue_copy(Queue* queue, Location to, Location from, size_t bytes) {
   if (!queue->is_captured || !(to.on_host || from.on_host)) return copy(queue->device, to, from, bytes, queue->stream);
-  if (from.on_host && bytes % sizeof(unsigned) == 0) {
-    return capture_values(queue, to.address, (const char*)from.address, bytes);
-  }
   return fail(
-      "the host needs data from the device, such as a size that depends on it, and a CUDA graph cannot capture that. "
-      "Turn enable_cuda_graph off");
+      "the node needs a copy to or from the host, as for a size that depends on data, and a CUDA graph cannot capture "
+      "that. Turn enable_cuda_graph off");
 }
 
 bool read_back(Queue* queue, void* to, CUdeviceptr from, size_t bytes) {

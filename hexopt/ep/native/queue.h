@@ -35,7 +35,7 @@ void give_back_scratch(Queue* queue, CUdeviceptr address);
 // The word for the plan's kernels to raise, or 0 if they have no faults.
 bool watch_faults(Queue* queue, CachedPlan* plan, CUdeviceptr* fault_word);
 
-// Like `copy`, but also right in a capture.
+// Like `copy`, but in a capture it refuses host memory.
 bool queue_copy(Queue* queue, Location to, Location from, size_t bytes);
 
 // Waits for the queued work, and copies device memory to the host. If a kernel raised a fault, it fails with that.
