@@ -79,7 +79,7 @@ def main() -> None:
 
     one_node = onnx.parser.parse_model(_ONE_NODE)
     sessions = {"One node, CPU provider": Bound(one_node.SerializeToString(), "CPUExecutionProvider", {"x": noise(4)})}
-    models = {"One node": (one_node, {"x": noise(4)})}
+    models: dict[str, tuple[Path | onnx.ModelProto, Arrays]] = {"One node": (one_node, {"x": noise(4)})}
     models |= {name: (ZOO[name].path(), ZOO[name].inputs()) for name in ("minilm", "resnet50_ts", "smollm2_kv_dyn")}
     with tempfile.TemporaryDirectory(prefix="hexopt-") as scratch:
         for name, (model, feed) in models.items():

@@ -35,7 +35,7 @@ def listing_of(variant: Variant, domain: ir.Graph, inputs: Mapping[ir.Value, Ten
         *_code(variant.shapes, _names_of_words(inputs), number),
         *(f"output {v.name}: {_list(shape)}" for v, shape in zip(outputs, variant.output_shapes, strict=True)),
     ]
-    names = {
+    names: dict[Space, Sequence[str | None]] = {
         Space.INPUT: [value.name for value in inputs],
         Space.OUTPUT: [value.name for value in outputs],
         Space.WEIGHT: [value.name for value in constants],
@@ -79,7 +79,7 @@ def _code(program: ShapeProgram, words: Sequence[str], number: Callable[[Operand
 
 
 def _claim(guard: Guard) -> str:
-    value, low, high = map(_show, (guard.value, guard.low, guard.high))
+    value, low, high = _show(guard.value), guard.low, guard.high
     if low == high:
         return f"{value} {'==' if guard.inside else '!='} {low}"
     if guard.high == HIGHEST:

@@ -126,7 +126,9 @@ def test_memory_stays_flat_over_5000_runs_of_changing_shapes(layer):
 
 
 @pytest.mark.usefixtures("simulator")
-def test_memory_stays_flat_over_200_sessions(layer):
+def test_memory_stays_flat_over_200_sessions(layer, monkeypatch):
+    monkeypatch.setenv("HEXOPT_CACHE_MB", "0")  # so that each one lowers the model
+
     def after(sessions):
         for number in range(sessions):
             device_session(layer).run(None, {"x": random(2 + number % 7, 8)})

@@ -6,10 +6,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from hexopt import optimize
+from hexopt import optimize, register
+from hexopt.ep.bridge import PROVIDER_NAME
+from hexopt.ep.device import KINDS
 from hexopt.graph.save import save
 from models.synthetic import TINY
-from tools import benchmark_scaling, inference_times
+from tools import benchmark_scaling, inference_times, null_device
+from tools.benchmark_host_cost import Bound
 from tools.benchmark_optimizers import benchmark, report, total_ratio
 from tools.measuring import MEGABYTE, Cost, ProcessError, measure, measure_hexopt, print_table
 
@@ -47,6 +50,20 @@ def test_a_failing_peer_costs_only_its_column(tmp_path, capsys):
     assert list(row.inference) == ["original", "hexopt", "copy"]
     report({"bert": row}, list(optimizers))
     assert "failed" in capsys.readouterr().out
+
+
+def test_the_null_device_replays_new_lengths_from_one_variant(tmp_path, monkeypatch):
+    monkeypatch.setitem(KINDS, null_device.NAME, None)  # only so that both are restored
+    monkeypatch.setenv("HEXOPT_DEVICE", "")
+    device, feed = null_device.install(), TINY["minilm"].inputs()
+    register()
+    optimize(TINY["minilm"].build(), tmp_path / "model.onnx")
+    before = device.variants
+    bound = Bound(tmp_path / "model.onnx", PROVIDER_NAME, {name: each[:, :2] for name, each in feed.items()})
+    for length in (3, 5, 5):
+        bound.bind({name: each[:, :length] for name, each in feed.items()})
+        bound.run()
+    assert device.variants == before + 1
 
 
 def test_time_ratios_see_through_drift(monkeypatch):
