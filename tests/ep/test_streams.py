@@ -100,6 +100,15 @@ def test_a_run_that_need_not_wait_does_so_only_for_its_fault_word(gpu, text, wai
 
 
 @pytest.mark.device
+def test_what_has_no_stream_follows_the_users(gpu):
+    session = open_session(DOUBLE, user_compute_stream=str(gpu.create("cuStreamCreate", NON_BLOCKING)))
+    y = on_device(ramp(4))
+    session.run_with_iobinding(bind(session, x=on_device(ramp(4)), y=y), without_waiting())
+    other = on_device(7 * ramp(4))  # in the block that x has just left
+    assert_array_equal([y.numpy(), other.numpy()], [-2 * ramp(4), 7 * ramp(4)])
+
+
+@pytest.mark.device
 def test_a_users_stream_may_be_destroyed_after_its_sessions(gpu):
     stream, other = gpu.create("cuStreamCreate", NON_BLOCKING), open_session(DOUBLE)
     session = open_session(DOUBLE, user_compute_stream=hex(stream))

@@ -84,6 +84,10 @@ bool synchronize(const Device* device, CUstream stream) {
   return false;
 }
 
+bool wait_for_users_streams(const Device* device) {
+  return device->streams.borrowers == 0 || driver_ok(device, "cuCtxSynchronize", device->driver.cuCtxSynchronize());
+}
+
 void abandon_work(const Device* device) { device->driver.cuCtxSynchronize(); }
 
 bool is_captured(const Device* device, CUstream stream, bool* captured) {

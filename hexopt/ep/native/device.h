@@ -29,6 +29,7 @@ typedef struct {
 typedef struct {
   struct Stream *idle, *borrowed, *shared;
   struct Notification* idle_notifications;
+  _Atomic size_t borrowers;  // of all users' streams
 } Streams;
 
 struct Device {
@@ -67,10 +68,13 @@ EXPORT Device* hexopt_open_device(const char* driver_path, int ordinal, bool use
 // The open device with this ordinal that an address belongs to, or NULL if none is open.
 Device* device_of(CUdeviceptr address, int ordinal);
 
-// The next four need the context to be current.
+// The next five need the context to be current.
 
 // Waits for the stream's work.
 bool synchronize(const Device* device, CUstream stream);
+
+// The NULL stream follows the bridge's own streams, but need not follow a user's. This makes up for that.
+bool wait_for_users_streams(const Device* device);
 
 // After a failure: waits for whatever can still be waited for, so that no queued work touches what is then reused.
 void abandon_work(const Device* device);

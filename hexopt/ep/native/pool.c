@@ -112,7 +112,7 @@ static bool hand_over(Device* device, CUstream from, CUstream to) {
   if (to && to == from) return true;
   CUevent event = device->pool.handover;
   return IN_CONTEXT(
-      device, DRIVER(device, cuEventRecord, event, from) &&
+      device, (from || wait_for_users_streams(device)) && DRIVER(device, cuEventRecord, event, from) &&
                   (to ? DRIVER(device, cuStreamWaitEvent, to, event, 0) : DRIVER(device, cuEventSynchronize, event)));
 }
 

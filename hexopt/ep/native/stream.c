@@ -178,7 +178,10 @@ Stream* borrow_stream(Device* device, CUstream handle) {
   }
   pthread_mutex_lock(&lock);
   Stream* self = entry_for(device, handle);
-  if (self) self->borrowers++;
+  if (self) {
+    self->borrowers++;
+    device->streams.borrowers++;
+  }
   pthread_mutex_unlock(&lock);
   return self;
 }
@@ -186,6 +189,7 @@ Stream* borrow_stream(Device* device, CUstream handle) {
 void return_stream(Stream* self) {
   pthread_mutex_lock(&lock);
   if (--self->borrowers == 0 && python_is_running()) pool_forget_stream(self->device, self->handle);
+  self->device->streams.borrowers--;
   pthread_mutex_unlock(&lock);
 }
 

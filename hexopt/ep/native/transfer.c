@@ -11,7 +11,7 @@ static Device* device_for(const Tensor* tensor) {
   return device ? device : default_device(ordinal_of(tensor));
 }
 
-// With no stream to order it, the copy is complete on return.
+// With no stream to order it, the copy follows all work and is complete on return.
 static bool copy_tensor(const Tensor* to, const Tensor* from, CUstream stream) {
   if (to->bytes != from->bytes) return fail("cannot copy %zu bytes to a tensor of %zu", from->bytes, to->bytes);
   if (to->bytes == 0) return true;
@@ -20,7 +20,8 @@ static bool copy_tensor(const Tensor* to, const Tensor* from, CUstream stream) {
                 ordinal_of(from), ordinal_of(to));
   }
   Device* device = device_for(to->data.on_host ? from : to);
-  return device && IN_CONTEXT(device, copy(device, to->data, from->data, to->bytes, stream) &&
+  return device && IN_CONTEXT(device, (stream || wait_for_users_streams(device)) &&
+                                          copy(device, to->data, from->data, to->bytes, stream) &&
                                           (stream || to->data.on_host || synchronize(device, NULL)));
 }
 
