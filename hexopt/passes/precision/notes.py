@@ -12,6 +12,8 @@ from hexopt.passes.precision.dataflow import Dataflow
 from hexopt.passes.precision.operators import MOVES, is_product
 from hexopt.passes.precision.policy import Policy
 
+UNSAMPLED = "a tensor over 65504 overflows in fp16; give typical inputs with --inputs to keep any such in float32"
+
 _MOST_NAMED = 8
 
 
