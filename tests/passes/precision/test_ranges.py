@@ -1,0 +1,119 @@
+"""What does not fit a half type: masks, epsilons, weights, and tensors that only sample inputs reveal."""
+
+import numpy as np
+import pytest
+
+import hexopt
+from hexopt.base.errors import UsageError
+from hexopt.graph.save import to_proto
+from tests.harness import cpu_session, parse, random
+from tests.passes.precision.narrowing import both_targets, narrow, weight, weight_types
+
+LAYERS = "g (float[N,16] x) => (float[N,8] y) { h = MatMul(x, first)  r = Relu(h)  y = MatMul(r, second) }"
+MASKS = np.array([[1] * 12, [1] * 5 + [0] * 7, [0] * 12], np.float32)
+
+
+def layers(first=1.0, second=1.0):
+    return parse(LAYERS, first=weight(16, 32, scale=first), second=weight(32, 8, scale=second))
+
+
+@both_targets
+@pytest.mark.parametrize("lowest", [np.finfo(np.float32).min, -1e9, -1e4])
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "gone = Sub(one, mask)  bias = Mul(gone, lowest)  masked = Add(scores, bias)",
+        "kept = Cast<to=9>(mask)  masked = Where(kept, scores, lowest)",
+    ],
+    ids=["added", "selected"],
+)
+def test_padded_and_empty_masks(masking, lowest, target):
+    model = parse(
+        f"""g (float[B,S,16] x, float[B,1,S] mask) => (float[B,S,16] y) {{
+            q = MatMul(x, w)  k = Transpose<perm=[0,2,1]>(x)  scores = MatMul(q, k)  {masking}
+            p = Softmax(masked)  y = MatMul(p, x)
+        }}""",
+        17,
+        w=weight(16, 16, scale=0.25),
+        one=np.float32(1),
+        lowest=np.float32(lowest),
+    )
+    feed = {"x": random(3, 12, 16), "mask": MASKS[:, None]}
+    result = narrow(model, feed, target=target, on_device=target == "cuda" and lowest < -1e30)
+    assert weight_types(result) == ["FLOAT16"]
+
+
+@both_targets
+@pytest.mark.parametrize(
+    "norm",
+    [
+        "s = Mul(h, h)  m = ReduceMean<axes=[-1]>(s)  e = Add(m, tiny)  d = Sqrt(e)  n = Div(h, d)",
+        "l = ReduceL2<axes=[-1]>(h)  d = Max(l, tiny)  n = Div(h, d)",
+        "a = Abs(h)  e = Add(a, tiny)  n = Log(e)",
+        "a = Abs(h)  d = Clip(a, tiny)  n = Div(h, d)",
+    ],
+    ids=["rms", "l2", "log", "clip"],
+)
+def test_an_epsilon_still_guards_a_row_of_zeros(norm, target):
+    text = f"g (float[N,16] x) => (float[N,16] y) {{ h = MatMul(x, w)  {norm}  y = MatMul(n, w) }}"
+    model = parse(text, 17, w=np.eye(16, dtype=np.float32)[::-1], tiny=np.float32(1e-12))
+    x = random(3, 16) * np.array([[0], [1], [300]], np.float32)  # the last row's squares overflow
+    assert weight_types(narrow(model, {"x": x}, target=target)) == ["FLOAT16"]
+
+
+@both_targets
+@pytest.mark.parametrize(("first", "second"), [(1e6, 1e-6), (1e-7, 1e7)])
+def test_weights_out_of_range_stay_wide_and_are_named(first, second, target):
+    result = narrow(layers(first, second), target=target)
+    assert weight_types(result) == ["FLOAT", "FLOAT"]
+    assert set(result.kept_wide) == {"first", "second"}
+    assert any("kept in float32: first (up to" in note for note in result.notes)
+
+
+def test_bf16_has_the_range_of_float32():
+    result = narrow(layers(1e6, 1e-6), precision="bf16")
+    assert (weight_types(result), result.kept_wide) == (["BFLOAT16"] * 2, {})
+
+
+@both_targets
+def test_samples_keep_what_would_overflow_wide(target):
+    model, feed = layers(first=100), {"x": random(12, 16) * 1000}
+    blind = hexopt.optimize(model, precision="fp16", target=target)
+    assert any("--inputs" in note for note in blind.notes)
+    if target == "cuda":  # the CPU provider computes most float16 operators in float32
+        assert not np.isfinite(cpu_session(to_proto(blind.model)).run(None, feed)[0]).all()
+    result = narrow(model, feed, target=target, inputs=[{"x": random(1, 16)}, feed], on_device=target == "cuda")
+    assert {"h", "r"} <= set(result.kept_wide)
+    assert result.kept_wide["h"] > 65504
+    assert not any("--inputs" in note for note in result.notes)
+
+
+@both_targets
+def test_ordinary_samples_change_nothing(target):
+    sampled = hexopt.optimize(layers(), precision="fp16", target=target, inputs={"x": random(4, 16)})
+    assert to_proto(sampled.model) == to_proto(hexopt.optimize(layers(), precision="fp16", target=target).model)
+
+
+@pytest.mark.parametrize(
+    "flow",
+    [
+        """y = If(c) <then_branch = t () => (float[N,16] a) { h = MatMul(x, w)  a = Tanh(h) },
+                      else_branch = e () => (float[N,16] b) { b = Neg(x) }>""",
+        """y = Loop(three, c, x) <body = b (int64 i, bool go, float[N,16] s) => (bool on, float[N,16] next) {
+               on = Identity(go)  h = MatMul(s, w)  next = Tanh(h) }>""",
+        """y = Scan(x) <num_scan_inputs = 1, body = b (float[16] row) => (float[16] next) {
+               h = MatMul(row, w)  next = Tanh(h) }>""",
+    ],
+    ids=["if", "loop", "scan"],
+)
+def test_samples_reach_into_subgraphs(flow):
+    text = f"g (float[N,16] x, bool c) => (float[N,16] y) {{ {flow} }}"
+    model = parse(text, w=np.eye(16, dtype=np.float32)[::-1] * 200, three=np.int64(3))
+    feed = {"x": random(2, 16) * 1000, "c": np.array(True)}
+    assert "h" in narrow(model, feed, target="onnx", inputs=feed).kept_wide
+
+
+@pytest.mark.parametrize("x", [np.zeros((2, 16)), np.zeros((2, 15), np.float32)], ids=["type", "shape"])
+def test_samples_that_do_not_fit_the_model(x):
+    with pytest.raises(UsageError, match="'x'"):
+        hexopt.optimize(layers(), precision="fp16", inputs={"x": x})
