@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 
 from hexopt import optimize, plan, sim
-from hexopt.cli.output import first_few
+from hexopt.base.wording import first_few
 from hexopt.graph.load import load
 from hexopt.verifier.agreement import BOUNDS, Agreement
 from hexopt.verifier.runner import Runner

@@ -95,6 +95,22 @@ def test_a_model_that_arrives_in_bf16_gains_the_cpu_provider():
     assert "HMMA.16816.F32.BF16" in machine_code(kernels_for(result.model, (40, 64))[0])
 
 
+@pytest.mark.device
+def test_the_body_of_a_loop_is_narrowed_and_carries_float32():
+    model = parse(
+        """g (float[N,64] x) => (float[N,64] y) {
+            y = Loop(turns, , x) <body = b (int64 i, bool go, float[N,64] s) => (bool on, float[N,64] next) {
+                on = Identity(go)  h = MatMul(s, up)  r = Relu(h)  next = MatMul(r, down) }> }""",
+        up=WEIGHTS["up"],
+        down=WEIGHTS["down"],
+        turns=np.int64(2),
+    )
+    result = narrow(model, {"x": random(40, 64)})
+    assert weight_types(result) == ["FLOAT16"] * 2
+    found = hexopt.verify(model, result.model, device=os.environ["HEXOPT_DEVICE"], inputs={"x": random(40, 64)})
+    assert (found.differences, found.host_nodes) == ((), ())
+
+
 def test_what_another_provider_reads_stays_float32():
     model = parse(
         """g (float[N,4,16] x) => (float[N] y) { h = MatMul(x, w)  y = Det(h) }""", w=weight(16, 4, scale=4) + 1
