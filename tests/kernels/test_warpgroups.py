@@ -10,6 +10,7 @@ from hexopt import sim
 from hexopt.base.errors import UsageError
 from hexopt.ep import nvrtc
 from hexopt.ep.device import default_kind, open_device
+from hexopt.kernels import writer
 from hexopt.kernels.gpu import gpu_named
 from hexopt.kernels.matmul import Matmul
 from tests.harness import device_session, optimized, parse, random
@@ -203,3 +204,28 @@ def test_a_pointwise_convolution_and_the_parts_of_a_split(force):
         x = Transpose<perm=[0,3,1,2]>(a)  y = Conv(x, w)  c = Transpose<perm=[0,2,3,1]>(y)
         first, second = Split<axis=3>(c, cuts) }"""
     assert_runs(NARROW, partial(Case(text, "float16").check, B=2))
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "report"),
+    [
+        ("ring.empty().await(ring.parity ^ 1);", "", "misused mbarrier|race in shared"),
+        ("ring.full().await(ring.parity);", "", "unwritten shared|race in shared"),
+        ("await_products<1>();", "await_products<2>();", "race in shared"),
+        ("await_products<0>();", "", "race in registers"),
+        ("initialize(WARPS)", "initialize(WARPS / 2)", "race in shared|deadlock"),
+    ],
+)
+def test_the_simulator_would_notice_a_mistake_in_the_pipeline(force, monkeypatch, right, wrong, report):
+    force(NARROW)
+    header = writer._header
+    assert right in header("warpgroups")
+    monkeypatch.setattr(writer, "_header", lambda name: header(name).replace(right, wrong))
+    with pytest.raises(Exception, match=report):
+        Case(BY_DEPTH, "float16").check(M=16, N=16, K=1024)
+
+
+def test_indices_beyond_32_bits():
+    (kernel,) = kernels_for(Case(PLAIN, "float16").fused, (2**17, 2**16), (2**16, 2**16), gpu=h100(WIDE))
+    assert "using Index = long long" in kernel.source
+    assert "HGMMA" in machine_code(kernel, "sm_90a")
