@@ -63,6 +63,7 @@ CASES = {
         )
         for name in warpgroups.NAMES
     },
+    "matmul_int8": Case(kernels.QuantizedMatMul(4096, 4096), kernels.QuantizedMatMul(33, 64), precision="fp32"),
     "matmul_fp32": Case(kernels.MatMul(4096, 4096), kernels.MatMul(33, 64), precision="fp32"),
     "matmul_few_tiles": Case(kernels.MatMul(32, 1536), kernels.MatMul(9, 256)),
     "gemv": Case(kernels.MatMul(1, 8192), kernels.MatMul(1, 64), precision="fp32"),

@@ -27,7 +27,7 @@ RESULT_PREFIX = "result: "
 
 # What tools/gpu_cases.py can measure, the most telling first, as time may run out.
 CASES = (
-    *("map", "softmax", "layer_norm", "matmul_tf32", "matmul_f16"),
+    *("map", "softmax", "layer_norm", "matmul_tf32", "matmul_f16", "matmul_int8"),
     *("gemv", "gemv_f16", "gemv_gated", "matmul_fp32", "matmul_few_tiles"),
     *("attention_tf32", "attention_f16"),
     *("wgmma_128x256", "wgmma_128x128"),

@@ -44,8 +44,11 @@ def quantized(x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     lowest, highest = scalar.finite_range(zero.dtype)
 
     def formula(value: Scalar, step: Scalar, offset: Scalar) -> Scalar:
-        level = real("rint", scalar.cast(value, DataType.FLOAT) / step) + scalar.cast(offset, DataType.FLOAT)
-        return scalar.cast(select(level >= lowest, apply("minimum", level, highest), lowest), zero.dtype)
+        """Saturating comes first, so that rounding and converting are one instruction. NaN gives the lowest level."""
+        steps, origin = scalar.cast(value, DataType.FLOAT) / step, scalar.cast(offset, DataType.FLOAT)
+        least, most = (scalar.constant(bound, DataType.FLOAT) - origin for bound in (lowest, highest))
+        steps = real("rint", select(steps >= least, apply("minimum", steps, most), least))
+        return scalar.cast(scalar.cast(steps, DataType.INT32) + scalar.cast(offset, DataType.INT32), zero.dtype)
 
     return pointwise(formula, x, scale, zero)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import onnx_ir as ir
 
 from models.synthetic.blocks import gelu, layer_norm, linear, rms_norm
@@ -62,6 +63,18 @@ class LayerNorm(Kernel):
 class MatMul(Kernel):
     def _body(self, g: Builder, x: ir.Value) -> ir.Value:
         return g.MatMul(x, g.weight("weight", self.width, self.width, deviation=self.width**-0.5, dtype=self.dtype))
+
+
+class QuantizedMatMul(Kernel):
+    """In QDQ form. The weights take about 7 bits, since larger ones saturate on some processors."""
+
+    def _body(self, g: Builder, x: ir.Value) -> ir.Value:
+        def rounded(real: ir.Value, scale: float, zero: np.generic) -> ir.Value:
+            parameters = scale, g.Constant(value=ir.tensor(np.asarray(zero)))
+            return g.DequantizeLinear(g.QuantizeLinear(real, *parameters), *parameters)
+
+        weight = g.weight("weight", self.width, self.width)
+        return g.MatMul(rounded(x, 1 / 32, np.uint8(120)), rounded(weight, 0.01, np.int8(0)))
 
 
 class GatedUnit(Kernel):

@@ -4,6 +4,7 @@ Other runtimes look for both around each operator, so none of this is for `--tar
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -37,7 +38,8 @@ def sink_dequantization(
     if node.op_type == "Resize":
         build.require(copies_elements(node), "it interpolates or extrapolates")
     axis = None if scheme.axis is None else _axis_after(build, build.shape(real), scheme.axis)
-    moved = build.node(node.op_type, levels, *others, outputs=len(results), **node.attributes)
+    attributes: dict[str, Any] = dict(node.attributes)
+    moved = build.node(node.op_type, levels, *others, outputs=len(results), **attributes)
     return scheme.applied(build, moved[results.index(build.result)], axis)
 
 

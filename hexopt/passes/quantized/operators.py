@@ -101,9 +101,11 @@ def spell_qlinear_where(build: Builder, operands: _Operands) -> Value:
 @rule(_microsoft("MatMulIntegerToFloat", "DynamicQuantizeMatMul"), opset=_PER_AXIS_OPSET, target="cuda")
 def spell_scaled_integer_product(build: Builder, operands: _Operands) -> Value:
     """MatMulIntegerToFloat and DynamicQuantizeMatMul are MatMulInteger and the arithmetic around it."""
-    a, b, *rest = *operands, None, None, None
+    padded: _Operands = [*operands, None, None, None]
+    a, b, *rest = padded
     if build.anchor.op_type == "DynamicQuantizeMatMul":
-        (a, a_scale, a_zero), (b_scale, b_zero, bias) = build.node("DynamicQuantizeLinear", a, outputs=3), rest[:3]
+        quantized: _Operands = build.node("DynamicQuantizeLinear", a, outputs=3)
+        (a, a_scale, a_zero), (b_scale, b_zero, bias) = quantized, rest[:3]
     else:
         a_scale, b_scale, a_zero, b_zero, bias = rest[:5]
     build.require(_is_single(build, a_scale) and _is_single(build, a_zero), "the rows have scales of their own")
