@@ -96,6 +96,10 @@ def test_every_length_up_to_128_takes_at_most_3_variants_of_any_kernel(optimized
     assert len(variants) <= 3  # and each has one kernel for each launch
 
 
+def test_a_cold_session_compiles_few_kernels(optimized):
+    assert len({kernel.source for kernel in kernels_for(load(optimized), *[(1, 32)] * 3)}) <= 15
+
+
 def test_stock_onnx_runtime_runs_the_file(optimized, worst_error):
     onnx.checker.check_model(optimized, full_check=True)
     assert worst_error(ort.InferenceSession(optimized, providers=["CPUExecutionProvider"])) < 1e-4

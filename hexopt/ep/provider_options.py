@@ -21,6 +21,7 @@ from hexopt.rewrite.rule_files import load_rules
 OF_THE_PROVIDER = (*device_options.NAMES, "placement")
 # The other fields of `Options` are provider options of the same name. These have no meaning in a session, or no text.
 _NOT_OFFERED = ("target", "explain", "samples")
+_ONLY_FOR_FILES = ("target", "explain", "inputs")  # as the command line calls them
 OF_THE_PIPELINE = (*(field.name for field in dataclasses.fields(Options) if field.name not in _NOT_OFFERED), "rules")
 
 SEPARATOR = ";"  # between the values of a flag that the command line would repeat
@@ -37,6 +38,8 @@ class ProviderOptions:
     def parse(cls, given: Mapping[str, str]) -> "ProviderOptions":
         names = (*OF_THE_PROVIDER, *OF_THE_PIPELINE)
         for name in sorted(given.keys() - names):
+            if name in _ONLY_FOR_FILES:
+                raise UsageError(f"{PROVIDER_NAME} has no option {name!r}; give it to `hexopt optimize` instead")
             nearest = "".join(f"did you mean {each!r}? " for each in difflib.get_close_matches(name, names, n=1))
             raise UsageError(f"{PROVIDER_NAME} has no option {name!r}; {nearest}all options: {', '.join(names)}")
         placement = chosen_placement(given.get("placement"))

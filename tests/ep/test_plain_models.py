@@ -84,6 +84,7 @@ def test_options_are_read_as_the_command_line_writes_them():
     [
         ({"precison": "fp16"}, "no option 'precison'; did you mean 'precision'"),
         ({"keep-fp32": "a"}, "did you mean 'keep_fp32'"),
+        ({"inputs": "feed.npz"}, "give it to `hexopt optimize` instead"),
         ({"precision": "fp17"}, "unknown precision 'fp17'; did you mean"),
         ({"placement": "every"}, "unknown placement 'every'; choose one of: auto, all"),
         ({"skip": "fuze"}, "did you mean 'fuse'"),
