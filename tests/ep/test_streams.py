@@ -66,12 +66,14 @@ def test_a_run_follows_the_default_stream(gpu):
 
 
 @pytest.mark.device
-def test_memory_passes_safely_between_streams_that_nobody_waits_for():
-    sessions = [open_session(DOUBLE), open_session("g (float[N] x) => (float[N] y) { t = Add(x, x)  y = Add(t, x) }")]
-    x, results = on_device(ramp(9)), [on_device(ramp(9)) for _ in range(4)]
-    for session, y in zip(2 * sessions, results, strict=True):
-        session.run_with_iobinding(bind(session, x=x, y=y), without_waiting())
-    assert_array_equal([y.numpy() for y in results], 2 * [-2 * ramp(9), 3 * ramp(9)])
+def test_memory_that_one_stream_has_yet_to_read_is_not_written_by_another():
+    first, second, y = open_session(DOUBLE), open_session(DOUBLE), on_device(ramp(9))
+    binding = bind(first, x=on_device(ramp(9)))
+    first.run_with_iobinding(binding)
+    first.run_with_iobinding(bind(first, x=binding.get_outputs()[0], y=y), without_waiting())
+    del binding
+    assert_array_equal(second.run(None, {"x": 7 * ramp(9)})[0], -14 * ramp(9))
+    assert_array_equal(y.numpy(), 4 * ramp(9))
 
 
 @pytest.mark.device
