@@ -20,6 +20,7 @@ from hexopt import optimize
 from hexopt.base.errors import HexoptError
 from hexopt.optimizer import Result
 from hexopt.passes.opset import ConversionError
+from models.lengths import simulate_lengths
 from models.reference import Reference
 from models.simulation import Simulation, simulate, simulate_quantized
 from models.zoo import ZOO, Entry, RecipeError
@@ -94,7 +95,10 @@ def _examine_graph(reference: Reference, optimized: Path, outcome: Outcome) -> N
 
 def _examine_kernels(entry: Entry, optimized: Path, outcome: Outcome) -> None:
     original, feeds = entry.path(), entry.feeds(simulated=True)
-    if entry.unquantized:
+    if entry.short_sizes:
+        short = {f"size {sizes}": entry.inputs(**sizes) for sizes in entry.short_sizes}
+        outcome.simulation = simulate_lengths(original, optimized, feeds["usual"], short)
+    elif entry.unquantized:
         outcome.simulation = simulate_quantized(original, optimized, feeds, entry.unquantized.path())
     else:
         outcome.simulation = simulate(
@@ -143,8 +147,11 @@ def _report(entry: Entry, configuration: Configuration, outcome: Outcome, record
 
 
 def _figures(simulation: Simulation, entry: Entry) -> str:
+    launches = f"{simulation.launches['usual']} launches (limit {entry.most_launches})"
+    if not simulation.utilization:
+        return launches
     return (
-        f"{simulation.launches['usual']} launches (limit {entry.most_launches}); "
+        f"{launches}; "
         f"{simulation.utilization['usual']:.1%} of the sectors' bytes used; "
         f"modelled bytes off by at most {simulation.bytes_error:.1%}; "
         f"pool at most {simulation.pool_ratio:.3f} times the live bytes"

@@ -51,7 +51,7 @@ def simulate(
                 found.faults += [f"{size} size: {fault}" for fault in Coalescing.of(model, feed, launches).faults()]
         if decodes and (wanted := greedy_tokens(reference.run)) != (got := greedy_tokens(device.run)):
             found.faults.append(f"the greedy tokens {wanted} became {got}")
-        found.faults += _placement_faults(device)
+        found.faults += placement_faults(device)
     found.relative_error = agreement.relative_error
     found.faults += first_few(agreement.differences)
     return found
@@ -74,7 +74,7 @@ def simulate_quantized(original: Path, optimized: Path, feeds: Mapping[str, Arra
                 agreement.compare(f"{size} size: against the float model, output {name!r}", wanted, outputs[name])
                 found.relative_error = max(found.relative_error or 0, agreement.relative_error or 0)
                 found.faults += agreement.differences
-        found.faults += _placement_faults(device)
+        found.faults += placement_faults(device)
     return found
 
 
@@ -91,7 +91,7 @@ def _run(
     return outputs, launches, report
 
 
-def _placement_faults(device: Runner) -> Iterator[str]:
+def placement_faults(device: Runner) -> Iterator[str]:
     if host_nodes := device.host_nodes():
         yield f"ran on the CPU provider: {', '.join(first_few(host_nodes))}"
 

@@ -10,7 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +37,7 @@ class Entry:
     has_cache: bool = False
     most_launches: int | None = None  # on the usual input, for a model that must run wholly on the simulator
     is_convolutional: bool = False  # and so held to the limits in `models.coalescing`
+    short_sizes: Sequence[Mapping[str, int]] = ()  # to simulate, for a model that `models.lengths` checks
 
     def feeds(self, *, simulated: bool = False) -> dict[str, Arrays]:
         """The inputs to compare results on, at both sizes."""
@@ -57,6 +58,7 @@ class Entry:
 
 _SENTENCES = {"batch": 3, "sequence": 19}
 _DECODING = {"batch": 3, "sequence": 5, "past": 7}
+_SHORT = ({"phonemes": 4}, {"phonemes": 7})
 _BATCH = {"batch": 3}
 _SIMULATED_BATCH = {"batch": 2}  # each image takes about a minute
 _MINILM = Entry("minilm", "published", inputs.sentences, _SENTENCES, 323, 101, most_launches=45)
@@ -76,7 +78,9 @@ ZOO = {
         _RESNET,
         Entry("resnet50_bn_dyn", "resnet", inputs.images, _BATCH, 122, most_launches=58, is_convolutional=True),
         Entry("resnet50_qdq", "resnet", inputs.images, _BATCH, 329, unquantized=_RESNET, most_launches=60),
-        Entry("piper", "published", inputs.utterance, {"phonemes": 47}, 2613, 1800),
+        Entry(
+            "piper", "published", inputs.utterance, {"phonemes": 47}, 2613, 1800, most_launches=500, short_sizes=_SHORT
+        ),
     )
 }
 
