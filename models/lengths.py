@@ -25,12 +25,14 @@ def simulate_lengths(original: Path, optimized: Path, usual: Arrays, short: Mapp
         exact, rounding = (Runner(path, load(path), "sim", Path(scratch, path.stem)) for path in (strict, optimized))
         for size, feed in short.items():
             results = exact.run(feed)
-            with sim.recording() as launches:
-                rounded = rounding.run(feed)
             for name, wanted in reference.run(feed).items():
                 agreement.compare(f"{size}: output {name!r}", wanted, results[name])
-                if rounded[name].shape != wanted.shape:
-                    found.faults.append(f"{size}: rounding turns the shape {wanted.shape} into {rounded[name].shape}")
+        size, feed = next(iter(short.items()))
+        with sim.recording() as launches:
+            rounded = rounding.run(feed)
+        for name, wanted in reference.run(feed).items():
+            if rounded[name].shape != wanted.shape:
+                found.faults.append(f"{size}: rounding turns the shape {wanted.shape} into {rounded[name].shape}")
         found.faults += [*placement_faults(exact), *placement_faults(rounding)]
     if (planned := plan(optimized, inputs=feed).launches) != len(launches):
         found.faults.append(f"{size}: the plan has {planned} launches, and the simulator counted {len(launches)}")

@@ -48,7 +48,7 @@ def _why_on_host(node: ir.Node, opset: int) -> str | None:
     if not is_standard(node, *CONTROL_FLOW):
         return "it holds graphs of its own"
     axes = [axis for name in ("scan_input_axes", "scan_output_axes") for axis in node.attributes.get_ints(name, ())]
-    if node.op_type == "Scan" and (opset < 9 or any(axes)):
+    if node.op_type == "Scan" and (opset < 9 or any(axes)):  # before opset 9, the first axis is a batch
         return "it scans along another axis than the first"
     # The provider sees no bodies, but it sees the type of all that they take and give.
     passed = [value for body in subgraphs(node) for value in (*body.inputs, *body.outputs) if value.type]
