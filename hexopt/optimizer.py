@@ -24,6 +24,7 @@ from hexopt.graph.save import save, save_bytes
 from hexopt.graph.shapes import opset_of
 from hexopt.passes.forecast import gain_from_a_higher_opset
 from hexopt.passes.placement import is_device_control_flow, obstacles
+from hexopt.passes.precision import is_better_left
 from hexopt.request import Keywords, Request, one_or_more
 
 if TYPE_CHECKING:  # the verifier and the planner are slow to import, so that waits until they are needed
@@ -88,7 +89,8 @@ def optimize(
     was_fused = fused.DOMAIN in model.opset_imports
     context = request.changed(samples=tuple(feed.arrays for feed in feeds)).run(model, notes, dumps)
     model, options = context.model, context.options
-    if was_fused and not request.rules and are_alike(model, original := load(source)):
+    original = load(source) if was_fused and not request.rules else None
+    if original is not None and (are_alike(model, original) or is_better_left(original, model, options)):
         model = original  # or only its names would change
         context.fired.clear()
     if options.target == "onnx" and options.opset is None:

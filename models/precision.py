@@ -5,7 +5,7 @@ import functools
 import json
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from hexopt.verifier.agreement import BOUNDS, Agreement
 from hexopt.verifier.runner import Runner
 from hexopt.verifier.sensitivity import Sensitivity
 from models.check import RECORD
+from models.decoding import MOST_READ, bytes_read, bytes_stored
 from models.synthetic.builder import Arrays
 from models.zoo import ZOO, Entry, RecipeError
 
@@ -96,9 +97,14 @@ class Trial:
             agreement.compare_run(f"{label} inputs", wanted[label], got, functools.partial(sensitivity.run, feed))
             if (device, label) == ("sim", "usual"):
                 self.launches = len(launches)
+                yield from self._faults_of_a_step(launches, feed) if ZOO[self._case.name].has_cache else ()
         yield from (f"on {device}, {difference}" for difference in first_few(agreement.differences))
         if device == "sim" and (host_nodes := runner.host_nodes()):
             yield f"ran on the CPU provider: {', '.join(first_few(host_nodes))}"
+
+    def _faults_of_a_step(self, launches: Sequence[sim.Launch], feed: Arrays) -> Iterator[str]:
+        if (ratio := bytes_read(launches) / bytes_stored(load(self._narrow), feed)) > MOST_READ:
+            yield f"a step reads {ratio:.2f} times the size of the weights and the cache"
 
     def _launches_in_tf32(self) -> int:
         recorded = json.loads(RECORD.read_text())[self._case.name].get("sim", {}).get("launches")

@@ -1,10 +1,14 @@
 """Half precision: decides what may be rounded, and rewrites the model for either target. See docs/precision.md."""
 
+from dataclasses import replace
+
 import onnx_ir as ir
 
 from hexopt.base.errors import UsageError
+from hexopt.base.options import Options
 from hexopt.expr.scalar import HALVES
-from hexopt.graph.edit import nodes_in
+from hexopt.graph import fused
+from hexopt.graph.edit import count_nodes, nodes_in
 from hexopt.graph.pins import pin
 from hexopt.passes.precision import notes as wording
 from hexopt.passes.precision.dataflow import Dataflow
@@ -16,7 +20,7 @@ from hexopt.passes.precision.sampling import peaks_on
 from hexopt.passes.precision.storage import Storage
 from hexopt.rewrite.context import Context
 
-__all__ = ["pin_nodes", "plan_storage", "retype_nodes", "unpin_nodes", "warn_of_bfloat16"]
+__all__ = ["is_better_left", "pin_nodes", "plan_storage", "retype_nodes", "unpin_nodes", "warn_of_bfloat16"]
 
 _TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16, "bf16-matmul": ir.DataType.BFLOAT16}
 _FIRST_OPSETS = {ir.DataType.FLOAT16: 7, ir.DataType.BFLOAT16: 13}
@@ -45,6 +49,17 @@ def retype_nodes(context: Context, notes: list[str]) -> int:
 
 def warn_of_bfloat16(context: Context, notes: list[str]) -> None:
     notes += wording.about_the_cpu_provider(Dataflow(context.model.graph, context.analysis))
+
+
+def is_better_left(narrowed: ir.Model, again: ir.Model, options: Options) -> bool:
+    """Whether a fused model that has been narrowed should stand, in place of the result of optimizing it `again`.
+
+    Its casts were placed after fusion. A second fusion takes them for the model's own, and stores wider tensors.
+    """
+    nodes = (node for function in narrowed.functions.values() if function.domain == fused.DOMAIN for node in function)
+    has_casts = any(node.op_type == "Cast" and fused.is_for_storage(node) for node in nodes)
+    asks_no_more = replace(options, precision=Options.precision, keep_fp32=(), samples=()) == Options()
+    return has_casts and asks_no_more and options.precision != "fp32" and count_nodes(again) >= count_nodes(narrowed)
 
 
 def _policy(flow: Dataflow, context: Context, notes: list[str]) -> Policy | None:

@@ -47,7 +47,7 @@ def out_of_range(flow: Dataflow, limits: Range) -> tuple[dict[ir.Value, float], 
     """The constants that do not fit, with their peaks, and the computed values that may not."""
     peaks = {value: peak_of(tensor.numpy()) for value, tensor in flow.constants()}
     scales = {value: _scale(peak) for value, peak in peaks.items()}
-    computed = set()
+    computed: set[ir.Value] = set()
     for step in flow.steps:
         scale = _result(step, scales, peaks)
         scales |= dict.fromkeys(step.outputs, scale)

@@ -27,7 +27,9 @@ def peaks_on(model: ir.Model, samples: Sequence[Mapping[str, Any]]) -> dict[ir.V
     """The largest finite magnitude of each float32 input and result, in the order in which they are computed."""
     interpreter = _Interpreter(model)
     for sample in samples:
-        given = {value: _checked(value, sample[value.name]) for value in model.graph.inputs if value.name in sample}
+        given = {
+            each: _checked(each, sample[name]) for each in model.graph.inputs if (name := each.name or "") in sample
+        }
         interpreter.run(model.graph, given, {})
     return interpreter.peaks
 

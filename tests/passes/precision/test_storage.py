@@ -20,10 +20,6 @@ BLOCK = """g ({0}[N,64] x) => ({0}[N,64] y) {{
 WEIGHTS = {"up": weight(64, 128), "down": weight(128, 64), "gain": random(64)}
 
 
-def launches(model, feed):
-    return hexopt.plan(model, inputs=feed).launches
-
-
 @pytest.mark.parametrize(
     ("precision", "stored", "weights", "instruction"),
     [
@@ -65,13 +61,13 @@ def test_the_attention_operator_multiplies_halves():
     assert set(re.findall(r"HMMA\S*", code)) == {"HMMA.16816.F32"}
 
 
-@pytest.mark.parametrize("precision", ["fp16", "bf16"])
-def test_optimizing_again_keeps_matrices_narrow_and_adds_no_launch(precision):
-    model, feed = parse(BLOCK.format("float"), **WEIGHTS), {"x": random(40, 64)}
-    once = hexopt.optimize(model, precision=precision)
-    twice = narrow(to_proto(once.model), feed, precision=precision)
-    assert weight_types(twice)[1:] == weight_types(once)[1:]
-    assert launches(twice.model, feed) == launches(once.model, feed)
+@pytest.mark.parametrize("precision", ["fp16", "bf16-matmul"])
+def test_optimizing_again_changes_only_what_is_asked(precision):
+    once = to_proto(hexopt.optimize(parse(BLOCK.format("float"), **WEIGHTS), precision=precision).model)
+    assert to_proto(hexopt.optimize(once, precision=precision).model) == once
+    frozen = narrow(once, {"x": random(40, 64)}, precision=precision, dim={"N": 40})
+    assert frozen.model.graph.inputs[0].shape == (40, 64)
+    assert "FLOAT" not in weight_types(frozen)[1:]
 
 
 def test_a_model_that_arrives_in_fp16():
