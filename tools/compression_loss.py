@@ -22,7 +22,7 @@ def _print_row(label: str, file: Path, loss: Loss) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.compression_loss", description=__doc__)
     parser.add_argument("--passages", type=int, default=8)
-    parser.add_argument("--tokens", type=int, default=256, help="in each passage")
+    parser.add_argument("--tokens", type=int, default=128, help="in each passage")
     arguments = parser.parse_args()
     print(f"The text is the language reference of Python {platform.python_version()}.\n")
     print("| Options | File | Top-1 agreement | KL divergence | Perplexity |\n|---|---|---|---|---|")
