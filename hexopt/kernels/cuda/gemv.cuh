@@ -17,8 +17,8 @@ INLINE T choose(bool test, T a, T b) {
   return first[0];
 }
 
-// A core is how a warp multiplies. It stores a row's chunks as `Factor`s, accumulates a step, and spills the warp's sums,
-// ordered by row, load and lane, each to the `place_of` its number. See gemv_pieces.cuh for two more.
+// A core is how a warp multiplies. It stores a row's chunks as `Factor`s, accumulates a step, and spills the warp's
+// sums, ordered by row, load and lane, each to the `place_of` its number. See gemv_pieces.cuh for two more.
 
 // Sums that are each one thread's own.
 template <class Gemv>

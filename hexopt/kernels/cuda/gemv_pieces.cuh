@@ -1,6 +1,6 @@
 // The two cores of gemv.cuh for a compressed operand. Both expand a weight once, whatever the number of rows.
 //
-// A lane reads several chunks of the left operand in a row, so their order is twisted to spread the lanes over the banks.
+// A lane reads several chunks of the left operand in a row, so their order is twisted to spread over the banks.
 
 // On the ordinary units. The factors are floats, since each conversion would count, and a scale multiplies a whole sum.
 template <class Gemv>
@@ -47,8 +47,8 @@ struct PieceCore : LaneSums<Gemv> {
   }
 };
 
-// For half types, on the tensor cores. Lanes that are 8 across by 4 along lie as an mma wants them, and the order within
-// its depth is free. So two groups of weights are its left operand just as they were loaded, and the rows are its right.
+// For half types, on the tensor cores. Lanes that are 8 across by 4 along lie as an mma wants them, and the order
+// within its depth is free. So two groups of weights are its left operand, as they were loaded, and the rows its right.
 template <class Gemv>
 struct PairCore {
   using Factor = typename Gemv::T;

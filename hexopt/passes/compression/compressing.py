@@ -98,7 +98,8 @@ def _compress(context: Context, weight: ir.Value, role: Role, rounded: Rounded) 
         scale = editor.constant(rounded.scale)
         for node in weight.consumers():
             build = Builder(node.outputs, editor, context.analysis)
-            rows = _times(build, *(build.Gather(each, node.inputs[1]) for each in (levels, scale)), scale_type)
+            indices = node.inputs[1]
+            rows = _times(build, build.Gather(levels, indices), build.Gather(scale, indices), scale_type)
             context.replace(node.outputs[0], _as(build, rows, scale_type, dtype))
         return
     # Each graph expands the weight for itself, so that a loop's body has the levels to read.

@@ -93,7 +93,7 @@ def _product(node: ir.Node) -> _Product | None:
         return None
     if min(depth, columns) < 1 or block < 16 or block & (block - 1):
         return None
-    packed, steps, points = (value and constant_of(value) for value in (levels, scales, zeros))
+    packed, steps, points = (None if value is None else constant_of(value) for value in (levels, scales, zeros))
     if x is None or packed is None or steps is None or (zeros is not None and points is None):
         return None
     form = _Format(depth, bits, block, steps.dtype, None if points is None else points.dtype)

@@ -136,7 +136,7 @@ def _stored(steps: np.ndarray, of_channels: np.ndarray, dtype: ir.DataType) -> n
 
 
 def _as_int4(levels: np.ndarray) -> np.ndarray:
-    return (levels & 0xF).view(ir.DataType.INT4.numpy())
+    return np.asarray(levels & 0xF).view(ir.DataType.INT4.numpy())
 
 
 def _lazy(levels: Callable[..., np.ndarray], weight: ir.TensorProtocol, dtype: ir.DataType) -> ir.TensorProtocol:

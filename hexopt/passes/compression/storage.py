@@ -85,7 +85,7 @@ def _depths(levels: ir.Value, rank: int) -> Iterator[int | None]:
     """The axis that each reader runs along, if it has one."""
     for node, slot in _readers(levels):
         if _is_input_of_dequantize(node, slot, 0):
-            yield from (role and role.depth for role in roles_of(node.outputs[0], range(rank)))
+            yield from (role.depth if role else None for role in roles_of(node.outputs[0], range(rank)))
         else:
             yield None
 
