@@ -23,6 +23,7 @@ from models.decoding import MOST_READ, bytes_read, bytes_stored
 from models.synthetic.builder import Arrays
 from models.zoo import ZOO, Entry, RecipeError
 
+DEVICES = ("cpu", "sim")
 MOST_SIZE = 0.52
 # Piper's text encoder decides how long its output is, so those weights stay float32.
 _MOST_SIZES = {"piper": 0.75}
@@ -34,20 +35,20 @@ class Case:
     name: str
     precision: str = "fp16"
     target: str = "cuda"
-    is_quick: bool = False  # enough for every CI run
+    quick: Sequence[str] = ()  # the devices that there is time for in every CI run
 
 
 CASES = (
-    Case("minilm", is_quick=True),
-    Case("minilm", "bf16", is_quick=True),
+    Case("minilm", quick=DEVICES),
+    Case("minilm", "bf16", quick=DEVICES),
     Case("minilm", "bf16-matmul"),
-    Case("minilm", target="onnx", is_quick=True),
-    Case("resnet50_ts", is_quick=True),
+    Case("minilm", target="onnx", quick=DEVICES),
+    Case("resnet50_ts", quick=DEVICES),
     Case("resnet50_ts", "bf16"),
-    Case("resnet50_ts", target="onnx", is_quick=True),
-    Case("smollm2_kv_dyn", is_quick=True),
+    Case("resnet50_ts", target="onnx"),
+    Case("smollm2_kv_dyn", quick=DEVICES),
     Case("smollm2_kv_dyn", target="onnx"),
-    Case("piper"),
+    Case("piper", quick=["cpu"]),
     Case("piper", "bf16"),
     Case("piper", target="onnx"),
     *map(Case, ("bert_ts", "vit_dyn", "resnet50_bn_dyn", "whisper_enc_dyn")),
@@ -73,7 +74,7 @@ class Trial:
         self.launches: int | None = None
         self.agreements: dict[str, Agreement] = {}  # by device
 
-    def faults(self) -> Iterator[str]:
+    def faults(self, devices: Sequence[str]) -> Iterator[str]:
         case = self._case
         optimize(self._original, self._narrow, precision=case.precision, target=case.target)
         onnx.checker.check_model(self._narrow, full_check=True)
@@ -83,7 +84,7 @@ class Trial:
         reference = Runner(self._original, load(self._original), "cpu", self._scratch / "original")
         sensitivity = Sensitivity(self._original, self._bound, self._scratch / "rounded")
         wanted = {label: reference.run(feed) for label, feed in self._feeds.items()}
-        for device in ("cpu", "sim") if case.target == "cuda" else ("cpu",):
+        for device in devices if case.target == "cuda" else ("cpu",):
             yield from self._faults_on(device, wanted, sensitivity)
         if self.launches is not None and self.launches > (before := self._launches_in_tf32()):
             yield f"launches rose from {before} to {self.launches}"
@@ -111,12 +112,12 @@ class Trial:
         return int(recorded or plan(self._original, inputs=self._feeds["usual"]).launches)
 
 
-def check(case: Case) -> bool:
+def check(case: Case, devices: Sequence[str] = DEVICES) -> bool:
     """Prints a row, and any faults."""
     with tempfile.TemporaryDirectory(prefix="hexopt-") as scratch:
         trial = Trial(case, Path(scratch))
-        faults = list(trial.faults())
-    errors = [f"{each.relative_error:.1e}" if (each := trial.agreements.get(on)) else "" for on in ("cpu", "sim")]
+        faults = list(trial.faults(devices))
+    errors = [f"{each.relative_error:.1e}" if (each := trial.agreements.get(on)) else "" for on in DEVICES]
     bound = max(each.widest_bound for each in trial.agreements.values())
     figures = f"{trial.size:.1%}", trial.launches or "", *errors, f"{bound:.1e}"
     row = _ROW.format(case.name, case.precision, case.target, *figures, "FAILED" if faults else "passed")
@@ -130,12 +131,13 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names))
     parser.add_argument("--quick", action="store_true", help="leave out the cases that CI leaves out")
     arguments = parser.parse_args()
-    cases = [case for case in CASES if case.name in arguments.only and (case.is_quick or not arguments.quick)]
+    cases = [case for case in CASES if case.name in arguments.only and (case.quick or not arguments.quick)]
     print(_ROW.format("model", "precision", "target", "size", "launches", "on CPU", "simulated", "bound", "").rstrip())
     try:
-        return 0 if all([check(case) for case in cases]) else 1  # noqa: C419 (a failure must not hide the later rows)
+        passed = [check(case, case.quick if arguments.quick else DEVICES) for case in cases]
     except RecipeError as error:
         sys.exit(str(error))
+    return 0 if all(passed) else 1
 
 
 if __name__ == "__main__":
