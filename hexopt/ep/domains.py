@@ -151,9 +151,9 @@ def _assemble(
     def copy(value: ir.Value) -> ir.Value:
         dtype, info = rehearsal.dtype_of(value), rehearsal.get(value)
         # A program takes the numbers in a declared shape as constants wherever an input bears them out.
-        sizes = info and [size if isinstance(size, int) else None for size in info.shape]
+        sizes = [size if isinstance(size, int) else None for size in info.shape] if info else None
         shape = value.shape if value.shape is not None or sizes is None else ir.Shape(sizes)
-        copies[value] = ir.Value(name=value.name, type=dtype and ir.TensorType(dtype), shape=shape)
+        copies[value] = ir.Value(name=value.name, type=ir.TensorType(dtype) if dtype else None, shape=shape)
         return copies[value]
 
     places = {value: place for place, value in enumerate(whole.graph.inputs)}

@@ -160,7 +160,9 @@ class Rehearsal(Analysis):
         valid = [each for each in trials if not (isinstance(each, _Refused) and each.is_invalid)] or trials
         if refusals := [each.reason for each in valid if isinstance(each, _Refused)]:
             return _Refused(unknown, refusals[0])
-        return valid[0] if isinstance(valid[0], _Unranked) else _Unranked([each and each.dtype for each in valid[0]])
+        if isinstance(first := valid[0], _Unranked):
+            return first
+        return _Unranked([each.dtype if each else None for each in first])
 
     def _as_declared(self, value: ir.Value) -> Outline | None:
         if not isinstance(value.type, ir.TensorType) or value.shape is None:
@@ -197,10 +199,10 @@ class Rehearsal(Analysis):
                 if constant_of(value) is None:
                     tensors[position] = self._stand_in(node, position, facts)
                     has_rank &= node.op_type in _KEEPING_RANK or isinstance(self.tensor(value).length, int)
-        given = [tensor and ir.Value() for tensor in tensors]
+        given = [ir.Value() if tensor else None for tensor in tensors]
         outputs = [ir.Value(name=value.name) for value in node.outputs]
         copy = ir.Node("", node.op_type, given, node.attributes.values(), outputs=outputs)
-        found = {value: tensor for value, tensor in zip(given, tensors, strict=True) if value and tensor}
+        found: dict[ir.Value, Tensor] = {v: tensor for v, tensor in zip(given, tensors, strict=True) if v and tensor}
         results = _checked(lower(copy, found.__getitem__, self.opset, facts), operands)
         if not has_rank:
             return _Unranked([each.dtype for each in results])
