@@ -39,10 +39,10 @@ def test_other_sizes_are_computed_once_outside():
 
 
 @pytest.mark.device
-def test_sizes_may_come_from_a_node_on_the_cpu():
+def test_sizes_may_come_from_a_node_that_is_not_fused():
     model = parse("""g (float[N] x, float[1] w) => (float[?] y) {
         i = NonZero(x)  n = Shape<start=1>(i)  e = Expand(w, n)  y = Tanh(e) }""")
-    assert_device_agrees(model, {"N": 4}, {"N": 9}, on_cpu=["NonZero"])
+    assert_device_agrees(model, {"N": 4}, {"N": 9})
 
 
 def test_a_shape_that_depends_on_data_stays_behind():
