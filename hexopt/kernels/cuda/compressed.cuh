@@ -165,7 +165,8 @@ struct Compressed {
   // a line and then go on to a line that the tile has twisted into other banks.
   template <int THREADS, class Tile, class Visit>
   static INLINE void each_piece(Visit visit) {
-    constexpr int SPAN = WIDTH / Tile::WIDTH, RUN = 8 / SPAN, RUNS = Tile::CHUNKS / 8;  // chunks, pieces, runs in a line
+    // The chunks in a piece, the pieces in a run, and the runs in a line.
+    constexpr int SPAN = WIDTH / Tile::WIDTH, RUN = 8 / SPAN, RUNS = Tile::CHUNKS / 8;
     constexpr int PIECES = Tile::LINES * RUNS * RUN;
     constexpr int APART = Tile::LINES < 8 * Tile::LINES_APART ? Tile::LINES / 8 : Tile::LINES_APART;
     static_assert(Tile::CHUNKS % 8 == 0 && SPAN >= 2);

@@ -179,8 +179,8 @@ struct Gemv {
     static_assert(STEP % PIECE == 0);
 #pragma unroll 8
     for (int first = 0; first < STEP; first += TEAM * PIECE) {
-      const int k = first + member * PIECE;
-      if (k < STEP) Core<Gemv>::store(lefts, threadIdx.x / TEAM, k, read_chunk<T, PIECE>(left, 0, 1, first_k + k, depth));
+      const int k = first + member * PIECE, line = threadIdx.x / TEAM;
+      if (k < STEP) Core<Gemv>::store(lefts, line, k, read_chunk<T, PIECE>(left, 0, 1, first_k + k, depth));
     }
   }
 

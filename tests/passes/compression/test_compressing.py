@@ -115,11 +115,14 @@ def test_what_stays_float(model, weights):
     assert any("--weights changed nothing" in note for note in result.notes)
 
 
+@pytest.mark.parametrize("target", ["onnx", "cuda"])
 @pytest.mark.parametrize("weights", LOSS)
-def test_compressing_twice_changes_nothing_more(weights):
-    once = optimized(linear(), weights=weights, target="onnx")
-    twice = optimized(once, weights=weights, target="onnx")
+def test_compressing_twice_changes_nothing_more(weights, target):
+    once = optimized(linear(), weights=weights, target=target)
+    twice = optimized(once, weights=weights, target=target)
     assert op_types(twice) == op_types(once)
+    stored = (sorted((each.data_type, [*each.dims]) for each in model.graph.initializer) for model in (once, twice))
+    assert next(stored) == next(stored)
     assert loss_of(twice, once) == 0
 
 

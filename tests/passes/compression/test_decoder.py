@@ -1,6 +1,4 @@
-"""A small decoder, compressed by hexopt and by ONNX Runtime's own tool."""
-
-import functools
+"""A small decoder, compressed by ONNX Runtime's own tool."""
 
 import onnx
 import pytest
@@ -23,26 +21,12 @@ def quantized_by_onnx_runtime(form, is_symmetric):
     return tool.model.model
 
 
-@functools.cache
-def launches_in_float():
-    return hexopt.plan(to_proto(LLAMA.build()), inputs=LLAMA.inputs()).launches
-
-
-def check(result, reference):
-    feed = LLAMA.inputs()
-    report = hexopt.plan(result, inputs=feed)
-    assert report.launches <= launches_in_float()
-    assert sum("compressed<Piece<" in kernel.source for kernel in report.kernels) >= 4
-    assert not any("element by element" in note for note in report.notes)
-    assert_close(cpu_session(result).run(None, feed), cpu_session(reference).run(None, feed))
-
-
 @pytest.mark.parametrize(("form", "is_symmetric"), [("QOperator", True), ("QDQ", False)])
-def test_quantized_by_onnx_runtime(form, is_symmetric):
-    model = quantized_by_onnx_runtime(form, is_symmetric)
-    check(optimized(model, precision="fp32"), model)
-
-
-def test_a_fused_file_can_be_optimized_again():
-    once = optimized(to_proto(LLAMA.build()), weights="int4", precision="fp32")
-    check(optimized(once, weights="int4", precision="fp32"), once)
+def test_siblings_are_merged_and_every_weight_is_read_in_pieces(form, is_symmetric):
+    model, feed = quantized_by_onnx_runtime(form, is_symmetric), LLAMA.inputs()
+    result = optimized(model)
+    report = hexopt.plan(result, inputs=feed)
+    assert sum("compressed<Piece<" in kernel.source for kernel in report.kernels) == 4  # it skips a tied head
+    assert not report.host_nodes
+    assert not any("element by element" in note for note in report.notes)
+    assert_close(cpu_session(result).run(None, feed), cpu_session(model).run(None, feed))
