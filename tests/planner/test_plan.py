@@ -99,6 +99,8 @@ def test_sizes_that_depend_on_data_are_measured():
     with pytest.raises(hexopt.HexoptError, match=r"the sizes of 'kept' depend on data.*--inputs"):
         hexopt.plan(SPLIT, dim={"n": 4096})
     feed = {"x": np.float32([1, -1, -1, -1] * 1024)}
+    reasons = {each.reason for each in hexopt.plan(SPLIT, inputs=feed, why=True).refusals}
+    assert reasons == {"the shape of Compress depends on data"}
     report = assert_matches_a_run(SPLIT, optimized(SPLIT), feed)
     assert (report.partitions, report.host_nodes, report.transfers) == (1, (), 0)
     assert (report.kernels[-1].partition, report.kernels[-1].dram_bytes) == (0, 2 * 4 * 1024)

@@ -6,8 +6,10 @@ import onnx_ir as ir
 
 from hexopt.base.options import Options
 from hexopt.graph import fused
+from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import label
 from hexopt.graph.shapes import Analysis
+from hexopt.ops.deciding import deciding_inputs
 from hexopt.passes.fusion.grouping import is_worth_merging
 from hexopt.passes.fusion.groups import Group, GroupGraph
 from hexopt.passes.fusion.legality import objection
@@ -37,7 +39,11 @@ def refusals(model: ir.Model, options: Options) -> list[Refusal]:
 def _reason(graph: GroupGraph, profit: Profit, producer: Group, consumer: Group) -> str:
     for group in (producer, consumer):
         if group.kind is None:
-            return f"{group.nodes[0].op_type} gets no kernel here"
+            node = group.nodes[0]
+            deciding = (value for value in deciding_inputs(node).values() if constant_of(value) is None)
+            if any(graph.survey.proved.values(value) is None for value in deciding):
+                return f"the shape of {node.op_type} depends on data"
+            return f"{node.op_type} gets no fused kernel here"
     move = graph.merged([producer, consumer])
     if reason := objection(move):
         return reason
