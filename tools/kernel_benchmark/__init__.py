@@ -1,0 +1,1 @@
+"""hexopt's kernels beside Triton's, counted on the simulator."""
