@@ -10,7 +10,7 @@ from hexopt.expr import scalar
 from hexopt.expr.anchors import Anchor, Reduce, anchors
 from hexopt.expr.facts import at_least
 from hexopt.expr.index import loop_index
-from hexopt.expr.scalar import Load, Scalar
+from hexopt.expr.scalar import Apply, Load, Scalar
 from hexopt.expr.size import Size, is_nonnegative, variables
 from hexopt.kernels.access import bytes_of, is_contiguous, strides, walks_memory
 from hexopt.kernels.coalescing import unused_in_stores
@@ -19,7 +19,7 @@ from hexopt.kernels.gpu import WIDEST_ACCESS
 from hexopt.kernels.map import Map
 from hexopt.kernels.schedule import Schedule, Store, Target, Work, schedule_template
 from hexopt.kernels.spelling import TYPES, combiner, operation
-from hexopt.kernels.teams import Team, team_across, team_along
+from hexopt.kernels.teams import Team, team_across, team_folding
 from hexopt.kernels.writer import Writer
 from hexopt.ops import Tensor
 from hexopt.ops.results import Result, Template
@@ -126,19 +126,30 @@ class Rows(Schedule):
         writer, combine, dtype = self._writer, reduction.family.combine, reduction.dtype
         running = writer.accumulator(reduction)
 
-        def absorb(term: Scalar, inside: str | None = None) -> None:
-            step = operation(combine, dtype, [running, writer.value(term)])
-            writer.source.line(f"{running} = {inside} ? {step} : {running};" if inside else f"{running} = {step};")
+        def absorb(term: Scalar) -> None:
+            if combine == "add" and dtype.is_floating_point() and isinstance(term, Apply) and _is_square(term):
+                root = writer.value(term.operands[0])
+                step = f"fma({root}, {root}, {running})"
+            else:
+                step = operation(combine, dtype, [running, writer.value(term)])
+            writer.source.line(f"{running} = {step};")
 
         if reduction in self._partials:
             with self._team.taking_turns(writer, self._segments) as segment:
                 absorb(self._partial(reduction, segment))
         else:
             for column, inside in self._columns():
+                before = inside and writer.source.define(TYPES[dtype], "before", running)
                 with writer.each(self._lane):
-                    absorb(self._frame.term(reduction, column), inside)
+                    absorb(self._frame.term(reduction, column))
+                if before:
+                    writer.source.line(f"{running} = {inside} ? {running} : {before};")
         call = f"fold_team<{self._team.geometry}>({running}, {combiner(combine, dtype)})"
         return writer.source.define(TYPES[dtype], "folded", call)
+
+
+def _is_square(term: Apply) -> bool:
+    return term.name == "multiply" and term.operands[0] is term.operands[1]
 
 
 class _Pass(Template):
@@ -184,12 +195,12 @@ def _team_for(frame: Frame, target: Target) -> Team:
         step = strides(loads[0].offset).get(tuple(variables(frame.column)), 0)
         neighbours = step if step != 0 and is_nonnegative(step) else frame.rows
         if not target.facts.decide(at_least(neighbours, 2)):
-            return team_along(frame.columns, 1, target.facts)
+            return team_folding(frame.columns, 1, target.facts)
         held = bool(spread) or any(anchors(each.body) for each in frame.reductions)
         return team_across(frame.rows, frame.columns, neighbours, loads[0].buffer.dtype, target, held=held)
     read = [load.buffer.dtype for load in loads]
     dtypes = [*spread, *(dtype for dtype in read if dtype.is_floating_point())] or read
-    return team_along(frame.columns, WIDEST_ACCESS // max(map(bytes_of, dtypes), default=4), target.facts)
+    return team_folding(frame.columns, WIDEST_ACCESS // max(map(bytes_of, dtypes), default=4), target.facts)
 
 
 def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | None:

@@ -17,6 +17,7 @@ _LARGEST_BLOCK = 512  # which leaves each thread 128 registers
 _SMALLEST_BLOCK = 128
 _CHUNKS_IN_REGISTERS = 4  # for each thread
 _ELEMENTS_IN_REGISTERS = 16  # where a chunk is one element
+_LINE_OF_CHUNKS = 8  # wide ones, which fill a line of the cache
 # The classes of dynamic lengths are few, since each is another compilation.
 _DYNAMIC_TEAMS = (WARP, 128, _LARGEST_BLOCK)
 _DYNAMIC_LENGTHS = (_ELEMENTS_IN_REGISTERS, 256)
@@ -32,10 +33,13 @@ class Team:
     width: int = 1  # elements in a chunk
     chunks: int | None = None  # that each thread holds in registers; None if each pass loops over the row
     abreast: int = 1  # teams whose threads alternate, for rows that lie side by side in memory
+    is_exact: bool = False  # whether it was made for one length of row
 
     @property
     def block(self) -> int:
-        return self.threads * self.abreast if self.threads * self.abreast > WARP else _SMALLEST_BLOCK
+        """A warp with several wide loads in flight is a block of its own, so that few rows still spread over a GPU."""
+        span, is_busy = self.threads * self.abreast, self.is_exact and self.width > 1 and (self.chunks or 0) > 1
+        return span if span > WARP or (span == WARP and is_busy) else _SMALLEST_BLOCK
 
     @property
     def geometry(self) -> str:
@@ -61,6 +65,9 @@ class Team:
         within = f"threadIdx.x / {span} * {self.abreast} + threadIdx.x % {self.abreast}"
         source.line(f"const Index team = {first} + {within};")
         source.line(f"const Index member = threadIdx.x / {self.abreast} % {self.threads};")
+        if self.block == self.threads:
+            writer.bind(row, "team")
+            return "true"
         source.line("// Every thread takes part in the shuffles, so one past the end repeats the last row or chunk.")
         if row != 0:
             writer.bind(row, source.define("Index", "row", f"smaller(team, {writer.index(rows - 1)})"))
@@ -101,6 +108,20 @@ def team_along(columns: Size, width: int, facts: Facts) -> Team:
         if facts.decide(at_least(threads * _CHUNKS_IN_REGISTERS, chunks)):
             return Team(threads, width, _CHUNKS_IN_REGISTERS)
     return Team(_LARGEST_BLOCK, width)
+
+
+def team_folding(columns: Size, width: int, facts: Facts) -> Team:
+    """As `team_along`, with fewer threads for a short row, since each round of shuffles costs as much as an element."""
+    team = team_along(columns, width, facts)
+    if not isinstance(columns, int) or not team.chunks:
+        return team
+    chunks = columns // team.width
+    most = _ELEMENTS_IN_REGISTERS if team.width == 1 else 2
+    threads = team.threads
+    if chunks <= WARP * most:
+        least = min(chunks, WARP if team.width == 1 else _LINE_OF_CHUNKS)
+        threads = power_of_two_from(max(least, -(-chunks // most)))
+    return Team(threads, team.width, -(-chunks // threads), is_exact=True)
 
 
 def team_across(rows: Size, columns: Size, neighbours: Size, dtype: DataType, target: Target, *, held: bool) -> Team:

@@ -14,6 +14,7 @@ from onnx_ir import DataType
 from hexopt.expr.anchors import Anchor, Reduce
 from hexopt.expr.facts import Facts, at_least
 from hexopt.expr.scalar import (
+    HALVES,
     NIBBLES,
     Apply,
     Branch,
@@ -31,6 +32,7 @@ from hexopt.expr.scalar import (
 from hexopt.expr.size import Atom, Call, Size, Variable, ceil_div, is_nonnegative, maximum, variables
 from hexopt.kernels.access import magnitude, strides, vector_start
 from hexopt.kernels.kernel import Kernel, TensorMap
+from hexopt.kernels.selection import forms
 from hexopt.kernels.source import Source
 from hexopt.kernels.spelling import TYPES, literal, operation
 
@@ -48,6 +50,7 @@ class Writer:
         self.fold: Callable[[Reduce], str | None] = lambda reduction: None
         self._outputs = {buffer: f"output{number}" for number, buffer in enumerate(outputs)}
         self._overwritten = overwritten  # an input with no pointer of its own, since two must not alias
+        self._is_narrow = all(output.dtype in HALVES for output in outputs)
         self._lanes: set[Variable] = set()
         self._inputs: dict[Buffer, str] = {}
         self._sizes: dict[Size, str] = {}
@@ -97,14 +100,16 @@ class Writer:
         for buffer, offset, _ in elements:
             if isinstance(lane, Variable) and (start := vector_start(offset, lane, self.facts)) is not None:
                 vectors[buffer, offset] = (name := self.source.fresh("results"), start)
-                self.source.line(f"Vector<{TYPES[buffer.dtype]}, {lane.extent}> {name};")
+                self.source.line(f"Vector<{TYPES[_in_vectors(buffer, lane)]}, {lane.extent}> {name};")
         with self.each(lane):
             for buffer, offset, value in elements:
                 vector = vectors.get((buffer, offset))
                 place = f"{vector[0]}[lane]" if vector else f"{self.pointer(buffer)}[{self.index(offset)}]"
-                self.source.line(f"{place} = {TYPES[buffer.dtype]}({self.value(value)});")
+                dtype = _in_vectors(buffer, lane) if vector else buffer.dtype
+                self.source.line(f"{place} = {TYPES[dtype]}({self.value(value)});")
         for (buffer, _), (name, start) in vectors.items():
-            self.source.line(f"store({self.address(buffer, start)}, {name});")
+            function = "store" if _in_vectors(buffer, lane) == buffer.dtype else "store_narrowed"
+            self.source.line(f"{function}({self.address(buffer, start)}, {name});")
 
     def pointer(self, buffer: Buffer) -> str:
         if buffer is self._overwritten:
@@ -202,6 +207,9 @@ class Writer:
             case Branch() if self._may_branch(scalar):
                 return self._branch(scalar)
             case Apply():
+                for form in forms(scalar, is_narrow=self._is_narrow):
+                    if not any(map(self.source.recall, form.absorbed)):  # a schedule may have named one
+                        return define(scalar.name, form.template.format(*map(self.value, form.operands)))
                 return define(scalar.name, operation(scalar.name, scalar.dtype, list(map(self.value, scalar.operands))))
             case Checked():
                 if scalar.complaint not in self._faults:
@@ -246,7 +254,8 @@ class Writer:
                 key = (load.buffer, start, lane.extent)
                 if (vector := self.source.recall(key)) is None:
                     with self.source.hoisted(variables(start)):
-                        function = "load_nibbles" if is_packed else "load"
+                        is_widened = _in_vectors(load.buffer, lane) != load.buffer.dtype
+                        function = "load_nibbles" if is_packed else "load_widened" if is_widened else "load"
                         read = f"{function}<{lane.extent}>({self.address(load.buffer, start)})"
                         vector = self.source.remember(key, self.source.define("auto", "vector", read))
                 return f"{vector}[lane]"
@@ -268,6 +277,12 @@ class Writer:
             term = self.value(anchor.element(variable))
             self.source.line(f"{result} = {operation(anchor.loop.combine, anchor.dtype, [result, term])};")
         return result
+
+
+def _in_vectors(buffer: Buffer, lane: Size) -> DataType:
+    """The type of a buffer's elements in registers. Halves are converted in pairs, as they are loaded and stored."""
+    is_paired = isinstance(lane, Variable) and lane.extent % 2 == 0
+    return DataType.FLOAT if buffer.dtype in HALVES and is_paired else buffer.dtype
 
 
 @functools.cache

@@ -53,4 +53,6 @@ def gemm(a: Tensor, b: Tensor, c: Tensor | None, *, alpha: float, beta: float, t
         product = pointwise(lambda value: value * alpha, product)
     if c is None or beta == 0:
         return product
-    return pointwise(lambda value, bias: value + bias * beta, product, c.broadcast_to(product.shape))
+    return pointwise(
+        lambda value, bias: value + (bias if beta == 1 else bias * beta), product, c.broadcast_to(product.shape)
+    )

@@ -40,6 +40,19 @@ INLINE double absolute(double a) { return fabs(a); }
 INLINE float infinity() { return __uint_as_float(0x7f800000); }
 INLINE float not_a_number() { return __uint_as_float(0x7fffffff); }
 
+// 1 + erf(x), as GELU has it, to within 3e-7 and with no branch. erfc(t) is 2 to a polynomial, which is a minimax fit
+// of the absolute error, and falls for good beyond the fitted range.
+INLINE float one_plus_erf(float x) {
+  constexpr float TERMS[] = {3.164811e-4f, -1.1138252e-3f, -1.3202357e-3f, 0.028671918f,
+                             -0.14864577f, -0.91838723f,   -1.6279103f};
+  const float t = fabsf(x);
+  float power = -2.8036158e-5f;
+#pragma unroll
+  for (const float term : TERMS) power = fmaf(power, t, term);
+  const float tail = exp2f(power * t);
+  return x < 0 ? tail : 2 - tail;
+}
+
 // A NaN on either side wins.
 template <class T> INLINE T maximum(T a, T b) { return a > b || a != a ? a : b; }
 template <class T> INLINE T minimum(T a, T b) { return a < b || a != a ? a : b; }
@@ -67,6 +80,48 @@ INLINE To reinterpret_like(To, From value) {
   To result;
   memcpy(&result, &value, sizeof(To));
   return result;
+}
+
+// Halves convert two at a time, in one instruction.
+
+template <class T> constexpr bool IS_BFLOAT = false;
+template <> constexpr bool IS_BFLOAT<BFloat> = true;
+
+template <class T>
+INLINE unsigned packed(float low, float high) {
+  unsigned pair;
+  if constexpr (IS_BFLOAT<T>) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+template <int LANES, class T>
+INLINE void store_narrowed(T* address, const Vector<float, LANES>& values) {
+  Vector<unsigned, LANES / 2> pairs;
+#pragma unroll
+  for (int i = 0; i < LANES / 2; ++i) pairs[i] = packed<T>(values[2 * i], values[2 * i + 1]);
+  store(reinterpret_cast<unsigned*>(address), pairs);
+}
+
+// Once for all uses: the compiler shares nothing that is computed from two `asm` statements in different branches.
+template <int LANES, class T>
+INLINE Vector<float, LANES> load_widened(const T* address) {
+  const auto pairs = load<LANES / 2>(reinterpret_cast<const unsigned*>(address));
+  Vector<float, LANES> values;
+#pragma unroll
+  for (int i = 0; i < LANES / 2; ++i) {
+    if constexpr (IS_BFLOAT<T>) {
+      values[2 * i] = __uint_as_float(pairs[i] << 16), values[2 * i + 1] = __uint_as_float(pairs[i] & 0xffff0000);
+    } else {
+      asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
+          : "=f"(values[2 * i]), "=f"(values[2 * i + 1])
+          : "r"(pairs[i]));
+    }
+  }
+  return values;
 }
 
 // Cuts a double to the digits of a float, the last of which is set if any were lost. Rounding that to half precision

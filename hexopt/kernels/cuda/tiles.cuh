@@ -130,20 +130,6 @@ INLINE unsigned rounded_for_tf32(unsigned bits) {
   return fabsf(__uint_as_float(bits)) < __uint_as_float(INFINITE - HALF) ? bits + HALF : bits;
 }
 
-template <class T> constexpr bool IS_BFLOAT = false;
-template <> constexpr bool IS_BFLOAT<BFloat> = true;
-
-template <class T>
-INLINE unsigned packed(float low, float high) {
-  unsigned pair;
-  if constexpr (IS_BFLOAT<T>) {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  }
-  return pair;
-}
-
 template <class T>
 INLINE void mma(float (&sums)[4], const Fragment& left, const Fragment& right, int half) {
   const unsigned right_low = right.part[half * 2], right_high = right.part[half * 2 + 1];
