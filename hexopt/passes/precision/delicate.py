@@ -1,4 +1,4 @@
-"""The values that need float32 for what they mean: statistics, positions and angles."""
+"""The values that need float32 for what they mean: statistics, masks, positions and angles."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from hexopt.graph.constants import constant_of
 from hexopt.passes.precision.dataflow import Dataflow, Step
-from hexopt.passes.precision.operators import AMPLIFYING, BOUNDED, NORMS, PRODUCTS, is_product, op_of
+from hexopt.passes.precision.operators import AMPLIFYING, BOUNDED, MOVES, NORMS, PRODUCTS, is_product, op_of
 
 # The inputs in which an error counts by its absolute size, however large the value is.
 _POSITIONS = {
@@ -14,7 +14,11 @@ _POSITIONS = {
     **dict.fromkeys(["Equal", "Mod", "OneHot"], slice(2)),
     **dict.fromkeys(["GridSample", "MaxRoiPool", "RoiAlign"], slice(1, 2)),
     "DeformConv": slice(2, 3),
+    # And those that must not be rounded to 0.
+    "BatchNormalization": slice(4, 5),
+    "Log": slice(1),
 }
+_LINEAR = MOVES | {"Add", "Div", "Max", "Min", "Mul", "Neg", "Sub", "Sum"}  # what masks are made and applied with
 _DEEPEST_OUTER_PRODUCT = 4  # such as of positions and frequencies, or of points and a transform
 _WIDEST_EXACT_BITS = 8
 
@@ -36,6 +40,27 @@ def statistics(flow: Dataflow, epsilons: set[ir.Value]) -> set[ir.Value]:
         if step.op in AMPLIFYING or is_square or is_inverse or follows or not epsilons.isdisjoint(step.inputs):
             found.update(step.outputs)
     return found
+
+
+def masked(flow: Dataflow, large: set[ir.Value]) -> set[ir.Value]:
+    """What a softmax is given, from where a mask may have joined it: an input of the model, or a `large` constant.
+
+    In a row that is masked throughout, the scores survive only in the last bits of their sum with the mask.
+    """
+    logits: set[ir.Value] = set()
+    for step in reversed(flow.steps):
+        if step.op in ("LogSoftmax", "Softmax") or (step.op in _LINEAR and logits.intersection(step.outputs)):
+            logits.update(step.inputs)
+        logits.update(attention_mask(step, flow))
+    found = logits.intersection([*flow.graph.inputs, *large])
+    for step in flow.steps:
+        if step.op in _LINEAR and found.intersection(step.inputs):
+            found.update(logits.intersection(step.outputs))
+    return found
+
+
+def attention_mask(step: Step, flow: Dataflow) -> list[ir.Value]:
+    return flow.floats(step.node.inputs[3:4]) if step.node is not None and step.op == "Attention" else []
 
 
 def counts(flow: Dataflow) -> set[ir.Value]:

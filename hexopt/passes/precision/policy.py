@@ -12,7 +12,7 @@ from hexopt.passes.fusion.strictness import nodes_that_decide_sizes
 from hexopt.passes.precision import delicate
 from hexopt.passes.precision.dataflow import Dataflow
 from hexopt.passes.precision.operators import MOVES, factors, is_product, op_of
-from hexopt.passes.precision.ranges import Range, out_of_range
+from hexopt.passes.precision.ranges import ORDINARY, Range, out_of_range, peak_of
 
 _SAMPLE_HEADROOM = 2  # for inputs a little larger than the samples
 
@@ -43,7 +43,9 @@ class Policy:
 def decide(flow: Dataflow, half: ir.DataType, only_products: bool, peaks: dict[ir.Value, float]) -> Policy:
     """`peaks` are the largest magnitudes that sample inputs led to."""
     policy, limits = Policy(flow, half, only_products), Range.of(half)
-    constants, computed = out_of_range(flow, limits)
+    known = {value: peak_of(tensor.numpy()) for value, tensor in flow.constants()}
+    constants = {value: peak for value, peak in known.items() if not limits.holds(peak)}
+    computed = out_of_range(flow, known, limits)
     policy.extreme_constants = {value: peak for value, peak in constants.items() if not _is_a_scale(value)}
     measured = [value for value, peak in peaks.items() if not limits.holds(peak, _SAMPLE_HEADROOM)]
     # Those that only the samples reveal come first.
@@ -54,9 +56,11 @@ def decide(flow: Dataflow, half: ir.DataType, only_products: bool, peaks: dict[i
     policy.strict = policy.deciding_sizes | pinned | policy.outer_products | set(_quantized_products(flow))
 
     deciding = (value for node in policy.deciding_sizes for value in node.outputs)
-    policy.unfit = {*constants, *computed, *measured, *deciding, *delicate.counts(flow)}
+    masked = delicate.masked(flow, {value for value, peak in known.items() if peak > ORDINARY})
+    masks = masked.intersection(value for step in flow.steps for value in delicate.attention_mask(step, flow))
+    policy.unfit = {*constants, *computed, *measured, *deciding, *masks, *delicate.counts(flow)}
     epsilons = {value for value, peak in policy.extreme_constants.items() if peak < limits.least}
-    policy.wide = delicate.statistics(flow, epsilons) | positions
+    policy.wide = delicate.statistics(flow, epsilons) | masked | positions
     policy.wide.update(value for node in pinned for value in node.outputs)
     policy.wide.update(value for value in moved_into(policy.strict, flow) if constant_of(value) is not None)
     return policy

@@ -13,7 +13,7 @@ from hexopt.graph.constants import constant_of
 from hexopt.passes.precision.dataflow import Dataflow, Step
 from hexopt.passes.precision.operators import BOUNDED, PRODUCTS, STASHING_NORMS, factor_count
 
-_ORDINARY = 256  # factors within this much of 1 are usual in trained weights, and even out over the layers
+ORDINARY = 256  # factors within this much of 1 are usual in trained weights, and even out over the layers
 _HEADROOM = 8  # for the data that a scale multiplies
 _LEAST_NORMALS = 4  # below this many times the smallest normal number, most of a tensor would be subnormal
 _CHUNK = 1 << 20
@@ -43,20 +43,19 @@ def peak_of(array: np.ndarray) -> float:
     return max(float(part.max(initial=0, where=np.isfinite(part))) for part in parts)
 
 
-def out_of_range(flow: Dataflow, limits: Range) -> tuple[dict[ir.Value, float], set[ir.Value]]:
-    """The constants that do not fit, with their peaks, and the computed values that may not."""
-    peaks = {value: peak_of(tensor.numpy()) for value, tensor in flow.constants()}
+def out_of_range(flow: Dataflow, peaks: dict[ir.Value, float], limits: Range) -> set[ir.Value]:
+    """The computed values that may not fit, given the peaks of the constants."""
     scales = {value: _scale(peak) for value, peak in peaks.items()}
     computed: set[ir.Value] = set()
     for step in flow.steps:
         scale = _result(step, scales, peaks)
         scales |= dict.fromkeys(step.outputs, scale)
         computed.update(() if limits.holds(scale, _HEADROOM) else step.outputs)
-    return {value: peak for value, peak in peaks.items() if not limits.holds(peak)}, computed
+    return computed
 
 
 def _scale(peak: float) -> float:
-    return 1 if 1 / _ORDINARY <= peak <= _ORDINARY else peak
+    return 1 if 1 / ORDINARY <= peak <= ORDINARY else peak
 
 
 def _result(step: Step, scales: dict[ir.Value, float], peaks: dict[ir.Value, float]) -> float:
@@ -67,7 +66,7 @@ def _result(step: Step, scales: dict[ir.Value, float], peaks: dict[ir.Value, flo
         case "ConstantOfShape", _ if step.outputs and "value" in node.attributes:
             return _scale(peak_of(node.attributes["value"].as_tensor().numpy()))
         case "DequantizeLinear", [_]:
-            return _scale(peaks.get(step.inputs[0], 1) * _ORDINARY) if constant_of(step.inputs[0]) else 1
+            return _scale(peaks.get(step.inputs[0], 1) * ORDINARY) if constant_of(step.inputs[0]) else 1
         case "Attention", [_, _, values, *_]:
             return values
         case "Mul", _:
@@ -84,6 +83,9 @@ def _result(step: Step, scales: dict[ir.Value, float], peaks: dict[ir.Value, flo
             return max(gains, default=1)
         case op, _ if op in BOUNDED or op in ("BatchNormalization", "Exp", "Log"):
             return 1
+        case "Gemm", [a, b, *biases]:
+            alpha, beta = (_scale(abs(node.attributes.get_float(name, 1.0))) for name in ("alpha", "beta"))
+            return max([alpha * a * b, *(beta * bias for bias in biases)])
         case op, _ if op in PRODUCTS:
             return max([math.prod(operands[: factor_count(node)]), *operands[factor_count(node) :]])
     return max(operands, default=1)

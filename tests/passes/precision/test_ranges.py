@@ -7,7 +7,7 @@ import hexopt
 from hexopt.base.errors import UsageError
 from hexopt.graph.save import to_proto
 from tests.harness import cpu_session, parse, random
-from tests.passes.precision.narrowing import both_targets, narrow, weight, weight_types
+from tests.passes.precision.narrowing import both_targets, narrow, operand_types, weight, weight_types
 
 LAYERS = "g (float[N,16] x) => (float[N,8] y) { h = MatMul(x, first)  r = Relu(h)  y = MatMul(r, second) }"
 MASKS = np.array([[1] * 12, [1] * 5 + [0] * 7, [0] * 12], np.float32)
@@ -41,6 +41,51 @@ def test_padded_and_empty_masks(masking, lowest, target):
     feed = {"x": random(3, 12, 16), "mask": MASKS[:, None]}
     result = narrow(model, feed, target=target, on_device=target == "cuda" and lowest < -1e30)
     assert weight_types(result) == ["FLOAT16"]
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize(("given", "lowest"), [(True, np.finfo(np.float32).min), (True, -1e4), (False, -1e3)])
+def test_masked_scores_are_stored_wide(given, lowest, precision):
+    """The model may take its mask ready made, so that no constant tells how large it is."""
+    model = parse(
+        f"""g (float[B,S,16] x, float[B,1,S] mask) => (float[B,S,S] p) {{
+            k = Transpose<perm=[0,2,1]>(x)  q = MatMul(x, w)  scores = MatMul(q, k)
+            bias = {"Identity(mask)" if given else "Mul(mask, lowest)"}  masked = Add(scores, bias)  p = Softmax(masked)
+        }}""",
+        17,
+        w=weight(16, 16, scale=0.25),
+        lowest=np.float32(lowest),
+    )
+    feed = {"x": random(3, 12, 16), "mask": (1 - MASKS[:, None]) * np.float32(lowest if given else 1)}
+    assert weight_types(narrow(model, feed, precision=precision)) == [
+        {"fp16": "FLOAT16", "bf16": "BFLOAT16"}[precision]
+    ]
+
+
+@pytest.mark.parametrize(("mask", "expected"), [("mask", "FLOAT"), ("bias", "FLOAT16")])
+def test_attention_takes_a_mask_of_unknown_size_in_float32(mask, expected):
+    model = parse(
+        f"""g (float[3,12,16] x, float[3,1,12,12] mask) => (float[3,12,16] y) {{
+            q = MatMul(x, w)  y = Attention<q_num_heads=2, kv_num_heads=2>(q, x, x, {mask})
+        }}""",
+        w=weight(16, 16),
+        bias=random(12, 12),
+    )
+    feed = {"x": random(3, 12, 16), "mask": np.repeat((MASKS[:, None, None] - 1) * np.float32(1e9), 12, 2)}
+    assert operand_types(narrow(model, feed, target="onnx"), "Attention") == [expected]
+
+
+def test_what_a_logarithm_is_taken_of_stays_wide():
+    """This is how LogSigmoid is exported. In float16 the sigmoid of -18 is 0."""
+    text = "g (float[N,16] x) => (float[N,8] y) { h = MatMul(x, w)  p = Sigmoid(h)  y = Log(p) }"
+    assert operand_types(narrow(parse(text, w=weight(16, 8)), target="onnx"), "Sigmoid") == ["FLOAT"]
+
+
+def test_the_factor_of_a_gemm_counts_towards_its_range():
+    text = """g (float[N,16] x, float[16,16] w) => (float[N,16] y) {
+        h = Gemm<alpha=1e6>(x, w)  r = Relu(h)  y = Gemm<alpha=1e-6>(r, w)
+    }"""
+    narrow(parse(text))
 
 
 @both_targets
