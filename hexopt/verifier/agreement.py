@@ -18,6 +18,9 @@ BOUNDS = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2}
 SENSITIVITY_FACTOR = 3
 # but never so far that a result of all zeros would nearly pass.
 _WIDEST_BOUND = 0.5
+# Masked scores are filled with -10,000 or less. That is told from data by its distance from all other values.
+_HIGHEST_FILL = -9e3
+_FILL_GAP = 100
 
 _HALF_TYPES = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
 
@@ -41,6 +44,13 @@ def _types(model: ir.Model) -> Iterator[ir.DataType | None]:
             yield ir.DataType(to.as_int())
 
 
+def is_blank(result: Any) -> bool:
+    """Whether this is an array without one finite number."""
+    return isinstance(result, np.ndarray) and not (
+        np.isfinite(result).any() if result.dtype.kind == "f" else result.size
+    )
+
+
 @dataclass
 class Agreement:
     """The running result of comparing outputs with their references."""
@@ -49,6 +59,9 @@ class Agreement:
     relative_error: float | None = None
     differences: list[str] = field(default_factory=list)
     sensitivity: float | None = None  # the reference's own error under rounding, at its worst where that was asked
+    flip_bound: float = 0.0  # the share of an output's integers or booleans that may differ
+    flipped: float = 0.0  # the largest share that did
+    notes: list[str] = field(default_factory=list)
 
     @property
     def widest_bound(self) -> float:
@@ -63,10 +76,18 @@ class Agreement:
         for name, want in wanted.items():
             output = Agreement(self.bound)
             output.compare(where := f"{label}: output {name!r}", want, got[name])
-            if (output.relative_error or 0.0) > self.bound and name in rounded():
+            may_be_ties = output.flipped and self.bound > BOUNDS["fp32"]  # as in an ArgMax
+            if (may_be_ties or (output.relative_error or 0.0) > self.bound) and name in rounded():
                 (own := Agreement(self.bound)).compare(where, want, rounded()[name])
-                self.sensitivity = max(own.relative_error or 0.0, self.sensitivity or 0.0)
-                (output := Agreement(self._bound_at(own.relative_error or 0.0))).compare(where, want, got[name])
+                if own.relative_error is not None:
+                    self.sensitivity = max(own.relative_error, self.sensitivity or 0.0)
+                output = Agreement(self._bound_at(own.relative_error or 0.0), flip_bound=_allowance(own.flipped))
+                output.compare(where, want, got[name])
+                if may_be_ties:
+                    self.notes.append(
+                        f"{where}: {output.flipped:.1%} of its values differ, "
+                        f"and rounding the first model changes {own.flipped:.1%}"
+                    )
             self.differences += output.differences
             wrong += [name] if output.differences else []
             if output.relative_error is not None:
@@ -74,7 +95,7 @@ class Agreement:
         return wrong
 
     def _bound_at(self, sensitivity: float) -> float:
-        return max(self.bound, min(SENSITIVITY_FACTOR * sensitivity, _WIDEST_BOUND))
+        return max(self.bound, _allowance(sensitivity))
 
     def compare(self, label: str, want: Any, got: Any) -> None:
         if type(want) is not type(got):
@@ -98,12 +119,16 @@ class Agreement:
         if want.shape != got.shape:
             self.differences.append(f"{label}: shape {want.shape} became {got.shape}")
         elif want.dtype.kind in "biuOSU":
-            self._require_equal(label, want, got, want != got)
+            share = np.count_nonzero(want != got) / (want.size or 1)
+            self.flipped = max(share, self.flipped)
+            if share > self.flip_bound:
+                self._require_equal(label, want, got, want != got)
         else:
             want, got = want.astype(np.float64), got.astype(np.float64)
             finite = np.isfinite(want) & np.isfinite(got)
             self._require_equal(label, want, got, ~finite & (want != got) & ~(np.isnan(want) & np.isnan(got)))
-            error = relative_error(want[finite], got[finite])
+            want, got = want[finite], got[finite]
+            error = max(relative_error(want[part], got[part]) for part in _apart_from_fills(want))
             self.relative_error = max(error, self.relative_error or 0.0)
             if error > self.bound:
                 self.differences.append(f"{label}: relative error {error:.1e} is over {self.bound:.1e}")
@@ -115,6 +140,18 @@ class Agreement:
                 f"{label}: {np.sum(unequal)} of {want.size} values differ; "
                 f"at {list(first)}, {want.item(first)!r} became {got.item(first)!r}"
             )
+
+
+def _allowance(sensitivity: float) -> float:
+    return min(SENSITIVITY_FACTOR * sensitivity, _WIDEST_BOUND)
+
+
+def _apart_from_fills(values: NDArray[np.float64]) -> list[NDArray[np.bool_] | slice]:
+    """In one norm with a mask's fill values, any error in the other values would vanish."""
+    fills = values <= _HIGHEST_FILL
+    if fills.any() and -values[fills].max() / _FILL_GAP > np.abs(values[~fills]).max(initial=0):
+        return [fills, ~fills]
+    return [slice(None)]
 
 
 def relative_error(want: NDArray[np.float64], got: NDArray[np.float64]) -> float:

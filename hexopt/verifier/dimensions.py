@@ -20,14 +20,16 @@ class Sizes:
 
     leading: int
     other: int
+    uneven: bool = False  # whether the first guess sets even those apart that have no names, and the first axes
 
 
 # Round, odd and short, and all small enough for the simulator.
-SIZES = (Sizes(leading=1, other=32), Sizes(leading=2, other=19), Sizes(leading=3, other=8))
+SIZES = (Sizes(leading=1, other=32), Sizes(leading=2, other=19, uneven=True), Sizes(leading=3, other=8))
 
 _LARGER = (32, 128, 1024)  # networks that halve an image or a sound many times need a multiple of these
 _MOST_ELEMENTS = 1 << 22  # of an input that has been made larger
 _MOST_SUMS = 24
+_UNEVEN_STEPS = 3
 
 
 def usual_shapes(values: Sequence[ir.Value], named: Mapping[str, int]) -> Shapes:
@@ -53,6 +55,8 @@ def _guesses(values: Sequence[ir.Value], sizes: Sizes, named: Mapping[str, int])
     # Equal sizes would hide a rewrite that takes one dimension for another.
     apart = {term: sizes.other + 2 * number for number, term in enumerate(terms)} | dict(named)
     yield _shapes(values, sizes, apart)
+    sizes = Sizes(sizes.leading, sizes.other)
+    yield _shapes(values, sizes, apart)
     # A decoder's mask is as long as its cache and its new tokens together, whatever the exporter has called that.
     sums = ((whole, parts) for parts in itertools.combinations(terms, 2) for whole in inner if whole not in parts)
     for whole, parts in itertools.islice(sums, _MOST_SUMS):
@@ -75,15 +79,19 @@ def _terms(label: str) -> list[str]:
 
 
 def _shapes(values: Sequence[ir.Value], sizes: Sizes, given: Mapping[str, int]) -> Shapes:
-    named = dict(given)
+    named, steps = dict(given), _UNEVEN_STEPS if sizes.uneven else 1
+    leading, other = (itertools.cycle(range(least, least + steps)) for least in (sizes.leading, sizes.other))
 
     def size_of(axis: int, dim: int | ir.SymbolicDim) -> int:
-        by_place = sizes.other if axis else sizes.leading
+        by_place = other if axis else leading
         if (label := name_in(dim)) is None:
-            return dim if isinstance(dim, int) and dim >= 0 else by_place
+            return dim if isinstance(dim, int) and dim >= 0 else next(by_place)
         if label in named:
             return named[label]
-        return sum(int(term) if term.isdecimal() else named.setdefault(term, by_place) for term in _terms(label))
+        for term in _terms(label):
+            if term not in named:
+                named[term] = int(term) if term.isdecimal() else next(by_place)
+        return sum(named[term] for term in _terms(label))
 
     shapes = {}
     for value in values:

@@ -1,5 +1,6 @@
 """Inputs for a model that came with none. They are the same every time."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,6 +18,7 @@ _FULL, _PADDED, _EMPTY = range(3)  # the masks of each run
 _MASKS = ("full", "padded", "empty")
 _FEW = 4  # so few floats are likelier to be rates or temperatures than data
 _LARGEST_INTEGER = 7
+_NUDGE = 1 / 16  # enough to show, and too little to upset a deep network whose weights are all inputs
 
 
 def drawn_runs(model: ir.Model, narrowed: Mapping[str, ir.Shape]) -> list[Iterator[tuple[Feed, Feed]]]:
@@ -39,7 +41,9 @@ def drawn_runs(model: ir.Model, narrowed: Mapping[str, ir.Shape]) -> list[Iterat
     def attempts(run: int) -> Iterator[tuple[Feed, Feed]]:
         for guess in guesses(list(stand_ins), SIZES[run], named):
             shapes = {stand_ins[stand_in]: shape for stand_in, shape in guess.items()}
-            yield _feed(shapes, roles, run, tame=False), _feed(shapes, roles, run, tame=True)
+            wild, tame = (_feed(shapes, roles, run, tame=tame) for tame in (False, True))
+            wild.arrays.update(_other_defaults(model) if run == _PADDED else {})
+            yield wild, tame
 
     # The last run is short and has an empty mask. For a plain batch of data it would show nothing new.
     has_lengths = any(not _is_fixed(dim) for stand_in in stand_ins for dim in (stand_in.shape or ())[1:])
@@ -50,6 +54,13 @@ def _is_fixed(dim: int | ir.SymbolicDim) -> bool:
     return isinstance(dim, int) and dim >= 0
 
 
+def _other_defaults(model: ir.Model) -> dict[str, NDArray[Any]]:
+    """A caller may override an input's default, so a model must not count on it."""
+    defaults = {value.name or "": value.const_value for value in model.graph.inputs if value.const_value is not None}
+    floats = {name: tensor.numpy() for name, tensor in defaults.items() if tensor.dtype.numpy().kind == "f"}
+    return {name: np.asarray(x * (1 - _NUDGE) if x.any() else x + _NUDGE, x.dtype) for name, x in floats.items()}
+
+
 def _feed(shapes: Shapes, roles: Mapping[ir.Value, Role | Indices], run: int, *, tame: bool) -> Feed:
     rng = np.random.default_rng(run)
     dynamic = [
@@ -58,7 +69,8 @@ def _feed(shapes: Shapes, roles: Mapping[ir.Value, Role | Indices], run: int, *,
         for dim, size in zip((value.shape or ())[1:], shape[1:], strict=True)
         if not _is_fixed(dim)
     ]
-    arrays = {}
+    # Every other mask has the last two runs' patterns the other way round, so that no two stand in for each other.
+    arrays, patterns = {}, itertools.cycle((run, (_FULL, _EMPTY, _PADDED)[run]))
     for value, shape in shapes.items():
         assert value.dtype is not None
         dtype = value.dtype.numpy()
@@ -66,13 +78,15 @@ def _feed(shapes: Shapes, roles: Mapping[ir.Value, Role | Indices], run: int, *,
             case Indices(table):
                 array = rng.integers(min(table, np.iinfo(dtype).max + 1), size=shape)
             case Role.MASK:
-                array = _mask(shape, run)
+                array = _mask(shape, next(patterns))
             case Role.POSITIONS:
                 array = np.broadcast_to(np.arange(math.prod(shape[-1:])).reshape(shape[-1:]), shape)
             case Role.LENGTHS if dynamic and not tame:
                 array = _mask((*shape, min(dynamic)), min(run, _PADDED)).sum(axis=-1)
-            case _:
+            case role:
                 array = _data(value.dtype, shape, rng, tame=tame or (run == _FULL and _is_parameter(value, shapes)))
+                if run == _PADDED and not tame and (role == Role.SIGNED or value.dtype.is_floating_point()):
+                    array = _partly_negative(array, value.dtype)
         arrays[value.name or ""] = np.asarray(array).astype(dtype)
     largest = max(shapes.values(), key=math.prod, default=())
     details = ["×".join(map(str, largest)) or "scalars"]
@@ -90,6 +104,13 @@ def _data(dtype: ir.DataType, shape: tuple[int, ...], rng: np.random.Generator, 
     if dtype.is_integer():
         return np.ones(shape) if tame else rng.integers(1, _LARGEST_INTEGER, shape, endpoint=True)
     return rng.uniform(0.25, 1, shape) if tame else rng.standard_normal(shape)
+
+
+def _partly_negative(array: NDArray[Any], dtype: ir.DataType) -> NDArray[Any]:
+    """Every other integer, and the first float: one that stands alone might else be positive in every run."""
+    array, chosen = np.array(array), slice(None, None, 2) if dtype.is_integer() else slice(1)
+    array.flat[chosen] = -abs(array.flat[chosen])
+    return array
 
 
 def _mask(shape: tuple[int, ...], run: int) -> NDArray[np.bool_]:

@@ -14,12 +14,15 @@ _REARRANGING = frozenset(
 )
 # Those that lead from a position to the angles of a rotary embedding.
 _SCALING = _REARRANGING | {"Concat", "Einsum", "MatMul", "Mul"}
+# Those to which a negative integer is as good as any.
+_ARITHMETIC = frozenset(("Abs", "Add", "Clip", "Div", "Max", "Min", "Mod", "Mul", "Neg", "Relu", "Sign", "Sub"))
 # Those that may stand between a stored table and the lookup, and keep its shape.
 _DECODING = frozenset(("Cast", "DequantizeLinear", "Identity"))
 
 
 class Role(Enum):
     DATA = auto()
+    SIGNED = auto()  # integers that are only computed with
     MASK = auto()
     POSITIONS = auto()
     LENGTHS = auto()
@@ -43,10 +46,16 @@ def _role(value: ir.Value, inputs: Sequence[ir.Value], indices: Collection[ir.Va
         return Role.MASK if len(value.shape) > 1 and any(value.shape == each.shape for each in indices) else Role.DATA
     if any(node.op_type in ("Cos", "Sin") for node, _ in _readers(value, _SCALING)):
         return Role.POSITIONS
-    if len(value.shape) > 1:
-        return Role.MASK if any(len(each.shape or ()) == 2 for each in indices) else Role.DATA
+    if len(value.shape) > 1 and any(len(each.shape or ()) == 2 for each in indices):
+        return Role.MASK
     batches = [each.shape[:1] for each in inputs if each.shape and len(each.shape) > 1]
-    return Role.LENGTHS if value.shape[:] in batches else Role.DATA
+    if value.shape[:] in batches:
+        return Role.LENGTHS
+    is_computed_with = all(
+        node.op_type in _ARITHMETIC or (node.op_type in _REARRANGING and position == 0)
+        for node, position in _readers(value, _REARRANGING | _ARITHMETIC)
+    )
+    return Role.SIGNED if is_computed_with and value.dtype.is_signed() else Role.DATA
 
 
 def _readers(value: ir.Value, through: Collection[str]) -> Iterator[tuple[ir.Node, int]]:

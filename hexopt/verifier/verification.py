@@ -13,7 +13,7 @@ from hexopt.base.errors import ModelError, UsageError
 from hexopt.base.progress import announce
 from hexopt.graph.load import Source, describe, load
 from hexopt.passes.compression import compression_of
-from hexopt.verifier.agreement import BOUNDS, Agreement, precision_of
+from hexopt.verifier.agreement import BOUNDS, Agreement, is_blank, precision_of
 from hexopt.verifier.divergence import Divergence, first_divergence
 from hexopt.verifier.inputs import Feed, Inputs, given_feeds
 from hexopt.verifier.randomness import is_random, pinned, varying_outputs
@@ -78,6 +78,7 @@ class Comparison:
         self._weights = None if compression_of(self.a) else compression_of(self.b)  # that only B has rounded
         self._agreement = Agreement(BOUNDS[self._precision])
         self._wrong_outputs: list[str] = []  # in the failed run
+        self._has_had_values: dict[str, bool] = {}  # of each output
         self._launches: list[int] = []
         self._host_nodes: tuple[str, ...] | None = None
         self._notes: list[str] = []
@@ -125,7 +126,7 @@ class Comparison:
             runs=tuple(feed.label for feed in self.runs),
             host_nodes=self._host_nodes,
             launches=max(self._launches, default=None) if self._device == "sim" else None,
-            notes=tuple(dict.fromkeys(self._notes)),
+            notes=tuple(dict.fromkeys((*self._notes, *self._agreement.notes, *self._blank_notes()))),
         )
 
     def _have_one_interface(self, reference: Runner, candidate: Runner) -> bool:
@@ -149,9 +150,18 @@ class Comparison:
         loose = varying_outputs(reference, feed) if self._is_random else ()
         self._notes += [f"output {name!r} is random, and its values were not compared" for name in loose]
         wanted = {name: result for name, result in trial.wanted.items() if name not in loose}
+        for name, result in wanted.items():
+            self._has_had_values[name] = self._has_had_values.get(name) or not is_blank(result)
         wrong = self._agreement.compare_run(feed.label, wanted, got, lambda: sensitivity.run(feed.arrays))
         if wrong and self.failed is None:
             self.failed, self._wrong_outputs = feed, wrong
+
+    def _blank_notes(self) -> list[str]:
+        return [
+            f"output {name!r} was empty or not finite in every run, which shows little; give other --inputs"
+            for name, has_had_values in self._has_had_values.items()
+            if not has_had_values
+        ]
 
     def _check_randomness(self, folder: Path) -> None:
         """Pinning would hide a draw that has become a constant, or two draws that have become one."""

@@ -22,7 +22,7 @@ def test_each_dimension_gets_several_sizes_and_no_two_get_the_same():
     runs = drawn(loaded("float[N,S,3] x, int32[?,-1] u, float[N,T] v, bool b, float d = {1}"))
     assert list(map(shapes, runs)) == [
         {"x": (1, 32, 3), "u": (1, 32), "v": (1, 34), "b": ()},
-        {"x": (2, 19, 3), "u": (2, 19), "v": (2, 21), "b": ()},
+        {"x": (2, 19, 3), "u": (3, 19), "v": (2, 21), "b": (), "d": ()},
         {"x": (3, 8, 3), "u": (3, 8), "v": (3, 10), "b": ()},
     ]
 
@@ -55,14 +55,14 @@ def test_indices_cover_the_smallest_table_and_masks_are_full_padded_and_empty():
         "c = Cast<to=6>(x) f = Flatten(c) d = DequantizeLinear(small, one) y = Gather<axis=1>(d, f) z = Gather(big, x)",
         "<int8[1,3] small = {1,2,3}, float[5] big = {1,2,3,4,5}, float one = {1}>",
     )
-    full, padded, empty = runs = drawn(lookups)
+    runs = drawn(lookups)
     for arrays, again in zip(runs, drawn(lookups), strict=True):
         assert np.array_equal(arrays["x"], again["x"])
         assert set(arrays["x"].flat) == {0, 1, 2}
-    for name in "ab":
+    for name, (full, padded, empty) in {"a": runs, "b": (runs[0], runs[2], runs[1])}.items():
         assert full[name].all()
         assert all(list(row) == sorted(row, reverse=True) and (row[0], row[-1]) == (1, 0) for row in padded[name])
-        assert [(row[0], row[-1]) for row in empty[name]] == [(0, 0), (0, 1), (0, 1)]
+        assert [(row[0], row[-1]) for row in empty[name]] == [(0, 0)] + [(0, 1)] * (len(empty[name]) - 1)
 
 
 def test_tables_are_found_inside_fused_nodes():
@@ -85,6 +85,30 @@ def test_results_that_are_all_nan_do_not_pass_for_agreement():
 
     (difference, *_) = verify(logarithms("Identity"), logarithms("Neg")).differences
     assert "positive" in difference
+
+
+@pytest.mark.parametrize(
+    ("inputs", "right", "wrong"),
+    [
+        ("bool[N,8] x, bool[N,8] u", "And(x, u)", "Or(x, u)"),
+        ("bool x, bool u", "Identity(x)", "Identity(u)"),
+        ("int64[N,8] x", "Abs(x)", "Identity(x)"),
+        ("float[1] x", "Abs(x)", "Identity(x)"),
+        ("float[N,8] x, float[M,8] u", "Shape(x)", "Shape(u)"),
+        ("float[1,?,?] x", "Identity(x)", "Transpose<perm=[0,2,1]>(x)"),
+        ("float[2] x, float[2] w = {1, 1}", "Mul(x, w)", "Identity(x)"),
+        ("float[2] x, float[2] w = {0, 0}", "Add(x, w)", "Identity(x)"),
+    ],
+)
+def test_drawn_inputs_tell_near_twins_apart(inputs, right, wrong):
+    right, wrong = model(f"y = {right}", inputs), model(f"y = {wrong}", inputs)
+    assert verify(right, right).ok
+    assert verify(right, wrong).differences[0].startswith("drawn inputs")
+
+
+def test_integers_that_become_sizes_are_never_negative():
+    sized = loaded("int64[2] x", "twice = Add(x, x) y = ConstantOfShape(twice)")
+    assert all(arrays["x"].min() > 0 for arrays in drawn(sized))
 
 
 def test_sizes_that_the_second_model_has_fixed_are_kept():

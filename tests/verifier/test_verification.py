@@ -39,6 +39,9 @@ def test_the_bound_follows_the_type(dtype, error, precision, ok):
         (constant("inf, 1"), constant("-inf, 1"), "inf became -inf"),
         (constant("nan, 1"), constant("nan, 2"), "relative error 1.0e+00"),
         (constant("0, 0"), constant("0, 1"), "relative error"),
+        (constant("-1e9, -1e9, 1"), constant("-1e9, -1e9, 2"), "relative error 1.0e+00"),
+        (constant("-1e9, -1e6, 1"), constant("-1e9, -1e6, 1.00001"), None),
+        (constant("-1e9, 1e9, 1"), constant("-1e9, 1e9, 2"), None),  # no mask: large numbers that nearly cancel
         (constant("1e300, 1e300", "double"), constant("1e300, 2e300", "double"), "relative error 7.1e-01"),
         (constant("1000000", "int64"), constant("1000001", "int64"), "1 of 1 values differ"),
         (constant("1, 0", "bool"), constant("1, 1", "bool"), "False became True"),
@@ -74,6 +77,24 @@ def test_an_ill_conditioned_model_is_held_to_its_own_sensitivity():
     assert found.ok
     assert 1e-4 < found.relative_error < found.bound == 3 * found.sensitivity
     assert not verify(a, model(variance("p = Add(m, m) q = Neg(m)"), "float[N,40] x"), inputs=inputs).ok
+
+
+def test_near_ties_may_fall_otherwise_in_half_precision():
+    def largest(body):
+        return model(f"{body} y = ArgMax<axis=1>(scores)", "float[N,4] x")
+
+    a = largest("w = Constant<value = float[4,4] {1,0,0,0, 0,1,0,0, 0,0,1,0, 0,0,0,1}>() scores = MatMul(x, w)")
+    rounded, wrong = (f"h = Cast<to=10>(x) f = Cast<to=1>(h) scores = {op}(f)" for op in ("Identity", "Neg"))
+    inputs = {"x": np.array([[1.5, 1.5001, 0, 0], *[[1, 2, 3, 4]] * 9], np.float32)}
+    found = verify(a, largest(rounded), inputs=inputs)
+    assert found.ok
+    assert "10.0% of its values differ" in found.notes[0]
+    assert not verify(a, largest(wrong), inputs=inputs).ok
+
+
+def test_an_output_that_never_had_a_number_gets_a_note():
+    (note,) = verify(constant("nan"), constant("nan")).notes
+    assert "'y' was empty or not finite" in note
 
 
 def test_every_given_input_is_run(tmp_path):
