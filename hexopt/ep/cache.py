@@ -87,13 +87,17 @@ def _checksum(name: str, content: bytes) -> bytes:
 
 
 def _path(name: str) -> Path | None:
-    if _limit() == 0:
-        return None
+    folder = root() if _limit() else None
+    return None if folder is None else folder / LAYOUT / name
+
+
+def root() -> Path | None:
+    """Entries lie in one folder under it, and nothing else there is ever evicted."""
     if chosen := os.environ.get("HEXOPT_CACHE_DIR"):
-        return Path(os.path.expanduser(chosen), LAYOUT, name)
+        return Path(os.path.expanduser(chosen))
     for caches in (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")):
         if os.path.isabs(caches):  # a user may have no home
-            return Path(caches, "hexopt", LAYOUT, name)
+            return Path(caches, "hexopt")
     return None
 
 

@@ -14,13 +14,14 @@ from hexopt.ep.weights import weight_on
 from hexopt.expr.interning import forget
 from hexopt.graph import fused
 from hexopt.graph.constants import RANDOM, constant_info
+from hexopt.kernels import Gpu
 from hexopt.ops import TensorInfo
 from hexopt.ops.tensor import is_short
 
 
 class Executable:
-    def __init__(self, model: ir.Model, device: Device) -> None:
-        self._model, self._device, self._gpu = model, device, device.for_schedules()
+    def __init__(self, model: ir.Model, device: Device, gpu: Gpu) -> None:
+        self._model, self._device, self._gpu = model, device, gpu
         self._inputs = [value for value in model.graph.inputs if value.const_value is None]
         calls = [node for node in model.graph if node.domain == fused.DOMAIN]
         for node in calls:

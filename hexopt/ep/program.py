@@ -15,7 +15,9 @@ from hexopt.ep.signature import Signature, key_of
 from hexopt.ep.trace import Computation, Misfit, Trace
 from hexopt.expr.facts import Guards, ShapeError
 from hexopt.expr.scalar import Buffer
+from hexopt.graph import fused
 from hexopt.kernels import Gpu, Grid, Kernel, Target, launches_for
+from hexopt.kernels.candidates import tuned
 from hexopt.ops import TensorInfo
 from hexopt.ops.randomness import Counters
 from hexopt.ops.results import Result, storage_of
@@ -33,7 +35,7 @@ class Program:
         """Specialize the model as little as these actual inputs allow."""
         self._signature, self._guards, trace = _specialize(model, constants, inputs)
         self.symbols = self._guards.values  # on these inputs
-        self._infos, self._gpu = trace.infos, gpu
+        self.infos, self._steps, self._gpu = trace.infos, trace.steps, gpu
         self._outputs = list(model.graph.outputs)
         self._places: dict[Storage, Argument] = {v: Argument(Space.INPUT, n) for n, v in enumerate(inputs)}
         self._places |= {value: Argument(Space.WEIGHT, position) for position, value in enumerate(constants)}
@@ -65,9 +67,16 @@ class Program:
             code = codes.setdefault(Code(kernel.source, kernel.name, kernel.shared_bytes), len(codes))
             geometry = assembler.operand(kernel.blocks), kernel.threads, kernel.shared_bytes
             launches.append(Launch(kernel.name, code, *geometry, tuple(arguments)))
-        shapes = tuple(tuple(map(assembler.operand, self._infos[value].shape)) for value in self._outputs)
+        shapes = tuple(tuple(map(assembler.operand, self.infos[value].shape)) for value in self._outputs)
         tables = tuple(temporaries.values()), tuple(codes), tuple(launches), tuple(faults)
         return Variant(assembler.finish(), shapes, *tables)
+
+    def target_of(self, node: ir.Node) -> Target:
+        target = Target(self._guards, self._gpu, self._steps[node].precision)
+        if node.domain != fused.DOMAIN or not self._gpu.winners:
+            return target
+        shapes = [self.infos[value].shape for value in node.inputs if value is not None]
+        return tuned(target, fused.body_of(node).function.overload, shapes)
 
     def _temporaries(self, assembler: Assembler) -> dict[Storage, Temporary]:
         names = {storage: value.name for value, storage in reversed(self._storage.items())}
@@ -105,7 +114,7 @@ class Program:
             if is_output:
                 self._places[storage(buffer)] = Argument(Space.OUTPUT, self._outputs.index(value))
         if (key := tuple(wanted)) not in self._kernels:
-            grids = launches_for(wanted, Target(self._guards, self._gpu, computation.precision))
+            grids = launches_for(wanted, self.target_of(node))
             self._kernels[key] = [(each, each.kernel(self._guards, computation.operators)) for each in grids]
         for grid, kernel in self._kernels[key]:
             buffers = {buffer: storage(buffer) for buffer in (*kernel.outputs, *kernel.inputs)}

@@ -16,6 +16,7 @@ from hexopt.ep.executable import Executable
 from hexopt.ep.native_variant import array, link
 from hexopt.ep.plan import Space, Variant
 from hexopt.ep.stored_variants import StoredVariants
+from hexopt.ep.winners import gpu_for
 
 
 class NativeProgram(ctypes.Structure):
@@ -42,8 +43,9 @@ class Replayable:
             Space.INPUT: sum(value.const_value is None for value in model.graph.inputs),
             Space.OUTPUT: len(model.graph.outputs),
         }
-        self._stored = StoredVariants(model, device.for_schedules())
-        self._executable, self._device = Executable(model, device), device
+        gpu = gpu_for(model, device)
+        self._stored = StoredVariants(model, gpu)
+        self._executable, self._device = Executable(model, device, gpu), device
         self._variants: weakref.WeakSet[LoadedVariant] = weakref.WeakSet()  # the bridge decides which to keep
         self._lock = threading.Lock()
         positions = self._executable.value_inputs

@@ -10,6 +10,17 @@ SECTOR = 32  # bytes that the memory system moves at least
 
 
 @dataclass(frozen=True)
+class Winner:
+    """The candidate schedules that tuning has chosen for a fused node, within a range of sizes."""
+
+    kernel: str  # the overload of its function
+    precision: str
+    least: tuple[tuple[int, ...], ...]  # the shape of each operand, at its smallest
+    most: tuple[tuple[int, ...], ...]
+    schedules: tuple[str, ...]  # none if the cost model's choice has won
+
+
+@dataclass(frozen=True)
 class Gpu:
     """The rates are the makers' nominal ones, and default to an A100's, which is what the simulator poses as."""
 
@@ -21,6 +32,7 @@ class Gpu:
     launch_seconds: float = 2.1e-6
     architecture: int = 80  # as in sm_80
     preferred: tuple[str, ...] = ()  # the names of candidate schedules, to be taken wherever they are offered
+    winners: tuple[Winner, ...] = ()  # the first that fits a node says what it prefers
 
 
 _MODELS = {

@@ -8,7 +8,7 @@ from hexopt.expr.index import count
 from hexopt.expr.rewriting import replacing
 from hexopt.expr.scalar import computed_as
 from hexopt.kernels import attention, direct, products, rows
-from hexopt.kernels.candidates import preferred
+from hexopt.kernels.candidates import GENERIC, preferred
 from hexopt.kernels.grid import Grid, grids_for
 from hexopt.kernels.map import Map
 from hexopt.kernels.schedule import Schedule, Store, Target, schedule_template
@@ -84,7 +84,7 @@ def _hardness(store: Store) -> tuple[bool, int]:
 def _choose(lead: Store, others: Sequence[Store], target: Target) -> Schedule | Family:
     """A schedule for `lead`, or else the family to keep in memory so as to come closer to one."""
     if lead.anchors:
-        for find in _FINDERS:
+        for find in () if GENERIC in target.gpu.preferred else _FINDERS:
             if found := find(lead, others, target):
                 return found
         if obstacle := _obstacle(lead, target):

@@ -24,7 +24,7 @@ typedef struct CUDA_KERNEL_NODE_PARAMS_v2_st CUDA_KERNEL_NODE_PARAMS_v2;
 #define CU_STREAM_PER_THREAD ((CUstream)0x2)
 
 typedef enum { CUDA_SUCCESS = 0, CUDA_ERROR_OUT_OF_MEMORY = 2, CUDA_ERROR_NOT_READY = 600 } CUresult;
-typedef enum { CU_EVENT_DISABLE_TIMING = 2 } CUevent_flags;
+typedef enum { CU_EVENT_DEFAULT = 0, CU_EVENT_DISABLE_TIMING = 2 } CUevent_flags;
 typedef enum { CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 } CUfunction_attribute;
 typedef enum { CU_STREAM_CAPTURE_STATUS_NONE = 0 } CUstreamCaptureStatus;
 typedef enum { CU_STREAM_DEFAULT = 0 } CUstream_flags;
@@ -85,6 +85,7 @@ struct CUDA_KERNEL_NODE_PARAMS_v2_st {
   F(cuMemcpyHtoDAsync_v2, (CUdeviceptr, const void*, size_t, CUstream)) \
   F(cuMemcpyDtoHAsync_v2, (void*, CUdeviceptr, size_t, CUstream)) \
   F(cuMemcpyDtoDAsync_v2, (CUdeviceptr, CUdeviceptr, size_t, CUstream)) \
+  F(cuMemsetD8Async, (CUdeviceptr, unsigned char, size_t, CUstream)) \
   F(cuStreamCreate, (CUstream*, unsigned)) \
   F(cuStreamGetCtx, (CUstream, CUcontext*)) \
   F(cuStreamSynchronize, (CUstream)) \
@@ -94,12 +95,15 @@ struct CUDA_KERNEL_NODE_PARAMS_v2_st {
   F(cuEventRecord, (CUevent, CUstream)) \
   F(cuEventQuery, (CUevent)) \
   F(cuEventSynchronize, (CUevent)) \
+  F(cuEventElapsedTime_v2, (float*, CUevent, CUevent)) \
+  F(cuEventDestroy_v2, (CUevent)) \
   F(cuModuleLoadData, (CUmodule*, const void*)) \
   F(cuModuleUnload, (CUmodule)) \
   F(cuModuleGetFunction, (CUfunction*, CUmodule, const char*)) \
   F(cuFuncSetAttribute, (CUfunction, CUfunction_attribute, int)) \
   F(cuGraphCreate, (CUgraph*, unsigned)) \
   F(cuGraphAddKernelNode_v2, (CUgraphNode*, CUgraph, const CUgraphNode*, size_t, const CUDA_KERNEL_NODE_PARAMS_v2*)) \
+  F(cuGraphAddEventRecordNode, (CUgraphNode*, CUgraph, const CUgraphNode*, size_t, CUevent)) \
   F(cuGraphInstantiateWithFlags, (CUgraphExec*, CUgraph, unsigned long long)) \
   F(cuGraphExecKernelNodeSetParams_v2, (CUgraphExec, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS_v2*)) \
   F(cuGraphLaunch, (CUgraphExec, CUstream)) \

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 // The list only grows, at its head, so readers need no lock.
 static Device* _Atomic open_devices;
@@ -24,11 +25,17 @@ bool hexopt_leave(const Device* device, bool result) {
   return result;
 }
 
+// Before CUDA 12.8 there is only the first version of cuEventElapsedTime, which has the same signature.
+static void* find_symbol(void* library, const char* name) {
+  void* found = dlsym(library, name);
+  return found || strcmp(name, "cuEventElapsedTime_v2") != 0 ? found : dlsym(library, "cuEventElapsedTime");
+}
+
 static bool load_driver(Driver* driver, const char* path) {
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (!library) return fail("cannot load the NVIDIA driver: %s", dlerror());
 #define LOAD(name, parameters) \
-  if (!(driver->name = dlsym(library, #name))) return fail("the driver %s is too old: it has no " #name, path);
+  if (!(driver->name = find_symbol(library, #name))) return fail("the driver %s is too old: it has no " #name, path);
   CUDA_FUNCTIONS(LOAD)
 #undef LOAD
   driver->renew = dlsym(library, "hexopt_sim_renew");

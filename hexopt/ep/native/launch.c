@@ -1,5 +1,7 @@
 #include "launch.h"
 
+#include "timing.h"
+
 enum {
   KERNEL_ALIGNMENT = 16,     // kernels read and write 128 bits at a time
   FEWEST_GRAPH_LAUNCHES = 2  // a lone kernel is launched as cheaply by itself
@@ -76,6 +78,7 @@ static bool launch_on_stream(void* state, const CUDA_KERNEL_NODE_PARAMS_v2* call
 static bool launch_kernels(const Run* run) {
   Queue* queue = run->queue;
   const Plan* plan = run->cached->plan;
+  if (is_profiling() && !queue->is_captured) return launch_profiled(queue, plan, run->operands, &run->addresses);
   if (queue->device->uses_graphs && !queue->is_captured && plan->launch_count >= FEWEST_GRAPH_LAUNCHES) {
     return launch_as_graph(queue->device, queue->stream, run->cached, &run->addresses);
   }

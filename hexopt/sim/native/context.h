@@ -54,6 +54,9 @@ struct Stream {
 struct Event {
   Mark mark;
   bool polled = false;
+  bool keeps_time = true;
+  // Null before the first record. Once that is reached, it holds how many instructions had been executed by then.
+  std::shared_ptr<std::optional<uint64_t>> stamp;
 };
 
 class Context {

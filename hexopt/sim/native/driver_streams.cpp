@@ -6,7 +6,8 @@
 namespace sim {
 namespace {
 
-constexpr unsigned kNonBlocking = 1;  // CU_STREAM_NON_BLOCKING
+constexpr unsigned kNonBlocking = 1;    // CU_STREAM_NON_BLOCKING
+constexpr unsigned kDisableTiming = 2;  // CU_EVENT_DISABLE_TIMING
 
 // CUstreamCaptureStatus.
 enum class CaptureStatus : int { None = 0, Active = 1, Invalidated = 2 };
@@ -87,9 +88,11 @@ SIM_EXPORT Status cuStreamIsCapturing(Stream* handle, CaptureStatus* status) {
   });
 }
 
-SIM_EXPORT Status cuEventCreate(Event** event, unsigned) {
-  return enter(Needs::Context,
-               [&](Context& context) { output(event) = context.events.add(std::make_shared<Event>()); });
+SIM_EXPORT Status cuEventCreate(Event** event, unsigned flags) {
+  return enter(Needs::Context, [&](Context& context) {
+    output(event) = context.events.add(std::make_shared<Event>());
+    (*event)->keeps_time = !(flags & kDisableTiming);
+  });
 }
 
 SIM_EXPORT Status cuEventDestroy_v2(Event* event) {
@@ -100,8 +103,38 @@ SIM_EXPORT Status cuEventRecord(Event* handle, Stream* stream) {
   return enter(Needs::Context, [&](Context& context) {
     Event& event = context.events.at(handle);
     Stream& target = uncaptured(context, stream);
-    context.submit(target, {});
-    event = {target.timeline->end()};
+    Task task;
+    if (event.keeps_time) {
+      event.stamp = std::make_shared<std::optional<uint64_t>>();
+      task.action = [stamp = event.stamp, &gpu = context.gpu] { *stamp = gpu.counters.instructions; };
+    }
+    context.submit(target, std::move(task));
+    event.mark = target.timeline->end();
+    event.polled = false;
+  });
+}
+
+// Such an event only tells the time: a wait for it is not simulated, so wait for the graph's stream.
+SIM_EXPORT Status cuGraphAddEventRecordNode(GraphNode** node, Graph* graph, const GraphNode* const* dependencies,
+                                            size_t count, Event* handle) {
+  return enter(Needs::Context, [&](Context& context) {
+    if (count > 0 && !dependencies) fail(Status::InvalidValue, "the dependencies are null");
+    Task task;
+    task.action = [event = context.events.share(handle), &gpu = context.gpu] {
+      event->stamp = std::make_shared<std::optional<uint64_t>>(gpu.counters.instructions);
+    };
+    output(node) = context.graphs.at(graph).add(std::move(task), {dependencies, dependencies + count});
+  });
+}
+
+// There is no time here. The clock counts work: one "millisecond" is one instruction of a warp.
+SIM_EXPORT Status cuEventElapsedTime_v2(float* milliseconds, Event* start, Event* end) {
+  return enter(Needs::Context, [&](Context& context) {
+    const Event &first = context.events.at(start), &last = context.events.at(end);
+    if (!first.keeps_time || !last.keeps_time) fail(Status::InvalidHandle, "an event was created without timing");
+    if (!first.stamp || !last.stamp) fail(Status::InvalidHandle, "an event has not been recorded");
+    if (!*first.stamp || !*last.stamp) fail(Status::NotReady, "an event has not been reached");
+    output(milliseconds) = static_cast<float>(static_cast<int64_t>(**last.stamp - **first.stamp));
   });
 }
 

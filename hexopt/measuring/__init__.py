@@ -1,0 +1,1 @@
+"""`hexopt bench` and `hexopt tune`: all that times a model."""
