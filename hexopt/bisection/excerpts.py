@@ -25,8 +25,9 @@ class Example:
 
 
 class Excerpts:
-    def __init__(self, whole: Example) -> None:
-        self._model, self._feed = whole.model, whole.feed
+    def __init__(self, whole: Example, operands: Collection[str] | None = None) -> None:
+        """With `operands`, only the tensors of those names are recorded, and only they can enter an excerpt."""
+        self._model, self._feed, self._wanted = whole.model, whole.feed, operands
         self._analysis = Analysis(whole.model)
         self._dimensions: dict[Size, str] = {}
 
@@ -74,7 +75,8 @@ class Excerpts:
     def _recorded(self) -> dict[str, Any]:
         names = {value.name or "" for node in self._model.graph for value in node.outputs if value.name}
         given = {name: np.asarray(array) for name, array in self._feed.arrays.items()}
-        return given | tensors_of(self._model, names, "cpu", self._feed.arrays)
+        names = names if self._wanted is None else names.intersection(self._wanted)
+        return given | (tensors_of(self._model, names, "cpu", self._feed.arrays) if names else {})
 
     def _declare(self, value: ir.Value, original: ir.Value) -> None:
         """Dynamic sizes stay so, since rules and kernels treat them otherwise than fixed ones."""

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from hexopt.base.errors import HexoptError, UsageError
 from hexopt.base.wording import printable
-from hexopt.cli import bisect, doctor, optimize, passes, plan, verify
+from hexopt.cli import bench, bisect, doctor, optimize, passes, plan, tune, verify
 from hexopt.cli.output import Status
 
 
@@ -21,7 +21,7 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="hexopt", description="Optimize ONNX models, and check the result.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (optimize, verify, plan, bisect, passes, doctor):
+    for command in (optimize, verify, plan, bench, tune, bisect, passes, doctor):
         name = command.__name__.rpartition(".")[2]
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)

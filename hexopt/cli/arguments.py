@@ -50,6 +50,19 @@ def add_request(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--gpu", metavar="NAME", help=f"the GPU to optimize for: sm_NN, {', '.join(GPUS)}")
 
 
+def add_workload(parser: argparse.ArgumentParser) -> None:
+    """A model, and the one run of it that is measured."""
+    parser.add_argument("model", metavar="MODEL", help="an optimized model, or a plain one to optimize first")
+    add_repeatable(parser, "--inputs", "the inputs of the run (default: draw inputs)")
+    add_repeatable(parser, "--dim", "the size of a dynamic dimension in the run")
+    add_repeatable(parser, "--input-shape", "the shape of an input in the run")
+    add_pipeline(parser.add_argument_group("for a plain model, as for `hexopt optimize`"))
+
+
+def workload_in(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {"inputs": arguments.inputs, **sizes_in(arguments), **pipeline_in(arguments)}
+
+
 def pipeline_in(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in ("precision", "weights", "keep_fp32", "opset", "rules", "skip")}
 
@@ -89,11 +102,13 @@ def _once_each(flag: str, pairs: Sequence[tuple[str, T]]) -> dict[str, T]:
 
 
 _REPEATABLE: dict[str, tuple[Callable[[str], object], str]] = {
+    "--candidates": (str, "PATTERN"),
     "--dim": (_dimension, "NAME=N"),
     "--input-shape": (_shape, "NAME=1,128"),
     "--dump-after": (str, "PASS"),
     "--inputs": (str, "FEED.npz"),
     "--keep-fp32": (str, "PATTERN"),
+    "--provider": (str, "NAME"),
     "--rules": (str, "FILE"),
     "--skip": (str, "NAME"),
 }

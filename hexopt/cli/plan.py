@@ -20,7 +20,7 @@ from hexopt.base.wording import (
     shapes_in_words,
 )
 from hexopt.cli.arguments import add_pipeline, add_repeatable, pipeline_in, sizes_in
-from hexopt.cli.output import Status, print_summary
+from hexopt.cli.output import Status, print_summary, print_table
 
 if TYPE_CHECKING:
     from hexopt.planner.report import Launch, Listing, Report
@@ -80,7 +80,7 @@ def _print_kernels(kernels: Sequence[Launch]) -> None:
         costs = in_bytes(each.dram_bytes), in_flops(each.flops), in_seconds(each.modelled_seconds)
         what = f"{each.node}: {operators_in_words(each.operators)}"
         rows.append((str(number), each.schedule, f"{each.blocks}×{each.threads}", *costs, what))
-    _print_table(rows, "><>>>>")
+    print_table(rows, "><>>>>")
     print()
 
 
@@ -92,16 +92,8 @@ def _print_listing(number: int, listing: Listing) -> None:
     print(f"pool {number}: {listing.pool_bytes} bytes, at most {listing.peak_live_bytes} of them live")
     rows = [(f"{b.first}-{b.last}", b.size, str(b.bytes), str(b.offset), b.name) for b in listing.buffers]
     if rows:
-        _print_table([("lifetime", "size", "bytes", "offset", "buffer"), *rows], ">>>>", indent="  ")
+        print_table([("lifetime", "size", "bytes", "offset", "buffer"), *rows], ">>>>", indent="  ")
     print()
-
-
-def _print_table(rows: Sequence[Sequence[str]], sides: str, indent: str = "") -> None:
-    """`sides` aligns each column but the last."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for *cells, last in rows:
-        aligned = (f"{cell:{side}{width}}" for cell, side, width in zip(cells, sides, widths, strict=False))
-        print(printable(indent + "  ".join([*aligned, last])))
 
 
 def _summary(report: Report) -> list[tuple[str, str]]:

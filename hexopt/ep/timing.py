@@ -74,4 +74,5 @@ class Profiler:
             yield laps
         finally:
             bridge.library().hexopt_set_profile(None)
-        laps += [Lap(lap.kernel.decode(), lap.milliseconds / 1e3) for lap in native.laps[: min(native.count, _MOST_LAPS)]]
+        recorded = native.laps[: min(native.count, _MOST_LAPS)]
+        laps += [Lap(lap.kernel.decode(), lap.milliseconds / 1e3) for lap in recorded]

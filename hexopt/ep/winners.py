@@ -40,10 +40,6 @@ def gpu_for(model: ir.Model, device: Device) -> Gpu:
     return replace(gpu, winners=tuple(_winners_in(table, _kernels_of(model))))
 
 
-def stored_for(model: ir.Model, device: Device) -> list[Winner]:
-    return list(_winners_in(_table(path_for(device)), _kernels_of(model)))
-
-
 @contextmanager
 def trying(winners: Sequence[Winner]) -> Iterator[None]:
     """Sessions that this thread creates meanwhile take these, and no other preference."""

@@ -45,10 +45,12 @@ class Cost:
     dram_bytes: int = 0  # each element that is touched, once for each launch, and whole sectors of each buffer
     flops: int = 0  # operations of any type, with what is recomputed
     seconds: float = 0
+    roofline_seconds: float = 0  # for the bytes or the arithmetic alone, whichever takes longer at its peak rate
 
     def __add__(self, other: Cost) -> Cost:
         launches, dram_bytes = self.launches + other.launches, self.dram_bytes + other.dram_bytes
-        return Cost(launches, dram_bytes, self.flops + other.flops, self.seconds + other.seconds)
+        times = self.seconds + other.seconds, self.roofline_seconds + other.roofline_seconds
+        return Cost(launches, dram_bytes, self.flops + other.flops, *times)
 
 
 def cost_of(launches: Iterable[Grid], gpu: Gpu, number: Number) -> Cost:
@@ -66,6 +68,7 @@ class _Tally:
         self._footprints = Footprints(number)
         self._offsets: defaultdict[Buffer, set[Size]] = defaultdict(set)  # that are loaded from
         self._written = self._loaded = self._flops = self._instructions = self._tensor_flops = 0.0
+        self._on_tensor_cores = 0.0  # of the flops, whatever their type
         self._blocks, self._threads = number(launch.blocks), launch.threads
         self._longest = 0.0  # instructions in a thread of the slowest part
         for part in launch.parts:
@@ -96,13 +99,16 @@ class _Tally:
         ]
         # The units overlap only in part, so that work is never free.
         seconds = gpu.launch_seconds + math.hypot(*limits)
-        return Cost(1, round(dram_bytes), round(self._flops), seconds)
+        arithmetic = max(self._tensor_flops / gpu.tensor_flops, (self._flops - self._on_tensor_cores) / gpu.flops)
+        roofline = max(dram_bytes / gpu.bytes_per_second, arithmetic)
+        return Cost(1, round(dram_bytes), round(self._flops), seconds, roofline)
 
     def _add(self, part: Schedule, work: Work, threads: int) -> None:
         number = self._number
         everything = sum(_in_sectors(number(output.length) * output.dtype.itemsize) for output in part.outputs)
         self._written += everything if work.written is None else number(work.written)
         self._flops += number(work.flops) + number(work.tensor_flops)
+        self._on_tensor_cores += number(work.tensor_flops)
         self._instructions += number(work.flops) / 2  # they come as fused multiply-adds
         self._instructions += number(work.moves)
         self._loaded += number(work.wasted)

@@ -9,7 +9,7 @@ from hexopt.base.errors import DeviceError, UsageError
 from hexopt.base.options import Options, check_choice
 from hexopt.base.progress import announce
 from hexopt.ep.bridge import PROVIDER_NAME
-from hexopt.ep.device import Device, Simulator, open_device
+from hexopt.ep.device import Device, Simulator, default_kind, open_device
 from hexopt.ep.timing import Stopwatch
 from hexopt.ep.winners import gpu_for
 from hexopt.graph.load import Source
@@ -74,6 +74,8 @@ def bench(
     for name in providers:
         check_choice("provider", name, [*peers, PROVIDER_NAME])
     kind, opened, notes = _open(device)
+    if resident and opened and kind != default_kind():
+        raise UsageError(f"--resident puts the inputs where HEXOPT_DEVICE says, so set that to {kind}")
     rated = model_named(gpu) if gpu or not opened else profile.model_like(opened)
     architecture = "sm_{}{}".format(*opened.compute_capability) if opened else gpu
 

@@ -54,5 +54,3 @@ def host_clock(run: Callable[[], object]) -> float:
 def p99(samples: Sequence[float]) -> float:
     """By nearest rank, so of fewer than 100 it is the largest."""
     return sorted(samples)[math.ceil(len(samples) * 99 / 100) - 1]
-
-

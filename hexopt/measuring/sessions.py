@@ -61,13 +61,13 @@ class Session:
             binding = self._session.io_binding()
             for name, array in self._arrays.items():
                 binding.bind_ortvalue_input(name, self._ort.OrtValue.ortvalue_from_numpy(array, "cuda"))
+            for name in self._names:
+                binding.bind_output(name, "cuda")
         except Exception as error:
             raise RunError(one_line(error)) from error
 
         def run() -> None:
             try:
-                for name in self._names:  # or the last run's buffers would be reused, whatever their shapes
-                    binding.bind_output(name, "cuda")
                 self._session.run_with_iobinding(binding)
             except Exception as error:
                 raise RunError(one_line(error)) from error

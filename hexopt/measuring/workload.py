@@ -17,7 +17,7 @@ from hexopt.graph.load import Source, describe, load
 from hexopt.graph.save import save
 from hexopt.passes.compression import compression_of
 from hexopt.planner.sizes import shapes_from_feed, shapes_from_options
-from hexopt.request import Keywords, Request
+from hexopt.request import Request
 from hexopt.verifier.agreement import BOUNDS, Agreement, precision_of
 from hexopt.verifier.inputs import Inputs, given_feeds
 from hexopt.verifier.randomness import is_random, pinned, varying_outputs
@@ -53,7 +53,7 @@ class Workload:
 
         sources = {"original": original, "optimized": source}
         if is_plain(model):
-            request = Request.of(**Keywords(**pipeline)).changed(gpu=gpu, samples=tuple(f.arrays for f in feeds))  # type: ignore[typeddict-item]
+            request = Request.of(**pipeline).changed(gpu=gpu, samples=tuple(feed.arrays for feed in feeds))
             sources = {"original": original or source, "optimized": request.run(model, self.notes).model}
         elif flags := [f"--{name.replace('_', '-')}" for name, value in pipeline.items() if value]:
             raise UsageError(f"{describe(source)} is optimized already; give the original to use {', '.join(flags)}")

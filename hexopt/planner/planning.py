@@ -9,27 +9,23 @@ from hexopt.base.collecting import rare_garbage_collection
 from hexopt.base.errors import ModelError, UsageError
 from hexopt.base.options import PRODUCT_PRECISIONS, Options
 from hexopt.ep.calls import Call
-from hexopt.ep.domains import domains_of
-from hexopt.ep.placing import chosen_placement, place
-from hexopt.ep.program import Program
+from hexopt.ep.placing import chosen_placement
 from hexopt.ep.trace import Trace
 from hexopt.expr.facts import Guards
 from hexopt.expr.size import evaluate
 from hexopt.graph import fused
-from hexopt.graph.constants import constant_info
-from hexopt.graph.edit import Editor, label, nodes_in, subgraphs
+from hexopt.graph.edit import label, nodes_in, subgraphs
 from hexopt.graph.load import Source, describe, load
 from hexopt.kernels import Gpu
 from hexopt.kernels.cost import Cost, Number, cost_of
 from hexopt.kernels.gpu import gpu_named, model_named
-from hexopt.ops import TensorInfo
 from hexopt.passes.fusion import refusals
-from hexopt.passes.simplify.constants import lift_constants
 from hexopt.planner.listing import listing_of
+from hexopt.planner.programs import Stage, stages_of
 from hexopt.planner.quantization import FloatProducts, SlowWeights
-from hexopt.planner.regions import model_of, transfers_between
+from hexopt.planner.regions import transfers_between
 from hexopt.planner.report import Launch, Listing, Report, Totals
-from hexopt.planner.sizes import domain_inputs, shapes_from_feed, shapes_from_options
+from hexopt.planner.sizes import shapes_from_feed, shapes_from_options
 from hexopt.planner.unfused import Unfused
 from hexopt.request import Keywords, Request
 from hexopt.verifier.inputs import Inputs, given_feeds
@@ -72,15 +68,10 @@ def plan(
     elif flags := [f"--{name.replace('_', '-')}" for name, value in asked.items() if value]:
         raise UsageError(f"{describe(source)} is optimized already; plan the original to see {', '.join(flags)}")
     try:
-        fused.check(model)
-        lift_constants(Editor(model))  # as ONNX Runtime does
-        placed = place(model, gpu_named(gpu), placement)
-        regions = [model_of(partition, model) for partition in placed.partitions]
-        partitions = {domain: number for number, region in enumerate(regions) for domain in domains_of(region)}
-        infos = domain_inputs(model, list(partitions), shapes, feed)
+        placed, stages = stages_of(model, gpu_named(gpu), placement, shapes, feed)
         tally = _Tally(gpu_named(gpu))
-        for (domain, partition), given in zip(partitions.items(), infos, strict=True):
-            tally.add(domain.model, given, partition)
+        for stage in stages:
+            tally.add(stage)
     except ModelError as error:
         raise ModelError("; ".join([f"{describe(source)}: {error}", *assumptions])) from error
 
@@ -91,7 +82,7 @@ def plan(
         **vars(_totals(tally.cost)),
         unfused=_totals(tally.unfused.cost),
         kernels=tuple(tally.launches),
-        partitions=len(regions),
+        partitions=len(placed.partitions),
         pool_bytes=max((each.pool_bytes for each in tally.listings), default=0),
         peak_live_bytes=max((each.peak_live_bytes for each in tally.listings), default=0),
         transfers=transfers_between(placed.partitions, host_nodes),
@@ -113,14 +104,12 @@ class _Tally:
         self.listings: list[Listing] = []
         self._gpu = gpu
 
-    def add(self, domain: ir.Model, inputs: Mapping[ir.Value, TensorInfo], partition: int) -> None:
-        """Builds the program that the provider would build."""
-        weights = {v: constant_info(v.const_value) for v in domain.graph.initializers.values() if v.const_value}
-        program = Program(domain, weights, inputs, self._gpu)
+    def add(self, stage: Stage) -> None:
+        domain, inputs, weights, program = stage.model, stage.inputs, stage.weights, stage.program(self._gpu)
         number: Number = functools.cache(lambda size: evaluate(size, program.symbols))
         price = functools.cache(lambda grid: cost_of([grid], self._gpu, number))
         for call in program.calls:
-            self._add_launch(call, price(call.grid), number, partition)
+            self._add_launch(call, price(call.grid), number, stage.partition)
             self.slow_weights.add(call, weights)
 
         self.listings.append(listing_of(program.variant(), domain.graph, inputs))

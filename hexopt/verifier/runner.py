@@ -17,7 +17,7 @@ from hexopt.graph.save import save
 from hexopt.graph.shapes import Analysis
 
 _CPU_PROVIDER = "CPUExecutionProvider"
-_FATAL_ONLY = 4  # ONNX Runtime would log each error as well as raise it
+FATAL_ONLY = 4  # ONNX Runtime would log each error as well as raise it
 _KERNEL_EVENT = "_kernel_time"
 _NOT_NUMPYS_OWN = 2  # what `dtype.isbuiltin` is for bfloat16, float8 and the like
 
@@ -41,7 +41,7 @@ class Runner:
                     "Python; verify a model that casts it"
                 )
         options = ort.SessionOptions()
-        options.log_severity_level = _FATAL_ONLY
+        options.log_severity_level = FATAL_ONLY
         provider: str | tuple[str, dict[str, str]] = _CPU_PROVIDER
         if device == "cpu":
             # ONNX Runtime's own rewrites would be a third party to the comparison.
@@ -53,12 +53,12 @@ class Runner:
             provider = (PROVIDER_NAME, {"device": device})
             options.enable_profiling = True
             options.profile_file_prefix = os.fspath(scratch)
-        path = _file_for_runtime(source, model, scratch.with_suffix(".onnx"))
+        path = file_for_runtime(source, model, scratch.with_suffix(".onnx"))
         try:
             self._session = ort.InferenceSession(path, options, [provider], enable_fallback=False)
         except Exception as error:  # ONNX Runtime's errors have no common base class
             kind = ModelError if device == "cpu" else DeviceError
-            raise kind(f"{describe(source)}: ONNX Runtime cannot load it on {device}: {_one_line(error)}") from error
+            raise kind(f"{describe(source)}: ONNX Runtime cannot load it on {device}: {one_line(error)}") from error
 
     def interface(self) -> dict[str, list[str]]:
         """The names and types of the inputs and outputs, in order."""
@@ -74,7 +74,7 @@ class Runner:
         try:
             return dict(zip(names, self._session.run(names, arrays), strict=True))
         except Exception as error:
-            raise RunError(_one_line(error)) from error
+            raise RunError(one_line(error)) from error
 
     def host_nodes(self) -> tuple[str, ...]:
         """The nodes that a device's session has run on the CPU provider. This ends the profile that records them."""
@@ -103,7 +103,7 @@ def is_foreign(dtype: ir.DataType | None) -> bool:
     return bool(dtype and dtype.numpy().isbuiltin == _NOT_NUMPYS_OWN)
 
 
-def _file_for_runtime(source: Source, model: ir.Model, spare: Path) -> str:
+def file_for_runtime(source: Source, model: ir.Model, spare: Path) -> str:
     """The user's own file if ONNX Runtime can read that: it reads no text, and refuses some links to external data."""
     linked = any(file.is_symlink() for file in Origin.of(model).data_files)
     if isinstance(source, str | os.PathLike) and not text_format(Path(source)) and not linked:
@@ -112,5 +112,5 @@ def _file_for_runtime(source: Source, model: ir.Model, spare: Path) -> str:
     return os.fspath(spare)
 
 
-def _one_line(error: Exception) -> str:
+def one_line(error: Exception) -> str:
     return " ".join(str(error).split())

@@ -1,6 +1,6 @@
 """The runs that two models are compared on, each with what the first model makes of it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +43,15 @@ def drawn_trials(reference: Runner, a: ir.Model, b: ir.Model, notes: list[str]) 
     if len(refusals) == len(runs):
         raise Rejected(f"{refusals[0]}; {ASK_FOR_INPUTS}")
     notes += [f"a run was left out: the first model {refusal}" for refusal in refusals]
+
+
+def trial_at(reference: Runner, model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> Trial:
+    """One run on drawn inputs of these shapes, with full masks."""
+    attempts = drawn_runs(model, {name: ir.Shape(shape) for name, shape in shapes.items()})[0]
+    try:
+        return _first_accepted(reference, attempts)[-1]
+    except Rejected as refusal:
+        raise Rejected(f"{refusal}; {ASK_FOR_INPUTS}") from refusal
 
 
 def _first_accepted(reference: Runner, attempts: Iterable[tuple[Feed, Feed]]) -> list[Trial]:
