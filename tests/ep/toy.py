@@ -80,7 +80,7 @@ class Executable:
     addresses = ()
     planned = []  # noqa: RUF012 - the shapes of every call to `plan`
 
-    def __init__(self, model, device):
+    def __init__(self, model, device, gpu):
         graph = model.graph
         self.nodes = [(node.op_type, [value.name for value in node.inputs], node.outputs[0].name) for node in graph]
         self.inputs = [value.name for value in graph.inputs]
