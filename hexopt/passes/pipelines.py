@@ -70,6 +70,7 @@ Stage: TypeAlias = Sequence[Pass | Rule]
 
 FIRST = Pass(merge_weights)
 COMPRESS = Pass(compression.compress_weights)
+RESPELL = Pass(compression.respell_weights_in_subgraphs)
 CANONICALIZE: Stage = [
     Pass(fold_constants),
     Pass(compression.standardize_nbits),
@@ -107,7 +108,7 @@ def stages(user_rules: Sequence[Rule] = ()) -> dict[str, Stage]:
 def catalogue(user_rules: Sequence[Rule] = ()) -> dict[str, Stage]:
     """All that can be skipped."""
     for_cuda: Stage = [*quantized.CORRECTING_RULES, FUSION, *AFTER_FUSION]
-    return {"prepare": [FIRST], **stages(user_rules), "for --weights": [COMPRESS], "for --target cuda": for_cuda}
+    return {"prepare": [FIRST], **stages(user_rules), "compress": [COMPRESS, RESPELL], "for --target cuda": for_cuda}
 
 
 def steps_by_name(user_rules: Sequence[Rule]) -> dict[str, Pass | Rule]:
@@ -140,6 +141,8 @@ def run(
         context.analysis.refresh()
     if options.weights and not COMPRESS.run(context):
         notes.append("--weights changed nothing: no large float constant is read by products or lookups alone")
+    if RESPELL.run(context):
+        context.analysis.refresh()
     correct_outputs(context.model, context.analysis, fill_in=bool(options.dim or options.input_shape))
     declare_shapes(context.model, context.analysis, everywhere=options.target == "cuda")
     if options.target == "cuda":

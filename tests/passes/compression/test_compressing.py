@@ -182,3 +182,39 @@ def test_the_cpu_provider_runs_it_with_its_own_rewrites(name, weights, target):
     (found,) = ort.InferenceSession(result.SerializeToString(), providers=["CPUExecutionProvider"]).run(None, feed)
     # It is free to round the activations to 8 bits.
     assert relative_error(cpu_session(result).run(None, feed)[0].astype(np.float64), found) < LOSS["int8"]
+
+
+def branching(product, **weights):
+    text = f"""g (float[3,64] x, bool which) => (float[3,64] y) {{
+        y = If(which) <
+            then_branch = a () => (float[3,64] t) {{ {product} }},
+            else_branch = b () => (float[3,64] e) {{ e = Gemm<transB=1>(x, shared) }}>
+    }}"""
+    return parse(text, shared=random(64, 64), **weights)
+
+
+@pytest.mark.parametrize("target", ["cuda", "onnx"])
+@pytest.mark.parametrize(
+    ("model", "weights"),
+    [
+        (branching("t = MatMul(x, shared)"), "int8"),
+        (branching("t = MatMul(x, shared)"), "int4"),
+        (branching("head = Transpose(shared)  t = MatMul(x, head)"), "int8"),
+        (
+            branching(
+                "w = DequantizeLinear(levels, scale, zero)  t = MatMul(x, w)",
+                levels=random(64, 64, dtype=np.int8),
+                scale=np.float32(0.01),
+                zero=np.int8(2),
+            ),
+            None,
+        ),
+    ],
+    ids=["int8", "int4", "transposed", "per_tensor"],
+)
+def test_stock_onnx_runtime_loads_a_weight_in_a_subgraph(model, weights, target):
+    """With its own rewrites, which it makes by default."""
+    result, feed = optimized(model, weights=weights, target=target), {"x": random(3, 64), "which": np.array(True)}
+    session = ort.InferenceSession(result.SerializeToString(), providers=["CPUExecutionProvider"])
+    (found,), (wanted,) = session.run(None, feed), cpu_session(model).run(None, feed)
+    assert relative_error(wanted, found) < LOSS[weights or "int8"]
