@@ -1,6 +1,5 @@
 """Copies of the graph from the middle of the pipeline."""
 
-import os
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -9,7 +8,6 @@ import onnx_ir as ir
 
 from hexopt.base.options import check_choice
 from hexopt.graph.load import load
-from hexopt.graph.save import save
 from hexopt.passes import pipelines
 from hexopt.rewrite.observer import Observer
 from hexopt.rewrite.rule import Rule
@@ -33,13 +31,12 @@ class Dumps(Observer):
             self._models[step] = load(model)
             self._due.remove(step)
 
-    def write_beside(self, destination: str | os.PathLike[str], notes: list[str]) -> tuple[str, ...]:
-        """Returns the files."""
-        path, files = Path(destination), []
+    def beside(self, path: Path, notes: list[str]) -> dict[Path, ir.Model]:
+        """What to write where."""
+        files = {}
         for step, model in self._models.items():
             if model is None:
                 notes.append(f"{step} does not run with these options, so there is no dump of it")
             else:
-                files.append(path.with_stem(f"{path.stem}.after-{re.sub(r'[^A-Za-z0-9_]', '_', step)}"))
-                save(model, files[-1])
-        return tuple(map(os.fspath, files))
+                files[path.with_stem(f"{path.stem}.after-{re.sub(r'[^A-Za-z0-9_]', '_', step)}")] = model
+        return files

@@ -20,7 +20,7 @@ from hexopt.graph.edit import count_operators
 from hexopt.graph.likeness import are_alike
 from hexopt.graph.load import Source, describe, load
 from hexopt.graph.mapped import Origin
-from hexopt.graph.save import save, save_bytes
+from hexopt.graph.save import check_destination, is_among, save_together
 from hexopt.graph.shapes import opset_of
 from hexopt.passes.forecast import gain_from_a_higher_opset
 from hexopt.passes.placement import is_device_control_flow, obstacles
@@ -76,12 +76,15 @@ def optimize(
     if device != "cpu" and not verify:
         raise UsageError("--device says where --verify runs the result; add that, or leave it out")
 
+    model_file, page_file = (None if each is None else Path(each) for each in (destination, report))
+    for file in filter(None, (model_file, page_file)):
+        check_destination(file)
+
     announce("reading the model")
     model, notes = load(source), list[str]()
     feeds = _feeds(inputs, model)
-    taken = (*Origin.of(model).files, *([] if destination is None else [Path(destination)]))
-    if report is not None and Path(report).resolve() in (file.resolve() for file in taken):
-        raise UsageError(f"the report would replace the model's file {os.fspath(report)}; give it another name")
+    if page_file and is_among(page_file, *Origin.of(model).files, *filter(None, [model_file])):
+        raise UsageError(f"the report would replace the model's file {page_file}; give it another name")
     before = count_operators(model)
     is_file = isinstance(source, str | os.PathLike)
     bytes_before = sum(file.stat().st_size for file in Origin.of(model).files) if is_file else None
@@ -97,10 +100,13 @@ def optimize(
         notes += gain_from_a_higher_opset(model, options)
     verification = _verified(source, model, device, feeds) if verify else None
 
-    if report is not None:
-        save_bytes(_page(model, Path(describe(destination or source)).name, feeds, options.gpu), report)
+    outputs: dict[Path, ir.Model | bytes] = {}
+    if page_file:
+        outputs[page_file] = _page(model, Path(describe(destination or source)).name, feeds, options.gpu)
+    dumped = dumps.beside(model_file, notes) if model_file else {}
+    outputs |= dumped | ({model_file: model} if model_file else {})
     announce("writing the model")
-    files = () if destination is None else dumps.write_beside(destination, notes)
+    sizes = save_together(outputs)
     after = count_operators(model)
     return Result(
         model,
@@ -109,14 +115,14 @@ def optimize(
         operators_before=dict(before.most_common()),
         operators_after=dict(after.most_common()),
         bytes_before=bytes_before,
-        bytes_after=None if destination is None else save(model, destination),
+        bytes_after=sizes[model_file] if model_file else None,
         fused=dict(Counter(node.op_type for node in model.graph if node.domain == fused.DOMAIN)),
         unfused=_left_behind(model) if options.target == "cuda" else {},
         fired=dict(context.fired),
         kept_wide=context.kept_wide,
         opset=opset_of(model),
         verification=verification,
-        dumps=files,
+        dumps=tuple(map(os.fspath, dumped)),
         notes=tuple(notes),
         explanation=request.explanation(context),
     )

@@ -108,12 +108,17 @@ def test_a_model_that_onnx_runtime_has_optimized(tmp_path, name, target):
 
 
 def test_a_full_disk(tmp_path, monkeypatch, capsys):
+    room = [None, None]  # for the report and the dump
+
     def full(descriptor):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if not room:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        room.pop()
 
     onnx.save(layers(), tmp_path / "in.onnx")
     monkeypatch.setattr(os, "fsync", full)
-    assert main(["optimize", str(tmp_path / "in.onnx"), str(tmp_path / "out.onnx")]) == 2
+    monkeypatch.chdir(tmp_path)
+    assert main(["optimize", "in.onnx", "out.onnx", "--report", "page.html", "--dump-after", "prepare"]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert "No space left on device; free some space" in line
     assert os.listdir(tmp_path) == ["in.onnx"]

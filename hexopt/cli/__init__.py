@@ -1,6 +1,7 @@
 """The command line: one module a command. A command imports what is slow to import only when it runs."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -18,8 +19,17 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}; see `{self.prog} --help`")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        from importlib import metadata
+
+        print("hexopt", metadata.version("hexopt"))
+        parser.exit()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="hexopt", description="Optimize ONNX models, and check the result.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in (optimize, verify, plan, bench, tune, bisect, passes, doctor):
         name = command.__name__.rpartition(".")[2]
@@ -28,17 +38,36 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser.add_argument("--json", action="store_true", help="print the result as one JSON object")
         subparser.set_defaults(run=command.run)
     logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # it warns of the same oddity each time that it copies a model
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack the letters of a name
     try:
         arguments = parser.parse_args(argv)
         status = int(arguments.run(arguments))
         sys.stdout.flush()
         return status
     except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would complain
+        _finish_output()
         return Status.READER_GONE
     except HexoptError as error:
-        print(f"hexopt: error: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
-        return Status.BAD_INPUT
+        return _failed(str(error))
+    except MemoryError as error:
+        return _failed(f"out of memory ({str(error) or 'no detail'}); free some, or use smaller inputs")
+    except OSError as error:
+        _finish_output()
+        return _failed(f"{error}; check the output, and the folder for temporary files (TMPDIR)")
     except KeyboardInterrupt:
         print("hexopt: interrupted", file=sys.stderr)
         return Status.INTERRUPTED
+
+
+def _failed(cause: str) -> Status:
+    print(f"hexopt: error: {printable(' '.join(cause.splitlines()))}", file=sys.stderr)
+    return Status.BAD_INPUT
+
+
+def _finish_output() -> None:
+    """Drops what cannot be written, or Python's last flush would complain of it."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -35,13 +35,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Status:
     from hexopt.bisection import bisect
     from hexopt.graph.edit import count_nodes
-    from hexopt.graph.save import save, save_bytes
+    from hexopt.graph.save import check_destination, is_among, save_together
     from hexopt.verifier.inputs import as_npz
 
     model_file = Path(arguments.destination)
     inputs_file = model_file.parent / f"{model_file.stem}.npz"
-    given = {Path(path).resolve() for path in (arguments.source, *arguments.inputs)}
-    if model_file == inputs_file or not given.isdisjoint((model_file.resolve(), inputs_file.resolve())):
+    given = [Path(path) for path in (arguments.source, *arguments.inputs)]
+    check_destination(model_file)
+    if is_among(model_file, inputs_file, *given) or is_among(inputs_file, *given):
         raise UsageError(f"writing {model_file} and {inputs_file} would replace an input; choose another OUT")
     with showing_progress():
         culprit = bisect(arguments.source, device=arguments.device, inputs=arguments.inputs, **request_in(arguments))
@@ -50,8 +51,7 @@ def run(arguments: argparse.Namespace) -> Status:
         print(json.dumps({"ok": True}) if arguments.json else printable(agrees))
         return Status.DONE
 
-    save(culprit.example.model, model_file)
-    save_bytes(as_npz(culprit.example.feed), inputs_file)
+    save_together({inputs_file: as_npz(culprit.example.feed), model_file: culprit.example.model})
     command = _command(culprit, arguments, model_file, inputs_file)
     if arguments.json:
         found = {name: value for name, value in vars(culprit).items() if name != "example"}

@@ -12,8 +12,9 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError, Message
 
 from hexopt.base.errors import ModelError
-from hexopt.graph import wire
+from hexopt.graph import fused, wire
 from hexopt.graph.limits import TOO_DEEP, check_rank
+from hexopt.graph.lookalikes import lookalike
 from hexopt.graph.mapped import DataFiles, Origin, map_file, tensor_at
 from hexopt.graph.skeleton import LEFT_OUT, WEIGHT_BYTES, graphs, replace_tensors, skeleton
 from hexopt.graph.validity import check_model
@@ -28,16 +29,6 @@ _RAW_FIELDS = (
     onnx.TensorProto.RAW_DATA_FIELD_NUMBER,
     onnx.TensorProto.FLOAT_DATA_FIELD_NUMBER,
     onnx.TensorProto.DOUBLE_DATA_FIELD_NUMBER,
-)
-
-# Files that get mistaken for ONNX models: the offset of a signature, the signature, and what to tell the user.
-_LOOKALIKES = (
-    (0, b"version https://git-lfs", "a Git LFS pointer; fetch the model with `git lfs pull`"),
-    (0, b"<!doctype html", "a web page; download the raw file"),
-    (0, b"<html", "a web page; download the raw file"),
-    (0, b"pk\x03\x04", "a zip archive, such as a PyTorch checkpoint; export the model to ONNX"),
-    (4, b"ortm", "in ONNX Runtime's .ort format; use the ONNX file that it was made from"),
-    (7, b'\0{"', "a safetensors file, which holds only weights; export the model to ONNX"),
 )
 
 
@@ -66,6 +57,8 @@ def text_format(path: Path) -> str | None:
 
 def _from_file(path: Path) -> ir.Model:
     file = map_file(path)
+    if advice := lookalike(file):
+        raise ModelError(f"the file is {advice}")
     data_files = DataFiles()
 
     def resolve(tensor: ir.ExternalTensor) -> ir.TensorProtocol:
@@ -73,6 +66,7 @@ def _from_file(path: Path) -> ir.Model:
 
     text = text_format(path)
     model = _build(_parse_text(file, text) if text else _parse_without_weights(file), resolve)
+    fused.check_version(model)
     Origin(path.absolute(), set(data_files.mappings)).record(model)
     return model
 
@@ -115,15 +109,14 @@ def _copy(original: ir.Model) -> ir.Model:
 def _parse_text(file: mmap.mmap, text: str) -> onnx.ModelProto:
     try:
         with warnings.catch_warnings(action="ignore"):  # that the format is experimental
-            return onnx.load_model_from_string(file[:], text)
+            return onnx.load_model_from_string(file[:].decode("utf-8-sig"), text)
+    except UnicodeDecodeError as error:
+        raise ModelError("its suffix stands for text, but it is not UTF-8; save it as that, or rename it") from error
     except Exception as error:  # each format's parser has errors of its own
         raise ModelError(f"not a model in the {text} format that its suffix stands for: {_cause(error)}") from error
 
 
 def _parse_without_weights(file: mmap.mmap) -> onnx.ModelProto:
-    for offset, signature, advice in _LOOKALIKES:
-        if file[offset : offset + len(signature)].lower() == signature:
-            raise ModelError(f"the file is {advice}")
     buffer = memoryview(file)
     try:
         editor = wire.TensorEditor[memoryview](buffer, partial(_leave_out_data, buffer), WEIGHT_BYTES)
@@ -200,4 +193,7 @@ def _deserialize(proto: onnx.ModelProto) -> ir.Model:
 
 def _cause(error: BaseException) -> str:
     """The innermost cause of `error`, on one line."""
-    return _cause(error.__cause__) if error.__cause__ else " ".join(str(error).split())
+    if error.__cause__:
+        return _cause(error.__cause__)
+    first = next(iter(error.args), None)  # is bytes for ONNX's parser
+    return " ".join((first.decode(errors="replace") if isinstance(first, bytes) else str(error)).split())

@@ -12,6 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from hexopt.base.errors import ModelError
+from hexopt.graph.lookalikes import lookalike
 
 _CHUNK_BYTES = 16 << 20
 _ORIGIN_KEY = "hexopt.origin"
@@ -113,6 +114,8 @@ def tensor_at(file: mmap.mmap, external: ir.ExternalTensor) -> MappedTensor:
             f"{external.nbytes}; export the model again"
         )
     if not 0 <= offset <= len(file) - external.nbytes:
+        if advice := lookalike(file):
+            raise ModelError(f"its external data {str(external.location)!r} is {advice}")
         raise ModelError(
             f"its external data {str(external.location)!r} has {len(file)} bytes, but tensor {external.name!r} ends "
             f"at byte {offset + external.nbytes}; download or export it again"

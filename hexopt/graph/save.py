@@ -6,7 +6,7 @@ import itertools
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import onnx
@@ -26,15 +26,32 @@ _DATA_ALIGNMENT = 64
 
 def save(model: ir.Model, path: str | os.PathLike[str]) -> int:
     """Returns the bytes written. The weights go to `path`.data if they were external or do not fit in a protobuf."""
-    with _blaming(path):
-        _write_together(files := _files(model, Path(path)))
-    return sum(map(_size, files.values()))
+    return save_together({Path(path): model})[Path(path)]
 
 
-def save_bytes(content: bytes, path: str | os.PathLike[str]) -> None:
-    """For the files that go with a model."""
+def save_together(outputs: Mapping[Path, ir.Model | bytes]) -> dict[Path, int]:
+    """Writes all of them or none, and returns the bytes of each."""
+    files: dict[Path, Content] = {}
+    sizes = {}
+    for path, output in outputs.items():
+        check_destination(path)
+        own: dict[Path, Content] = {path: [memoryview(output)]} if isinstance(output, bytes) else _files(output, path)
+        if clash := next((file for file in own if is_among(file, *files)), None):
+            raise ModelError(f"cannot write {clash}: two outputs have that name; choose another")
+        files |= own
+        sizes[path] = sum(map(_size, own.values()))
+    if files:
+        _write_together(files)
+    return sizes
+
+
+def check_destination(path: Path) -> None:
+    """What can be told before any work is done."""
     with _blaming(path):
-        _write_together({Path(path): [memoryview(content)]})
+        if path.exists() and not path.is_file():
+            raise ModelError(f"cannot write {path}: it is not a regular file; choose another name")
+        if not path.parent.is_dir():
+            raise ModelError(f"cannot write {path}: there is no folder {path.parent}; make it, or choose another place")
 
 
 @contextlib.contextmanager
@@ -76,7 +93,7 @@ class _DataFile:
 def _files(model: ir.Model, path: Path) -> dict[Path, Content]:
     """What to write where, the model's own file last."""
     origin = Origin.of(model)
-    if _is_among(path, *origin.data_files):
+    if is_among(path, *origin.data_files):
         raise ModelError(f"cannot write {path}: it holds the input's weights; choose another name")
     if text := text_format(path):
         return {path: [memoryview(onnx.serialization.registry.get(text).serialize_proto(to_proto(model)))]}
@@ -114,34 +131,38 @@ def _size(content: Content) -> int:
 
 def _data_path(path: Path, origin: Origin) -> Path:
     """`path`.data, unless that file belongs to an input which is going to outlive this save."""
-    inputs = set() if origin.model_file and _is_among(path, origin.model_file) else origin.files
+    inputs = set() if origin.model_file and is_among(path, origin.model_file) else origin.files
     suffixes = itertools.chain([".data"], (f".{number}.data" for number in itertools.count(1)))
     candidates = (path.with_name(path.name + suffix) for suffix in suffixes)
-    return next(candidate for candidate in candidates if not _is_among(candidate, *inputs))
+    return next(candidate for candidate in candidates if not is_among(candidate, *inputs))
 
 
-def _is_among(path: Path, *files: Path) -> bool:
+def is_among(path: Path, *files: Path) -> bool:
     """Whether replacing `path` would change what one of `files`, which may be links, reads as."""
-    entry = path.parent.resolve() / path.name
-    return any(entry in (file.parent.resolve() / file.name, file.resolve()) for file in files)
+    return any(_entry(path) in (_entry(file), os.path.realpath(file)) for file in files)
+
+
+def _entry(path: Path) -> str:
+    return os.path.join(os.path.realpath(path.parent), path.name)
 
 
 def _write_together(files: dict[Path, Content]) -> None:
-    """Writes the files, which share a folder, out of sight, and then moves them into place."""
-    paths = list(files)
-    for path in paths:
-        if path.exists() and not path.is_file():
-            raise ModelError(f"cannot write {path}: it is not a regular file; choose another name")
-    with tempfile.TemporaryDirectory(prefix=".hexopt-", dir=paths[0].parent) as folder:
-        staging = Path(folder)
+    """Writes the files out of sight, and then moves them into place."""
+    staged: dict[Path, Path] = {}
+    with contextlib.ExitStack() as cleanup:
         for path, content in files.items():
-            _write(staging / path.name, content)
-            if path.exists():
-                shutil.copymode(path, staging / path.name)
-        if len(paths) == 1:
-            os.replace(staging / paths[0].name, paths[0])
-        else:
-            _swap_in(paths, staging)
+            check_destination(path)
+            with _blaming(path):
+                folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix=".hexopt-", dir=path.parent))
+                staged[path] = Path(folder, path.name)
+                _write(staged[path], content)
+                if path.exists():
+                    shutil.copymode(path, staged[path])
+        with _blaming(last := next(reversed(staged))):
+            if len(staged) == 1:
+                os.replace(staged[last], last)
+            else:
+                _swap_in(staged)
 
 
 def _write(path: Path, content: Content) -> None:
@@ -155,22 +176,23 @@ def _write(path: Path, content: Content) -> None:
         os.fsync(file.fileno())
 
 
-def _swap_in(paths: Sequence[Path], staging: Path) -> None:
+def _swap_in(staged: Mapping[Path, Path]) -> None:
     """Replaces several files, or none.
 
     The old model leaves first and the new one comes last, so that a model never lies beside another's weights. The
-    old files wait outside `staging`, which is always deleted: if they cannot be put back they are at least not lost.
+    old files wait outside the staging folders, which are always deleted: if they cannot be put back they are not lost.
     """
-    parked = {path: path.with_name(f"{staging.name}-{index}") for index, path in enumerate(paths)}
+    paths = list(staged)
+    parked = {path: path.with_name(f"{staged[path].parent.name}-old") for path in paths}
     try:
         for path in reversed(paths):
             if os.path.lexists(path):
                 os.replace(path, parked[path])
         for path in paths:
-            os.replace(staging / path.name, path)
+            os.replace(staged[path], path)
     except BaseException:
         for path in reversed(paths):
-            if not (staging / path.name).exists():
+            if not staged[path].exists():
                 path.unlink()
         for path in paths:
             if os.path.lexists(parked[path]):

@@ -20,6 +20,9 @@ _NAMING_A_TYPE = ("to", "dtype", "output_dtype", "stash_type")
 def check_model(model: onnx.ModelProto) -> None:
     if not (model.ir_version and model.graph.output and model.opset_import):
         raise ModelError("truncated, or not an ONNX model (it needs outputs and an opset); download or export it again")
+    for value in model.graph.input:
+        if value.type.tensor_type.HasField("elem_type") and not value.type.tensor_type.elem_type:
+            raise ModelError(f"input {value.name!r} has no element type; {_CURE}")
     check_nesting(model)
     opset = next((entry.version for entry in model.opset_import if entry.domain in _STANDARD), 0)
     _check_graph(model.graph, set(), opset)

@@ -4,6 +4,7 @@ import io
 import os
 import re
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
 
 from hexopt.base.errors import UsageError
 from hexopt.base.options import check_choice
@@ -121,7 +123,7 @@ def _read_npy(path: Path, model: ir.Model) -> dict[str, Any]:
     """The file is named after its input, unless the model has only one."""
     try:
         with path.open("rb") as file:
-            array = np.lib.format.read_array(file)
+            array = _native(np.lib.format.read_array(file))
     except (ValueError, EOFError) as error:
         raise UsageError(f"{path}: not an .npy file of a plain array ({error}); write it with numpy.save") from error
     is_named = any(value.name == path.stem for value in model.graph.inputs)
@@ -129,9 +131,14 @@ def _read_npy(path: Path, model: ir.Model) -> dict[str, Any]:
     return {required[0].name or "" if len(required) == 1 and not is_named else path.stem: array}
 
 
+def _native(array: NDArray[Any]) -> NDArray[Any]:
+    """ONNX Runtime would read the bytes of a big-endian array as they lie."""
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
 def _read_npz(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            return dict(archive)
-    except (zipfile.BadZipFile, ValueError, EOFError) as error:
+            return {name: _native(np.asarray(array)) for name, array in archive.items()}
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
         raise UsageError(f"{path}: not an .npz file of plain arrays ({error}); write it with numpy.savez") from error

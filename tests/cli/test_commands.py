@@ -1,13 +1,16 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
+from hexopt.cli import main
 from hexopt.graph.save import save
 from models.synthetic import TINY
 from tests.graph.weighty import write
@@ -117,6 +120,9 @@ def test_a_difference_is_status_1(hexopt):
     [
         ("optimize missing.onnx out.onnx", "missing.onnx: no such file"),
         ("optimize in.onnx missing/out.onnx", "cannot write missing/out.onnx"),
+        ("optimize in.onnx missing/out.onnx --report page.html", "there is no folder missing"),
+        ("optimize in.onnx . --dump-after prepare", "not a regular file"),
+        ("bisect in.onnx missing/out.onnx", "there is no folder missing"),
         ("optimize in.onnx out.onnx --target onnx --opset 9", "opset"),
         ("optimize in.onnx out.onnx --dump-after fuze", "did you mean 'fuse'"),
         ("optimize in.onnx out.onnx --device sim", "--verify"),
@@ -133,6 +139,30 @@ def test_bad_input_is_one_line_and_status_2(hexopt, folder, command, cause):
     assert line.startswith("hexopt: error: ")
     assert cause in line
     assert [file.name for file in folder.iterdir()] == ["in.onnx"]
+
+
+@pytest.mark.parametrize("command", ["optimize in.onnx out.onnx", "plan in.onnx", "verify in.onnx in.onnx"])
+def test_a_newer_format_is_refused_by_every_command(hexopt, command):
+    model = onnx.load("in.onnx")
+    model.opset_import.add(domain="ai.hexopt", version=1000)
+    onnx.save(model, "in.onnx")
+    assert re.search(r"in.onnx: .* newer than this hexopt; upgrade it$", hexopt(command, status=2))
+
+
+def test_inputs_that_no_memory_holds(hexopt):
+    Path("huge.onnxtxt").write_text(
+        '<ir_version: 9, opset_import: ["": 18]> g (float[99999999,99999999] x) => (y) {y = Neg(x)}'
+    )
+    assert "out of memory" in hexopt("verify huge.onnxtxt huge.onnxtxt", status=2)
+
+
+def test_a_full_or_an_ascii_standard_output(hexopt, capfd):
+    with open("/dev/full", "w") as full, contextlib.redirect_stdout(full):
+        assert main(["passes"]) == 2
+    assert "No space left" in capfd.readouterr().err
+    with open("plan.txt", "w", encoding="ascii") as narrow, contextlib.redirect_stdout(narrow):
+        assert main(["plan", "in.onnx"]) == 0
+    assert "\\xd7" in Path("plan.txt").read_text()
 
 
 def test_names_cannot_drive_the_terminal(hexopt):

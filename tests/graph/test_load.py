@@ -108,6 +108,8 @@ def test_weights_listed_as_inputs(version, inputs):
         (weighty().SerializeToString()[:2], "truncated"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"<!DOCTYPE html>", "web page"),
+        (b"\n\n\n<!DOCTYPE html>", "web page"),
+        (b"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19.", "PyTorch"),
         (b"PK\x03\x04", "PyTorch"),
         (b"\x14\0\0\0ORTM", r"\.ort"),
         (b'\x02\0\0\0\0\0\0\0{"a": 1}', "safetensors"),
@@ -117,6 +119,35 @@ def test_weights_listed_as_inputs(version, inputs):
 def test_files_that_are_no_model(tmp_path, content, message):
     (tmp_path / "m.onnx").write_bytes(content)
     assert_refused(tmp_path / "m.onnx", message)
+
+
+def test_a_git_lfs_pointer_in_place_of_the_weights_or_of_a_text(tmp_path):
+    write(tmp_path / "m.onnx", data="m.data")
+    for name in ("m.data", "m.onnxtxt"):
+        (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert_refused(tmp_path / "m.onnx", "'m.data' is a Git LFS pointer")
+    assert_refused(tmp_path / "m.onnxtxt", "is a Git LFS pointer")
+
+
+@pytest.mark.parametrize("name", ["m.onnxtxt", "m.textproto", "m.json"])
+def test_text_as_windows_saves_it(tmp_path, name):
+    onnx.save(weighty(), path := tmp_path / name)
+    text = path.read_text()
+    path.write_text(text, "utf-8-sig", newline="\r\n")
+    assert len(load(path).graph) == len(weighty().graph.node)
+    path.write_text(text, "utf-16")
+    assert_refused(path, "not UTF-8")
+
+
+def test_a_syntax_error_is_shown_as_text(tmp_path):
+    (tmp_path / "m.onnxtxt").write_text("g (float x) => (float y) {\n y = Neg(x }")
+    assert_refused(tmp_path / "m.onnxtxt", r": \[ParseError at position \(line: 2 column: \d+\)\] Error context")
+
+
+def test_an_input_of_no_type(tmp_path):
+    (model := weighty()).graph.input[0].type.tensor_type.elem_type = 0
+    onnx.save(model, tmp_path / "m.onnx")
+    assert_refused(tmp_path / "m.onnx", "no element type")
 
 
 def test_paths_that_are_no_file(tmp_path):

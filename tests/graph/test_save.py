@@ -129,7 +129,7 @@ def test_permissions_are_those_of_an_ordinary_write(tmp_path):
     assert (tmp_path / "m.onnx").stat().st_mode & 0o777 == 0o600
 
 
-@pytest.mark.parametrize(("name", "message"), [("missing/m.onnx", "No such file"), (".", "not a regular file")])
+@pytest.mark.parametrize(("name", "message"), [("missing/m.onnx", "there is no folder"), (".", "not a regular file")])
 def test_places_that_cannot_be_written(tmp_path, name, message):
     with pytest.raises(ModelError, match=f"cannot write .*{message}"):
         save(load(weighty()), tmp_path / name)

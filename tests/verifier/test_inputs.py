@@ -65,3 +65,16 @@ def test_bad_files(tmp_path, write, message):
     write(tmp_path / "feed.npz")
     with pytest.raises(UsageError, match=f"feed.npz: .*{message}"):
         given_feeds(tmp_path / "feed.npz", model("float x"))
+
+
+def test_big_endian_arrays_keep_their_values(tmp_path):
+    np.savez(tmp_path / "feed.npz", x=X.astype(">f4"), u=U)
+    (feed,) = given_feeds(tmp_path / "feed.npz", TWO)
+    assert feed.arrays["x"].tobytes() == X.tobytes()
+
+
+def test_a_damaged_compressed_archive(tmp_path):
+    np.savez_compressed(path := tmp_path / "feed.npz", x=np.arange(1000.0))
+    path.write_bytes(path.read_bytes()[:55] + b"\xff" * 20 + path.read_bytes()[75:])
+    with pytest.raises(UsageError, match=r"not an \.npz file"):
+        given_feeds(path, TWO)
