@@ -50,11 +50,11 @@ static Stage* unlink_stage(Device* device) {
   Pinned* pinned = &device->pinned;
   pthread_mutex_lock(&pinned->lock);
   Stage* stage = pinned->first_stage;
-  if (stage && stage->may_be_busy && pinned->stage_count < ENOUGH_STAGES) {
+  if (stage && stage->may_be_busy) {
     // An error is for the wait that follows to report.
     CUresult state = device->driver.cuEventQuery(stage->done);
     stage->may_be_busy = state != CUDA_SUCCESS;
-    if (state == CUDA_ERROR_NOT_READY) stage = NULL;
+    if (state == CUDA_ERROR_NOT_READY && pinned->stage_count < ENOUGH_STAGES) stage = NULL;
   }
   if (stage) pinned->first_stage = stage->next;
   pthread_mutex_unlock(&pinned->lock);
