@@ -54,6 +54,23 @@ class Bound:
         return (time.perf_counter_ns() - start) / 1000
 
 
+def stock_model_like(model: Path) -> tuple[bytes, Arrays]:
+    """With its feed. It has as many inputs and outputs, of the same names, and does next to nothing with them."""
+    graph = onnx.load(model, load_external_data=False).graph
+    inputs, outputs = ([value.name for value in side] for side in (graph.input, graph.output))
+    nodes = [
+        onnx.helper.make_node("Concat", inputs[: len(outputs)], ["all"], axis=0),
+        onnx.helper.make_node("Split", ["all"], outputs, num_outputs=len(outputs)),
+    ]
+    sides = (
+        [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["n"]) for name in side]
+        for side in (inputs, outputs)
+    )
+    stock = onnx.parser.parse_model(_ONE_NODE)
+    stock.graph.CopyFrom(onnx.helper.make_graph(nodes, "stock", *sides))
+    return stock.SerializeToString(), {name: noise(1) for name in inputs}
+
+
 def repeated(sessions: Sequence[Bound], rounds: int) -> list[float]:
     """For each, the median run of its quickest turn. They take turns, so that the machine's load meets all alike."""
     turns = [[statistics.median(each.run() for _ in range(_TURN)) for each in sessions] for _ in range(rounds)]
@@ -85,6 +102,8 @@ def main() -> None:
         for name, (model, feed) in models.items():
             hexopt.optimize(model, path := Path(scratch, "optimized.onnx"))
             sessions[name] = Bound(path, PROVIDER_NAME, feed)
+    stock, feed = stock_model_like(ZOO["smollm2_kv_dyn"].path())
+    sessions["Its inputs and outputs, CPU provider"] = Bound(stock, "CPUExecutionProvider", feed)
 
     times = repeated(list(sessions.values()), arguments.rounds)
     rows = [(name, f"{each:.1f}", f"{each / times[0]:.2f}") for name, each in zip(sessions, times, strict=True)]
