@@ -57,7 +57,7 @@ class Decision:
         positions = {node: position for position, node in enumerate(model.graph)}
         members = {each: tuple(positions[node] for node in each.nodes) for each in placement.partitions}
         self.verdict = Verdict(
-            tuple(Claim(nodes, self._pack(partition, optimizer)) for partition, nodes in members.items()),
+            tuple(Claim(nodes, self._pack(partition)) for partition, nodes in members.items()),
             tuple(positions[node] for node in placement.control_flow),
             {positions[node]: reason for node, reason in placement.left.items()},
             tuple(dict.fromkeys(optimizer.notes if optimizer else ())),
@@ -87,8 +87,8 @@ class Decision:
             ours.extend(by_name[value.name] for value in theirs)
         return model
 
-    def _pack(self, partition: Partition, optimizer: Optimizer | None) -> Optimized | None:
-        if optimizer is None or partition.optimized is None:
+    def _pack(self, partition: Partition) -> Optimized | None:
+        if partition.optimized is None:
             return None
         operands = (value for node in partition.nodes for value in node.inputs if value and value.is_initializer())
         arrays = {v.name or "": t.numpy() for v in operands if (t := v.const_value) and t.dtype.bitwidth >= 8}
@@ -106,7 +106,7 @@ class Decision:
                 self._weights[names[-1]] = content
                 changed.add(position)
         proto = bare.proto.SerializeToString()
-        return Optimized(proto, tuple(names), frozenset(changed), optimizer.presumes(partition))
+        return Optimized(proto, tuple(names), frozenset(changed))
 
     def _recall(self, name: str) -> bool:
         if (verdict := stored.read(name)) is None:

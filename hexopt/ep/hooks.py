@@ -65,11 +65,10 @@ def claim(session: Session, graph: Handle, support: Handle) -> bool:
     return True
 
 
-@hook(c_void_p, py_object, c_void_p, c_void_p, POINTER(c_void_p))
-def compile_partition(session: Session, graph: Handle, fused_node: Handle, premises: Any) -> int:
-    compiled = session.compile(graph, fused_node)
-    premises[0] = compiled.premises and ctypes.addressof(compiled.premises)
-    return _hand_over(compiled.sequence.native, compiled)
+@hook(c_void_p, py_object, c_void_p, c_void_p)
+def compile_partition(session: Session, graph: Handle, fused_node: Handle) -> int:
+    sequence = session.compile(graph, fused_node)
+    return _hand_over(sequence.native, sequence)
 
 
 @hook(c_bool, py_object, c_void_p)

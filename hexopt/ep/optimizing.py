@@ -43,7 +43,6 @@ class Optimizer:
         self.notes: list[str] = []
         self._model, self._rules, self._is_body = model, rules, is_body
         self._options = replace(options, dim={}, input_shape={})
-        self._is_frozen = bool(options.dim or options.input_shape)
         self._has_declared = False
         if is_body:
             for value in model.graph.inputs:
@@ -66,10 +65,6 @@ class Optimizer:
                 copy.outputs[0].name, copy.outputs[0].type = name, value.type
                 model.graph.outputs[position] = copy.outputs[0]
         return model
-
-    def presumes(self, partition: Partition) -> bool:
-        """Whether the result relies on more than what the model's own inputs declare."""
-        return self._is_frozen or self._is_piece(partition)
 
     def _is_piece(self, partition: Partition) -> bool:
         return self._is_body or len(partition.nodes) < len(self._model.graph)

@@ -32,7 +32,7 @@ class OrtGraph:
         self.model = ir.Model(self._graph, ir_version=ort_api.get(c_int64, "Graph_GetOnnxIRVersion", graph))
         self.handles: dict[ir.Node, Handle] = {}
         self.numbers: dict[ir.Node, int] = {}
-        self.taken: set[ir.Node] = set()  # by other providers
+        self.taken: dict[ir.Node, str] = {}  # the provider of each node that has one
 
         owner_type, owner = ("Node", fused_node) if fused_node else ("Graph", graph)
         for value in ort_api.get_list(owner_type, "Inputs", owner):
@@ -82,7 +82,7 @@ class OrtGraph:
         self._graph.append(node)
         self.handles[node], self.numbers[node] = handle, _number_of(handle)
         if provider:
-            self.taken.add(node)
+            self.taken[node] = provider
         for hidden in (each for each, attribute in attributes.items() if attribute is None):
             node.meta["hidden_attribute"] = ort_api.get_text("OpAttr_GetName", hidden)
 

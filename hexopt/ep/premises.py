@@ -1,7 +1,7 @@
-"""The shapes that the pipeline took a partition's inputs to have, for `native/provider.c` to check on every run.
+"""The shapes that the pipeline took a partition's inputs to have, for `native/premises.c` to check on every run.
 
-ONNX Runtime checks only what the model's own inputs declare: not a size that a provider option fixes, nor the rank
-of an inner value, which a file may declare wrongly.
+ONNX Runtime checks only the numbers that the model's own inputs declare: not a size that a provider option fixes, nor
+that dimensions of one name are equal, nor the rank of an inner value, which a file may declare wrongly.
 """
 
 import ctypes
@@ -12,19 +12,32 @@ from typing import Any
 import onnx_ir as ir
 
 from hexopt.ep.native_variant import array
+from hexopt.graph.shapes import name_in
 
 _ANY_SIZE = -1
 
 
+class NativeAxisPremise(ctypes.Structure):
+    _fields_ = (("size", c_int64), ("name", c_char_p), ("first_input", c_size_t), ("first_axis", c_size_t))
+
+
 class NativePremise(ctypes.Structure):
-    _fields_ = (("name", c_char_p), ("position", c_size_t), ("rank", c_size_t), ("dims", POINTER(c_int64)))
+    _fields_ = (("input", c_char_p), ("rank", c_size_t), ("axes", POINTER(NativeAxisPremise)))
 
 
 def premises_of(inputs: Sequence[ir.Value]) -> Any:
-    """An array that ends with a premise that has no name."""
-    premises = []
-    for position, value in enumerate(inputs):
-        if value.shape is not None:
-            dims = array(c_int64, (size if isinstance(size, int) else _ANY_SIZE for size in value.shape))
-            premises.append(NativePremise(repr(value.name).encode(), position, len(dims), dims))
-    return array(NativePremise, [*premises, NativePremise()])
+    """An array with one for each input."""
+    firsts: dict[str, tuple[int, int]] = {}
+
+    def of_axis(place: tuple[int, int], size: int | ir.SymbolicDim) -> NativeAxisPremise:
+        if (name := name_in(size)) and firsts.setdefault(name, place) != place:
+            return NativeAxisPremise(_ANY_SIZE, repr(name).encode(), *firsts[name])
+        return NativeAxisPremise(size if isinstance(size, int) else _ANY_SIZE)
+
+    def of_input(position: int, value: ir.Value) -> NativePremise:
+        if value.shape is None:
+            return NativePremise()
+        axes = array(NativeAxisPremise, (of_axis((position, axis), size) for axis, size in enumerate(value.shape)))
+        return NativePremise(repr(value.name).encode(), len(axes), axes)
+
+    return array(NativePremise, (of_input(*each) for each in enumerate(inputs)))

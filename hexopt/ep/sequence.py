@@ -9,6 +9,7 @@ from hexopt.base.errors import ModelError
 from hexopt.ep.device import Device, DeviceBuffer
 from hexopt.ep.domains import domains_of
 from hexopt.ep.native_variant import array
+from hexopt.ep.premises import NativePremise, premises_of
 from hexopt.ep.replay import NativeProgram, Replayable
 from hexopt.ep.weights import weight_on
 from hexopt.graph.constants import constant_of
@@ -42,6 +43,7 @@ class NativeSequence(ctypes.Structure):
         ("output_count", c_size_t),
         ("slot_count", c_size_t),
         ("slots", POINTER(NativeSlot)),
+        ("premises", POINTER(NativePremise)),
         ("domain_count", c_size_t),
         ("domains", POINTER(NativeDomain)),
     )
@@ -50,7 +52,8 @@ class NativeSequence(ctypes.Structure):
 class Sequence:
     """All that the bridge needs to run a partition, or a single fused node. It keeps nothing of the model given."""
 
-    def __init__(self, model: ir.Model, device: Device) -> None:
+    def __init__(self, model: ir.Model, device: Device, *, has_premises: bool = False) -> None:
+        """With `has_premises`, each run checks the shapes that the inputs declare."""
         domains = domains_of(model)
         inputs, outputs = [value for value in model.graph.inputs if value.const_value is None], model.graph.outputs
         dtypes: dict[ir.Value, ir.DataType | None] = {value: value.dtype for value in (*inputs, *outputs)}
@@ -75,6 +78,7 @@ class Sequence:
             output_count=len(outputs),
             slot_count=len(slots),
             slots=array(NativeSlot, slots),
+            premises=premises_of(inputs) if has_premises else None,
             domain_count=len(stages),
             domains=array(NativeDomain, stages),
         )

@@ -2,8 +2,6 @@
 
 import ctypes
 from ctypes import byref, c_bool, c_uint32, c_void_p
-from dataclasses import dataclass
-from typing import Any
 
 import onnx_ir as ir
 
@@ -13,10 +11,11 @@ from hexopt.ep.bridge import PROVIDER_NAME
 from hexopt.ep.claims import Decision
 from hexopt.ep.ort_api import Handle
 from hexopt.ep.ort_graph import OrtGraph
-from hexopt.ep.premises import premises_of
+from hexopt.ep.overrides import Overrides
 from hexopt.ep.provider_options import ProviderOptions
+from hexopt.ep.rivals import Rivals
 from hexopt.ep.sequence import Sequence
-from hexopt.ep.session_log import SessionLog
+from hexopt.ep.session_log import SessionLog, may_be_inlined
 from hexopt.ep.verdict import Optimized
 from hexopt.graph import fused
 from hexopt.passes.placement import CONTROL_FLOW
@@ -31,12 +30,6 @@ class FusionOptions(ctypes.Structure):
     _fields_ = (("ort_version_supported", c_uint32), ("drop_constant_initializers", c_bool))
 
 
-@dataclass(frozen=True)
-class Compiled:
-    sequence: Sequence
-    premises: Any  # an array of `NativePremise`, or None
-
-
 class Session:
     def __init__(self, session_options: Handle, logger: Handle, ordinal: int) -> None:
         given = _read_options(session_options)
@@ -44,6 +37,7 @@ class Session:
         self.device = device_options.device_of(given, ordinal)
         self.users_stream = device_options.users_stream(given)
         self.log = SessionLog(logger)
+        self._overrides, self._rivals = Overrides(session_options), Rivals.of_the_new_session()
         # By their nodes' numbers, the partitions that have been through the pipeline and wait to be compiled.
         self._optimized: dict[frozenset[int], tuple[Decision, Optimized]] = {}
         self._is_in_body = False  # where those are
@@ -58,7 +52,7 @@ class Session:
         fusion = FusionOptions(ort_api.ABI_VERSION, drop_constant_initializers=True)
         is_body = bool(parent := ort_api.get_handle("Graph_GetParentNode", graph))
         if is_body and ort_api.get_text("Node_GetOperatorType", parent) not in CONTROL_FLOW:
-            return  # SequenceMap, for one, is about to become a Loop, and a partition would not survive the copying
+            return  # the body of a contrib operator, such as BeamSearch
         architecture = "sm_{}{}".format(*self.device.compute_capability)
         self._optimized.clear()
         self._is_in_body = is_body
@@ -67,6 +61,9 @@ class Session:
             declined = {node for node in nodes if node in rebuilt.taken or self._was_declined(node)}
             decision = Decision(rebuilt.model, self._options, architecture, is_body=is_body, declined=declined)
         verdict = decision.verdict
+        left = {nodes[position]: reason for position, reason in verdict.left.items()}
+        self._overrides.refuse(nodes[position] for claim in verdict.claims for position in claim.nodes)
+        self._rivals.refuse(rebuilt.taken, {node: reason for node, reason in left.items() if not may_be_inlined(node)})
         for claim in verdict.claims:
             members = [nodes[position] for position in claim.nodes]
             handles = (c_void_p * len(members))(*(rebuilt.handles[node] for node in members))
@@ -75,22 +72,19 @@ class Session:
                 self._optimized[frozenset(rebuilt.numbers[node] for node in members)] = decision, claim.optimized
         for position in verdict.control_flow:
             ort_api.call("EpGraphSupportInfo_AddSingleNode", support, rebuilt.handles[nodes[position]])
-        left = {nodes[position]: reason for position, reason in verdict.left.items()}
         name = rebuilt.model.graph.name
         self._declined.update((name, value.name) for n in left if n.domain == fused.DOMAIN for value in n.outputs)
         self.log.record(rebuilt.model.graph, left, verdict, is_body=is_body)
 
     @rare_garbage_collection()
-    def compile(self, graph: Handle, fused_node: Handle) -> Compiled:
+    def compile(self, graph: Handle, fused_node: Handle) -> Sequence:
         waiting = self._optimized.pop(OrtGraph.numbers_in(graph), None)
         # Only its nodes tell which constants a body reads from an outer scope.
         with OrtGraph(graph, fused_node, with_nodes=waiting is None or self._is_in_body) as rebuilt:
             if waiting is None:
-                return Compiled(Sequence(rebuilt.model, self.device), None)
+                return Sequence(rebuilt.model, self.device)
             decision, optimized = waiting
-            model = decision.model_for(optimized, rebuilt.model)
-            premises = premises_of(model.graph.inputs) if optimized.has_premises else None
-            return Compiled(Sequence(model, self.device), premises)
+            return Sequence(decision.model_for(optimized, rebuilt.model), self.device, has_premises=True)
 
     def _was_declined(self, node: ir.Node) -> bool:
         """Whether a node is what ONNX Runtime has put in the place of a fused node that stayed behind."""

@@ -16,8 +16,12 @@ from hexopt.graph import fused
 from hexopt.graph.edit import label
 
 _MOST_IN_THE_WARNING = 3
-# A node of any other domain may call a function of the model's, which ONNX Runtime will inline and offer again.
 _OPERATOR_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft", fused.DOMAIN)
+
+
+def may_be_inlined(node: ir.Node) -> bool:
+    """Whether it may call a function of the model's, which ONNX Runtime will inline and offer again."""
+    return node.domain not in _OPERATOR_DOMAINS
 
 
 class Severity(IntEnum):
@@ -44,7 +48,7 @@ class SessionLog:
         for node, reason in left.items():
             called = f"{label(node)!r} ({node.op_type}{f' in {graph.name!r}' if is_body else ''})"
             self._left.setdefault(called, reason)
-            if not is_body and node.domain not in _OPERATOR_DOMAINS:
+            if not is_body and may_be_inlined(node):
                 self._tentative.append(called)
         self._notes |= dict.fromkeys(verdict.notes)
         self._runs_something |= bool(verdict.claims or verdict.control_flow)

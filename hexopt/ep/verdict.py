@@ -12,7 +12,6 @@ class Optimized:
     # For each weight, the name of the original constant if that is unchanged, or else the cache's name for its bytes.
     weights: tuple[str, ...]
     changed: frozenset[int]  # the positions of the latter
-    has_premises: bool  # whether its inputs declare more than ONNX Runtime checks
 
 
 @dataclass(frozen=True)

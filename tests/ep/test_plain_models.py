@@ -110,6 +110,14 @@ def test_a_size_that_an_option_fixes_is_checked_even_if_nothing_reads_the_input_
     assert_close(session.run(None, feed), [4 * feed["u"]])
 
 
+def test_dimensions_of_one_name_are_checked_to_be_equal():
+    text = "g (float[{0}] x, float[2,{0}] u) => (y) {{ s = Shape<start=1>(u)  c = Cast<to=1>(s)  y = Mul(x, c) }}"
+    feed = {"x": random(3), "u": random(2, 5)}
+    with pytest.raises(Fail, match=r"dimension 0 of 'x' is 3.*, but the model names both 'n'"):
+        device_session(parse(text.format("n"))).run(None, feed)
+    assert_close(device_session(parse(text.format("unk"))).run(None, feed), [5 * feed["x"]])
+
+
 def test_a_stale_declaration_between_partitions_is_not_believed():
     model = parse("""g (float[n,2,2] x) => (float[?] y) <float[7] d> {
         d = Det(x)  s = Size(d)  c = Cast<to=1>(s)  y = Mul(d, c) }""")

@@ -17,14 +17,6 @@ struct Program {
   const size_t* value_inputs;  // the positions of the inputs whose values belong to the plan's key
 };
 
-// The shape that a partition's input was optimized for. Mirrored in hexopt/ep/premises.py.
-typedef struct {
-  const char* name;  // NULL ends a list
-  size_t position;
-  size_t rank;
-  const int64_t* dims;  // negative where any size will do
-} Premise;
-
 // Mirrored in hexopt/ep/hooks.py. A hook that fails sets the thread's failure.
 typedef struct {
   const char* version;
@@ -35,8 +27,7 @@ typedef struct {
   PythonObject* (*open_session)(const OrtSessionOptions*, const OrtLogger*, int ordinal, Device**,
                                 CUstream* users_stream);
   bool (*claim)(PythonObject* session, const OrtGraph*, OrtEpGraphSupportInfo*);
-  const Sequence* (*compile_partition)(PythonObject* session, const OrtGraph*, const OrtNode* fused_node,
-                                       const Premise** premises);
+  const Sequence* (*compile_partition)(PythonObject* session, const OrtGraph*, const OrtNode* fused_node);
   bool (*write_log)(PythonObject* session, const OrtLogger*);
   const Sequence* (*compile_node)(const OrtKernelInfo*, const char* device_kind);
   const Variant* (*specialize)(PythonObject* program, const int64_t* key, size_t key_length);

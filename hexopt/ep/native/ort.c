@@ -41,17 +41,21 @@ bool ort_ok(OrtStatus* status) {
 // The code is never ORT_EP_FAIL, on which ONNX Runtime's Python API would run again on the CPU.
 OrtStatus* to_status(bool succeeded) { return succeeded ? NULL : ort.CreateStatus(ORT_FAIL, hexopt_failure()); }
 
-bool view_tensor(const OrtValue* value, Tensor* tensor) {
+// The tensor already has its shape.
+static bool locate(const OrtValue* value, Tensor* tensor) {
   const void* data;
-  if (!ORT(GetTensorElementTypeAndShapeDataReference, value, &tensor->type, &tensor->dims, &tensor->rank) ||
-      !ORT(GetTensorSizeInBytes, value, &tensor->bytes) || !ORT(GetTensorData, value, &data)) {
-    return false;
-  }
+  if (!ORT(GetTensorSizeInBytes, value, &tensor->bytes) || !ORT(GetTensorData, value, &data)) return false;
   tensor->value = value;
   tensor->data.address = (uintptr_t)data;
   tensor->data.on_host =
       ort.MemoryDevice_GetDeviceType(ort.Value_GetMemoryDevice(value)) == OrtMemoryInfoDeviceType_CPU;
   return require_memory(tensor->data.address, tensor->bytes);
+}
+
+bool view_tensor(const OrtValue* value, Tensor* tensor) {
+  ONNXTensorElementDataType type;
+  return ORT(GetTensorElementTypeAndShapeDataReference, value, &type, &tensor->dims, &tensor->rank) &&
+         locate(value, tensor);
 }
 
 int ordinal_of(const Tensor* tensor) {
@@ -67,7 +71,9 @@ bool view_input(const OrtKernelContext* context, size_t position, Tensor* tensor
 bool make_output(OrtKernelContext* context, size_t position, const int64_t* dims, size_t rank, Tensor* tensor) {
   OrtValue* value;
   if (!ORT(KernelContext_GetOutput, context, position, dims, rank, &value)) return false;
-  return value ? view_tensor(value, tensor) : fail("output %zu is missing", position);
+  tensor->dims = dims;
+  tensor->rank = rank;
+  return value ? locate(value, tensor) : fail("output %zu is missing", position);
 }
 
 CUstream stream_handle(OrtSyncStream* stream) { return stream ? ort.SyncStream_GetHandle(stream) : NULL; }

@@ -43,7 +43,6 @@ OrtStatus* to_status(bool succeeded);
 // A view of an OrtValue.
 typedef struct {
   const OrtValue* value;
-  ONNXTensorElementDataType type;
   const int64_t* dims;
   size_t rank;
   size_t bytes;
@@ -53,6 +52,8 @@ typedef struct {
 bool view_tensor(const OrtValue* value, Tensor* tensor);
 int ordinal_of(const Tensor* tensor);
 bool view_input(const OrtKernelContext* context, size_t position, Tensor* tensor);
+
+// The tensor keeps `dims`.
 bool make_output(OrtKernelContext* context, size_t position, const int64_t* dims, size_t rank, Tensor* tensor);
 
 // The CUDA stream behind one of ONNX Runtime's, which may be NULL.

@@ -218,9 +218,12 @@ struct OrtCustomOp {
 #define ORT_API_FUNCTIONS(F) \
   F(0, OrtStatus*, CreateStatus, (OrtErrorCode, const char*)) \
   F(2, const char*, GetErrorMessage, (const OrtStatus*)) \
+  F(12, OrtStatus*, CloneSessionOptions, (const OrtSessionOptions*, OrtSessionOptions**)) \
   F(26, OrtStatus*, CreateCustomOpDomain, (const char*, OrtCustomOpDomain**)) \
   F(27, OrtStatus*, CustomOpDomain_Add, (OrtCustomOpDomain*, const OrtCustomOp*)) \
   F(28, OrtStatus*, AddCustomOpDomain, (OrtSessionOptions*, OrtCustomOpDomain*)) \
+  F(49, OrtStatus*, CreateTensorWithDataAsOrtValue, \
+    (const OrtMemoryInfo*, void*, size_t, const int64_t*, size_t, ONNXTensorElementDataType, OrtValue**)) \
   F(55, OrtStatus*, CastTypeInfoToTensorInfo, (const OrtTypeInfo*, const OrtTensorTypeAndShapeInfo**)) \
   F(57, OrtStatus*, CreateTensorTypeAndShapeInfo, (OrtTensorTypeAndShapeInfo**)) \
   F(58, OrtStatus*, SetTensorElementType, (OrtTensorTypeAndShapeInfo*, ONNXTensorElementDataType)) \
@@ -229,6 +232,7 @@ struct OrtCustomOp {
   F(61, OrtStatus*, GetDimensionsCount, (const OrtTensorTypeAndShapeInfo*, size_t*)) \
   F(62, OrtStatus*, GetDimensions, (const OrtTensorTypeAndShapeInfo*, int64_t*, size_t)) \
   F(63, OrtStatus*, GetSymbolicDimensions, (const OrtTensorTypeAndShapeInfo*, const char**, size_t)) \
+  F(69, OrtStatus*, CreateCpuMemoryInfo, (OrtAllocatorType, OrtMemType, OrtMemoryInfo**)) \
   F(72, OrtStatus*, MemoryInfoGetId, (const OrtMemoryInfo*, int*)) \
   F(77, OrtStatus*, AllocatorGetInfo, (const OrtAllocator*, const OrtMemoryInfo**)) \
   F(87, OrtStatus*, KernelInfoGetAttribute_string, (const OrtKernelInfo*, const char*, char*, size_t*)) \
@@ -241,7 +245,9 @@ struct OrtCustomOp {
   F(96, void, ReleaseValue, (OrtValue*)) \
   F(98, void, ReleaseTypeInfo, (OrtTypeInfo*)) \
   F(99, void, ReleaseTensorTypeAndShapeInfo, (OrtTensorTypeAndShapeInfo*)) \
+  F(100, void, ReleaseSessionOptions, (OrtSessionOptions*)) \
   F(132, void, ReleaseAllocator, (OrtAllocator*)) \
+  F(150, OrtStatus*, AddInitializer, (OrtSessionOptions*, const char*, const OrtValue*)) \
   F(193, OrtStatus*, KernelContext_GetGPUComputeStream, (const OrtKernelContext*, void**)) \
   F(194, OrtStatus*, GetTensorMemoryInfo, (const OrtValue*, const OrtMemoryInfo**)) \
   F(230, OrtStatus*, KernelInfo_GetInputCount, (const OrtKernelInfo*, size_t*)) \

@@ -16,7 +16,8 @@ struct CachedPlan {
   CachedVariant* variant;
   GraphCache* graphs;  // the program's
   atomic_bool has_run;
-  atomic_size_t references;  // the cache's, and one for each run and each graph that has it
+  _Atomic uint64_t last_apart;  // a digest of the last addresses at which no output overlapped an input
+  atomic_size_t references;     // the cache's, and one for each run and each graph that has it
   size_t key_length;
   int64_t key[];
 };

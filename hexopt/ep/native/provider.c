@@ -1,6 +1,5 @@
 #include "provider.h"
 
-#include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,7 +34,6 @@ typedef struct {
   OrtNodeComputeInfo base;
   Provider* provider;
   Replayer* replayer;
-  const Premise* premises;  // may be NULL
 } Partition;
 
 static void keep_failure(Provider* self) {
@@ -100,27 +98,8 @@ static OrtStatus* create_no_state(OrtNodeComputeInfo* base UNUSED, OrtNodeComput
 
 static void release_no_state(OrtNodeComputeInfo* base UNUSED, void* state UNUSED) {}
 
-static bool holds(const Premise* premise, const OrtKernelContext* context) {
-  Tensor input;
-  if (!view_input(context, premise->position, &input)) return false;
-  if (input.rank != premise->rank) {
-    return fail("%s has rank %zu, but the model declares %zu; correct or remove the declaration", premise->name,
-                input.rank, premise->rank);
-  }
-  for (size_t axis = 0; axis < input.rank; axis++) {
-    if (premise->dims[axis] < 0 || premise->dims[axis] == input.dims[axis]) continue;
-    return fail("dimension %zu of %s is %" PRId64 ", but the session was optimized for %" PRId64
-                "; check the inputs, and the options dim and input_shape",
-                axis, premise->name, input.dims[axis], premise->dims[axis]);
-  }
-  return true;
-}
-
 static OrtStatus* compute(OrtNodeComputeInfo* base, void* state UNUSED, OrtKernelContext* context) {
   Partition* self = (Partition*)base;
-  for (const Premise* premise = self->premises; premise && premise->name; premise++) {
-    if (!holds(premise, context)) return to_status(false);
-  }
   return to_status(log_placement_in_a_run(self->provider, context) && replay(self->replayer, context));
 }
 
@@ -129,7 +108,7 @@ static bool compile_partition(Provider* self, const OrtGraph* graph, const OrtNo
   if (!partition) return false;
   partition->provider = self;
   self->has_partitions = true;
-  partition->replayer = replayer_create(python.compile_partition(self->session, graph, node, &partition->premises));
+  partition->replayer = replayer_create(python.compile_partition(self->session, graph, node));
   if (!partition->replayer) {
     free(partition);
     return false;

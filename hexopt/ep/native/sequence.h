@@ -26,7 +26,8 @@ typedef struct {
   struct PythonObject* owner;  // keeps everything here alive, the programs too
   Device* device;
   size_t input_count, output_count, slot_count;
-  const Slot* slots;  // the partition's inputs, then its outputs, then the rest
+  const Slot* slots;               // the partition's inputs, then its outputs, then the rest
+  const struct Premise* premises;  // NULL if there are none
   size_t domain_count;
   const Domain* domains;
 } Sequence;
