@@ -12,9 +12,9 @@ from onnx_ir import DataType
 from hexopt.expr.anchors import Contraction, anchors
 from hexopt.expr.facts import Facts, divisible
 from hexopt.expr.index import Index, loop_index
-from hexopt.expr.scalar import Apply, Constant, Load, Scalar, computed_as, constant, select, walk
+from hexopt.expr.scalar import DATA, Apply, Constant, Load, Scalar, computed_as, constant, select, walk
 from hexopt.expr.size import Size, Variable, ceil_div
-from hexopt.kernels.access import bytes_of, runs_along, vector_start
+from hexopt.kernels.access import bytes_of, runs_along, strides, vector_start
 from hexopt.kernels.coalescing import unused_bytes
 from hexopt.kernels.gpu import WIDEST_ACCESS
 from hexopt.kernels.schedule import Work
@@ -114,6 +114,15 @@ class Operand:
                 fields = origin.address(writer, lane), *map(writer.value, (origin.real, *self._padding))
                 source.line(f"return Origin<{element_type}>{{{', '.join(fields)}}};")
         return f"operand<{self.major}, Fetch::{self._fetch}>({name})"
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether its lines are copied from evenly spaced addresses."""
+        element = self._in_chunk(Variable("lane", self.width))
+        if self._fetch != "copies" or not isinstance(element, Load) or DATA in element.variables:
+            return False
+        parts = (part for part in strides(element.offset) if any(self._line in atom.variables for atom in part))
+        return all(part == (self._line,) for part in parts)
 
     def _origin_of(self, element: Scalar) -> _Origin | None:
         return _origin(element, self.dtype, *self._padding)

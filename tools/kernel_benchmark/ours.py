@@ -36,7 +36,6 @@ class Setting:
 SETTINGS = (
     *(Setting(case, gpu) for gpu in ("a100", "h100") for case in CASES),
     *(Setting(case, "h100", "wgmma_128x128") for case in ("matmul_vit", "matmul_whisper")),
-    Setting("matmul_whisper", "h100", "wgmma_128x256"),
 )
 
 

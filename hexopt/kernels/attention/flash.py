@@ -8,7 +8,7 @@ from onnx_ir import DataType
 from hexopt.expr.anchors import anchors
 from hexopt.expr.facts import Facts, divisible
 from hexopt.expr.index import Index, flatten, loop_index, unflatten
-from hexopt.expr.scalar import Scalar, constant, walk
+from hexopt.expr.scalar import HALVES, Apply, Scalar, constant, walk
 from hexopt.expr.size import Size, Symbol, ceil_div, clamp, substitute, variables
 from hexopt.kernels.attention.horizon import TAME, horizon_of
 from hexopt.kernels.attention.pattern import Attention, Guard
@@ -27,7 +27,7 @@ _SOFTMAX_FLOPS = 16  # for each score, with its exponential at the rate that the
 class Flash(Schedule):
     """Each block sums, for some rows and one of `splits` runs of the keys, the values times their exponentials."""
 
-    headers = ("tiles", "attention_products", "attention")
+    headers = ("tiles", "rows", "attention_products", "attention")
     threads = THREADS
 
     def __init__(self, attention: Attention, tiling: Tiling, splits: Size, facts: Facts) -> None:
@@ -92,9 +92,10 @@ class Flash(Schedule):
             f"attention{{{', '.join(map(writer.index, shape))}, {first_row}, {first_key}, {end_key}}};"
         )
         operands = {"queries": attention.queries, "keys": attention.keys, "values": attention.values}
-        hooks = [operand.write(writer, name) for name, operand in operands.items()]
+        written = ((operand, operand.write(writer, name)) for name, operand in operands.items())
+        hooks = [f"linear({hook})" if operand.is_linear else hook for operand, hook in written]
         hooks += self._write_weights(writer)
-        width = RESULTS_AT_ONCE if writer.facts.decide(divisible(attention.mix.columns, RESULTS_AT_ONCE)) else 1
+        width = self._width(writer.facts)
         chunk, lane = loop_index("chunk", attention.mix.columns // width), writer.lane(width)
         parameters = f"Index row, Index chunk, const Vector<float, {width}>& sums, float peak, float total"
         with source.block(f"const auto epilogue = [&]({parameters})", sealed=True, end="};"):
@@ -102,6 +103,13 @@ class Flash(Schedule):
             writer.bind(chunk, "chunk")
             self.write_stores(writer, (*attention.locate(attention.group, attention.row), chunk * width + lane), lane)
         source.line(f"attention.run<{width}>({', '.join(hooks)}, epilogue);")
+
+    def _width(self, facts: Facts) -> int:
+        """Of the epilogue's chunks. Halves fill a store with twice as many, if a row has eight of those."""
+        columns = self.attention.mix.columns
+        if isinstance(columns, int) and columns % 64 == 0 and all(each.dtype in HALVES for each in self.outputs):
+            return 2 * RESULTS_AT_ONCE
+        return RESULTS_AT_ONCE if facts.decide(divisible(columns, RESULTS_AT_ONCE)) else 1
 
     def _write_position(self, writer: Writer) -> tuple[str, str, str]:
         """Binds the block's group and split. Returns its first row, and where its keys start and end."""
@@ -127,19 +135,28 @@ class Flash(Schedule):
         def number(value: float) -> str:
             return writer.value(constant(value, DataType.FLOAT))
 
+        def scale_of(part: Scalar) -> float | None:
+            """One multiplication does for all of the scales, and none of them takes a division."""
+            scale, rest = scaling(part)
+            return scale * attention.scale if rest is attention.dot else None
+
+        # A score that is only scaled leaves that to the exponential's own multiplication.
+        gain = scale_of(weight.score) or 1
+        gain = gain if 0 < gain < 1 and horizon is None else 1
         factor = constant(1, DataType.FLOAT) if weight.factor is None else weight.factor
         for name, value, more in (("score", weight.score, ", float product"), ("factor", factor, "")):
             with source.block(f"const auto {name} = [&](Index row, Index key{more})", sealed=True, end="};"):
                 writer.bind(attention.row, "row")
                 writer.bind(attention.key, "key")
-                # One multiplication does for all of the scales, and none of them takes a division.
                 for part in walk(value, loops=False):
-                    scale, rest = scaling(part)
-                    if rest is attention.dot:
-                        scale *= attention.scale
-                        source.remember(part, "product" if scale == 1 else f"multiply(product, {number(scale)})")
+                    if (scale := scale_of(part)) is not None:
+                        source.remember(part, "product" if scale == gain else f"multiply(product, {number(scale)})")
+                    elif isinstance(part, Apply) and part.name == "add":
+                        for scaled, mask in (part.operands, part.operands[::-1]):
+                            if (scale := scale_of(scaled)) is not None and not anchors(mask):
+                                source.remember(part, f"fmaf(product, {number(scale)}, {writer.value(mask)})")
                 source.line(f"return {writer.value(value)};")
-        yield f"weights<{str(weight.guard is Guard.ANY).lower()}>(score, factor)"
+        yield f"weights<{str(weight.guard is Guard.ANY).lower()}>(score, {number(gain)}, factor)"
         if horizon is None:
             yield "NoHorizon{}"
             return

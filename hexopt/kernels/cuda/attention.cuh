@@ -6,17 +6,19 @@
 //
 // The kernel supplies the three operands, the weights' hooks and the epilogue. They only get indices that are in range.
 
-// `score(row, key, product)` is what the softmax is taken of, and `factor(row, key)` multiplies its result. Where a
-// row's softmax is NaN, so is its total; with DROPS_NAN its sums stay clear of that, so that they can be scaled to 0.
+// The softmax is of `score(row, key, product) * gain`, and `factor(row, key)` multiplies its result. The gain is in
+// (0, 1], and costs nothing. Where a row's softmax is NaN, so is its total; with DROPS_NAN its sums stay clear of that,
+// so that they can be scaled to 0.
 template <bool DROPS_NAN_, class Score, class Factor>
 struct Weights {
   static constexpr bool DROPS_NAN = DROPS_NAN_;
   Score score;
+  float gain;
   Factor factor;
 };
 template <bool DROPS_NAN, class Score, class Factor>
-INLINE Weights<DROPS_NAN, Score, Factor> weights(Score score, Factor factor) {
-  return {score, factor};
+INLINE Weights<DROPS_NAN, Score, Factor> weights(Score score, float gain, Factor factor) {
+  return {score, gain, factor};
 }
 
 // From the key `first_hidden(row)` on, no score is NaN or above `ceiling`. With NEEDS_TAME, that holds only if the
@@ -35,21 +37,21 @@ struct NoHorizon {
   static constexpr bool EXISTS = false;
 };
 
+constexpr float LOG2_E = 1.44269504f;
+
 // The difference comes first: scaled apart, the scores of a row that is masked with the lowest float would overflow.
-INLINE float exp_below(float score, float peak) {
-  float power = (score - peak) * 1.44269504f;
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
-  return power;
+INLINE float exp_below(float score, float peak, float gain = 1) {
+  return exp2f((score - peak) * (gain * LOG2_E));
 }
 
 // What turns sums that are relative to one peak into sums relative to a higher one. It is never NaN.
-INLINE float share(float peak, float higher) { return fmaxf(exp_below(peak, higher), 0.0f); }
+INLINE float share(float peak, float higher, float gain = 1) { return fmaxf(exp_below(peak, higher, gain), 0.0f); }
 
 // Four neighbouring lanes hold a row.
 template <class Combine>
 INLINE float across_row(float value, Combine combine) {
-  value = combine(value, __shfl_xor_sync(~0u, value, 1));
-  return combine(value, __shfl_xor_sync(~0u, value, 2));
+  value = combine(value, exchange(value, 1));
+  return combine(value, exchange(value, 2));
 }
 
 // Whether every magnitude in a chunk is below `limit`, and so is not NaN.
@@ -77,6 +79,58 @@ INLINE bool stays_below(float limit, const Source& source, Index first_outer, In
   }
   return below;
 }
+
+// Tile after tile of keys or of values. The operand is at its best if it is USUAL-major, with a line for each key.
+template <class Stage, class Source, int THREADS, Major USUAL>
+struct Stream {
+  using T = typename Stage::T;
+  static constexpr bool IS_DIRECT = Source::IS_LINEAR && Source::MAJOR == USUAL && Stage::template IS_REGULAR<THREADS>;
+  static constexpr int APART = THREADS / Stage::CHUNKS;  // lines, between a thread's copies
+
+  Stage first;
+  const Source& source;
+  Index keys, size;  // of a key or of a value
+  // This thread's first chunk of a tile.
+  unsigned place, top;
+  const T* origin;
+  Index pitch;
+  int bytes;
+
+  INLINE Stream(const Stage& first, const Source& source, Index keys, Index size)
+      : first(first), source(source), keys(keys), size(size) {
+    if constexpr (IS_DIRECT) {
+      const unsigned chunk = threadIdx.x % Stage::CHUNKS;
+      const bool exists = chunk * Stage::WIDTH < size;
+      top = threadIdx.x / Stage::CHUNKS, bytes = exists ? CHUNK_BYTES : 0;
+      pin(place = shared_address(first.base) + first.offset(top, chunk));
+      origin = source.hook(0, exists ? chunk : 0).address;
+      pitch = source.hook(1, 0).address - source.hook(0, 0).address;
+    }
+  }
+
+  // Past the last key it fills with zeros. A group is committed even if it is empty, to keep the number in flight.
+  INLINE void fetch(Index key, Index to, unsigned stage) const {
+    if constexpr (IS_DIRECT) {
+      const Index line = key + top;
+      const T* address = origin + Int64(line) * pitch;
+      const auto copy = [&](auto is_ragged) {
+        unrolled<Stage::LINES / APART>([&](auto i) {
+          constexpr int FURTHER = decltype(i)::VALUE * APART;
+          const bool exists = !decltype(is_ragged)::VALUE || line + FURTHER < keys;
+          copy_async<CHUNK_BYTES, FURTHER * Stage::CHUNKS * CHUNK_BYTES>(
+              place + stage, address + Int64(FURTHER) * pitch, exists ? bytes : 0);
+        });
+      };
+      if (key + Stage::LINES <= to) copy(Number<false>{});
+      else if (key < to) copy(Number<true>{});
+    } else if (key < to) {
+      const Stage tile{first.base + stage};
+      if constexpr (USUAL == Major::depth) tile.template fill<THREADS>(source, key, keys, 0, size);
+      else tile.template fill<THREADS>(source, 0, size, key, keys);
+    }
+    commit_copies();
+  }
+};
 
 // DEPTH and COLUMNS are the padded sizes of a key and of a value.
 template <class Products, int ROWS, int KEYS, int DEPTH, int COLUMNS, int WARPS_ACROSS, int STAGES>
@@ -128,6 +182,8 @@ struct Attention {
     }
     await_copies<0>();
     __syncthreads();
+#pragma unroll
+    for (float& peak : running.peak) peak = multiply(peak, weights.gain);
     finish<WIDTH>(running, reinterpret_cast<float*>(shared), epilogue);
   }
 
@@ -173,39 +229,39 @@ struct Attention {
                      Index to) const {
     using KeyTile = Tile<T, KEYS, DEPTH, K::MAJOR>;
     using ValueTile = Tile<T, COLUMNS, KEYS, V::MAJOR>;
-    const auto stage = [&](Index key) {
-      return queries.base + QueryTile::BYTES + unsigned(key) / KEYS % STAGES * (KeyTile::BYTES + ValueTile::BYTES);
-    };
-    // A group is committed also when it is empty, so that the number in flight stays the same.
-    const auto fetch_keys = [&](Index key) {
-      if (key < to) KeyTile{stage(key)}.template fill<THREADS>(k, key, keys, 0, depth);
-      commit_copies();
-    };
-    const auto fetch_values = [&](Index key) {
-      if (key < to) ValueTile{stage(key) + KeyTile::BYTES}.template fill<THREADS>(v, 0, columns, key, keys);
-      commit_copies();
-    };
+    const KeyTile key_tile{queries.base + QueryTile::BYTES};
+    const ValueTile value_tile{key_tile.base + KeyTile::BYTES};
+    const Stream<KeyTile, K, THREADS, Major::depth> key_stream(key_tile, k, keys, depth);
+    const Stream<ValueTile, V, THREADS, Major::outer> value_stream(value_tile, v, keys, columns);
+    const auto stage = [](Index key) { return unsigned(key) / KEYS % STAGES * (KeyTile::BYTES + ValueTile::BYTES); };
 
-#pragma unroll 1
+#pragma unroll(K::IS_COMPUTED || V::IS_COMPUTED ? 1 : STAGES)
     for (int ahead = 0; ahead < STAGES; ++ahead) {
-      fetch_keys(from + ahead * KEYS);
-      if (ahead < STAGES - 1) fetch_values(from + ahead * KEYS);
+      const Index key = from + ahead * KEYS;
+      key_stream.fetch(key, to, stage(key));
+      if (ahead < STAGES - 1) value_stream.fetch(key, to, stage(key));
     }
+    using Warp = typename Products::template Warp<DOWN, QueryTile, KeyTile, ValueTile>;
+    if constexpr (Warp::HOLDS_QUERIES) {
+      await_copies<2 * STAGES - 2>();
+      __syncthreads();
+    }
+    const Warp warp{queries, key_tile, value_tile, warp_row(), warp_key()};
 #pragma unroll 1
     for (Index key = from; key < to; key += KEYS) {
       await_copies<2 * STAGES - 2>();
       __syncthreads();  // these keys have arrived, and no warp still reads the last values
-      fetch_values(key + (STAGES - 1) * KEYS);
+      const Index last = key + (STAGES - 1) * KEYS;
+      value_stream.fetch(last, to, stage(last));
       Scores scores = {};
-      Products::template score<DEPTH>(scores, queries, warp_row(), KeyTile{stage(key)}, warp_key());
+      warp.score(scores, stage(key));
       await_copies<2 * STAGES - 2>();
       __syncthreads();  // these values have arrived, and no warp still reads these keys
-      fetch_keys(key + STAGES * KEYS);
-      if (key + KEYS <= keys)
-        weigh<false>(scores, running, weights, key);
-      else
-        weigh<true>(scores, running, weights, key);
-      Products::mix(running.sums, scores, ValueTile{stage(key) + KeyTile::BYTES}, warp_key());
+      key_stream.fetch(last + KEYS, to, stage(key));
+      if (key + KEYS <= keys) weigh<false>(scores, running, weights, key);
+      else if (WARPS_ACROSS == 1 || key + warp_key() < keys) weigh<true>(scores, running, weights, key);
+      else continue;
+      warp.mix(running.sums, scores, stage(key));
     }
   }
 
@@ -214,31 +270,47 @@ struct Attention {
   INLINE void weigh(Scores& scores, Running& running, const W& weights, Index first) const {
     const auto exists = [&](int n) { return !RAGGED || first + own_key(n) < keys; };
     const auto key = [&](int n) { return exists(n) ? first + own_key(n) : first; };
+    const auto row = [&](int i) { return smaller(first_row + own_row(i), rows - 1); };
+    const auto at = [&](int i, int n) -> float& { return scores[i / 2][n / 2][i % 2 * 2 + n % 2]; };
+    const float rate = weights.gain * LOG2_E;
+    float offsets[DOWN * 2];
+    bool are_small = true;
 #pragma unroll
     for (int i = 0; i < DOWN * 2; ++i) {
-      const Index row = smaller(first_row + own_row(i), rows - 1);
       float peak = running.peak[i];
 #pragma unroll
       for (int n = 0; n < ACROSS * 4; ++n) {
-        float& score = scores[i / 2][n / 2][i % 2 * 2 + n % 2];
-        score = weights.score(row, key(n), score);
-        if (!exists(n)) score = -infinity();
-        peak = fmaxf(peak, score);  // a NaN reaches the total by way of its own exponential
+        at(i, n) = weights.score(row(i), key(n), at(i, n));
+        if (!exists(n)) at(i, n) = -infinity();
+        peak = fmaxf(peak, at(i, n));  // a NaN reaches the total by way of its own exponential
       }
       peak = across_row(peak, [](float a, float b) { return fmaxf(a, b); });
-      const float kept = share(running.peak[i], peak);
+      const float kept = share(running.peak[i], peak, weights.gain);
       running.peak[i] = peak;
       running.total[i] *= kept;
 #pragma unroll
       for (int n = 0; n < COLUMNS / 4; ++n) running.sums[i / 2][n / 2][i % 2 * 2 + n % 2] *= kept;
+      offsets[i] = multiply(peak, -rate);
+      are_small &= fabsf(offsets[i]) < 64;
+    }
+    // One fma makes each power, with about the error that rounding the score has. For a large peak that is too much.
+    if (__builtin_expect(!are_small, false)) {
+#pragma unroll
+      for (int i = 0; i < DOWN * 2; ++i) {
+#pragma unroll
+        for (int n = 0; n < ACROSS * 4; ++n) at(i, n) -= running.peak[i];
+        offsets[i] = 0;
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < DOWN * 2; ++i) {
 #pragma unroll
       for (int n = 0; n < ACROSS * 4; ++n) {
-        float& weight = scores[i / 2][n / 2][i % 2 * 2 + n % 2];
-        weight = exp_below(weight, peak);
+        float weight = exp2f(fmaf(at(i, n), rate, offsets[i]));
         running.total[i] += weight;
         if constexpr (W::DROPS_NAN) weight = fmaxf(weight, 0.0f);
-        const float factor = weights.factor(row, key(n));
-        weight *= exists(n) ? factor : 1.0f;
+        const float factor = weights.factor(row(i), key(n));
+        at(i, n) = weight * (exists(n) ? factor : 1.0f);
       }
     }
   }
@@ -247,38 +319,56 @@ struct Attention {
   template <int WIDTH, class Epilogue>
   INLINE void finish(const Running& running, float* staged, const Epilogue& epilogue) const {
     constexpr int PITCH = COLUMNS + 8;  // four rows of eight sums are written together; the gap holds peak and total
+    // Eight lanes read half of a chunk of eight each, so the halves of every other four chunks trade places.
+    const auto twist = [](unsigned chunk) { return WIDTH == 8 ? chunk & 4 : 0; };
 #pragma unroll
     for (int i = 0; i < DOWN * 2; ++i) {
       float2* line = reinterpret_cast<float2*>(staged + (warp_across() * ROWS + own_row(i)) * PITCH);
-#pragma unroll
-      for (int j = 0; j < COLUMNS / 8; ++j) {
-        const float* pair = running.sums[i / 2][j] + i % 2 * 2;
-        line[j * 4 + threadIdx.x % 4] = make_float2(pair[0], pair[1]);
-      }
+      unrolled<COLUMNS / 8>([&](auto j) {
+        constexpr int J = decltype(j)::VALUE;
+        store_pair<J * 8>(&line[threadIdx.x % 4 ^ twist(J) / 2].x, running.sums[i / 2][J] + i % 2 * 2);
+      });
       const float total = across_row(running.total[i], [](float a, float b) { return a + b; });
       if (threadIdx.x % 4 == 0) line[COLUMNS / 2] = make_float2(running.peak[i], total);
     }
     __syncthreads();
 
-    constexpr int CHUNKS = (COLUMNS + 31) / 32 * 32 / WIDTH;  // the lanes that read together stay in one row
-    const unsigned count = smaller(ROWS, rows - first_row) * CHUNKS;
-#pragma unroll 1
-    for (unsigned number = threadIdx.x; number < count; number += THREADS) {
-      const int row = number / CHUNKS, chunk = number % CHUNKS;
-      if (chunk * WIDTH >= columns) continue;
-      const auto line = [&](int warp) { return staged + (warp * ROWS + row) * PITCH; };
-      Vector<float, WIDTH> sums = load_shared<WIDTH>(line(0) + chunk * WIDTH);
-      Vector<float, 2> summary = load_shared<2>(line(0) + COLUMNS);
+    constexpr int LANES = (WIDTH > 1 && COLUMNS % 64 == 0 ? 64 : 32) / WIDTH;  // that read together, in one row
+    constexpr int PIECE = WIDTH < 4 ? WIDTH : 4;
+    const auto read = [&](int line, int chunk) {
+      Vector<float, WIDTH> sums;
 #pragma unroll
-      for (int warp = 1; warp < WARPS_ACROSS; ++warp) {
-        const Vector<float, WIDTH> more = load_shared<WIDTH>(line(warp) + chunk * WIDTH);
-        const Vector<float, 2> other = load_shared<2>(line(warp) + COLUMNS);
-        const float peak = fmaxf(summary[0], other[0]), kept = share(summary[0], peak), added = share(other[0], peak);
-        summary[0] = peak, summary[1] = summary[1] * kept + other[1] * added;
+      for (int first = 0; first < WIDTH; first += PIECE) {
+        const Vector<float, PIECE> piece = load_shared<PIECE>(staged, line + chunk * WIDTH + (first ^ twist(chunk)));
 #pragma unroll
-        for (int lane = 0; lane < WIDTH; ++lane) sums[lane] = sums[lane] * kept + more[lane] * added;
+        for (int lane = 0; lane < PIECE; ++lane) sums[first + lane] = piece[lane];
       }
-      epilogue(first_row + row, chunk, sums, summary[0], summary[1]);
+      return sums;
+    };
+    const int height = smaller(ROWS, rows - first_row);
+#pragma unroll 1
+    for (int chunk = threadIdx.x % LANES; chunk * WIDTH < columns; chunk += LANES) {
+#pragma unroll 1
+      for (int row = threadIdx.x / LANES; row < height; row += THREADS / LANES) {
+        const auto line = [&](int warp) { return (warp * ROWS + row) * PITCH; };
+        Vector<float, 2> summaries[WARPS_ACROSS];
+#pragma unroll
+        for (int warp = 0; warp < WARPS_ACROSS; ++warp) summaries[warp] = load_shared<2>(staged, line(warp) + COLUMNS);
+        float peak = summaries[0][0], total;
+#pragma unroll
+        for (int warp = 1; warp < WARPS_ACROSS; ++warp) peak = fmaxf(peak, summaries[warp][0]);
+        Vector<float, WIDTH> sums;
+#pragma unroll
+        for (int warp = 0; warp < WARPS_ACROSS; ++warp) {
+          const Vector<float, WIDTH> more = read(line(warp), chunk);
+          const float kept = WARPS_ACROSS == 1 ? 1 : share(summaries[warp][0], peak);
+          const auto add = [&](float& sum, float part) { sum = warp ? sum + part * kept : part * kept; };
+          add(total, summaries[warp][1]);
+#pragma unroll
+          for (int lane = 0; lane < WIDTH; ++lane) add(sums[lane], more[lane]);
+        }
+        epilogue(first_row + row, chunk, sums, peak, total);
+      }
     }
   }
 };

@@ -16,32 +16,29 @@ struct TensorCore {
 
   template <int SLICES, class Left, class Right>
   INLINE void accumulate(const Left& left, int row, const Right& right, int column, int first_slice) {
-#pragma unroll
-    for (int slice = 0; slice < SLICES; ++slice) {
-      Fragment rights[ACROSS];
-#pragma unroll
-      for (int j = 0; j < ACROSS; ++j) {
-        rights[j] = right.template fragment<Side::right>(column + j * 16, first_slice + slice);
-      }
+    const Fragments<Side::left, Left> of_left(left, row, first_slice);
+    const Fragments<Side::right, Right> of_right(right, column, first_slice);
+    unrolled<SLICES>([&](auto slice) {
+      Fragment lefts[DOWN], rights[ACROSS];
+      of_right.template read_all<decltype(slice)::VALUE>(rights);
+      of_left.template read_all<decltype(slice)::VALUE>(lefts);
 #pragma unroll
       for (int i = 0; i < DOWN; ++i) {
-        const Fragment lefts = left.template fragment<Side::left>(row + i * 16, first_slice + slice);
 #pragma unroll
-        for (int j = 0; j < ACROSS * 2; ++j) mma<T>(sums[i][j], lefts, rights[j / 2], j % 2);
+        for (int j = 0; j < ACROSS * 2; ++j) mma<T>(sums[i][j], lefts[i], rights[j / 2], j % 2);
       }
-    }
+    });
   }
 
   INLINE void spill(Sum* corner, int pitch) const {
-    const int lane = threadIdx.x % 32;
-    corner += lane / 4 * pitch + lane % 4 * 2;
+    const unsigned lane = threadIdx.x % 32;
 #pragma unroll
     for (int i = 0; i < DOWN * 2; ++i) {
-#pragma unroll
-      for (int j = 0; j < ACROSS * 2; ++j) {
-        const float* pair = sums[i / 2][j] + i % 2 * 2;
-        store_shared(corner + i * 8 * pitch + j * 8, Vector<float, 2>{{{pair[0], pair[1]}}});
-      }
+      Sum* line = corner + ((i * 8 + lane / 4) * pitch + lane % 4 * 2);
+      unrolled<ACROSS * 2>([&](auto j) {
+        constexpr int J = decltype(j)::VALUE;
+        store_pair<J * 8>(line, sums[i / 2][J] + i % 2 * 2);
+      });
     }
   }
 };

@@ -40,7 +40,7 @@ struct ByteSide {
   template <class Source>
   INLINE Fragment read(const Source& tile, int first, int i, int slice) {
     Fragment result;
-    if constexpr (BY_DEPTH) result = tile.template fragment<SIDE>(first + i * 16, slice);
+    if constexpr (BY_DEPTH) result = Fragments<SIDE, Source>(tile, first + i * 16, slice).read();
     else result = transposing(tile, first + i * 16, slice);
     if constexpr (SUMMED) {
 #pragma unroll

@@ -9,6 +9,12 @@ INLINE T exchange(T value, int distance) {
   else return __shfl_xor_sync(~0u, value, distance);
 }
 
+INLINE float exchange(float value, int distance) {
+  float other;
+  asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(value), "r"(distance));
+  return other;
+}
+
 // Folds one value from each thread. Each gets the same result, to the last bit.
 template <int THREADS, int ABREAST, class T, class Combine>
 INLINE T fold_team(T value, Combine combine) {

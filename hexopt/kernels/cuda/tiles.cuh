@@ -5,6 +5,16 @@
 constexpr int CHUNK_BYTES = 16;  // what one thread copies at once
 [[maybe_unused]] constexpr int MMA_BYTES = 32;  // of depth in one mma
 
+// A loop whose index, `decltype(i)::VALUE`, can be a template argument, and so an instruction's own offset.
+template <int N> struct Number { static constexpr int VALUE = N; };
+template <int COUNT, int FIRST = 0, class Body>
+INLINE void unrolled(const Body& body) {
+  if constexpr (FIRST < COUNT) {
+    body(Number<FIRST>{});
+    unrolled<COUNT, FIRST + 1>(body);
+  }
+}
+
 // The axis along which an operand's elements are neighbours. A line runs along it, and is made of chunks.
 enum class Major { depth, outer };
 
@@ -38,16 +48,24 @@ struct Operand {
   static constexpr bool BY_ELEMENT = FETCH == Fetch::element_copies || FETCH == Fetch::elements;
   static constexpr bool IS_COMPUTED = FETCH == Fetch::chunks || FETCH == Fetch::elements;
   static constexpr bool IS_COMPRESSED = false;  // see compressed.cuh for the other kind
+  static constexpr bool IS_LINEAR = false;
   Hook hook;
 
   // The hook's answer for the WIDTH elements from (outer, k) on, or for some inside the operand if that lies outside.
   template <int WIDTH>
   INLINE auto ask(Index outer, Index outers, Index k, Index depth) const {
-    outer = smaller(outer, outers - 1), k = k < depth ? k : 0;
+    return ask<WIDTH>(smaller(outer, outers - 1), k < depth ? k : 0);
+  }
+  template <int WIDTH>
+  INLINE auto ask(Index outer, Index k) const {
     return MAJOR == Major::depth || BY_ELEMENT ? hook(outer, quotient(k, WIDTH)) : hook(k, quotient(outer, WIDTH));
   }
 };
 template <Major MAJOR, Fetch FETCH, class Hook> INLINE Operand<MAJOR, FETCH, Hook> operand(Hook hook) { return {hook}; }
+
+// One whose lines are copied from evenly spaced addresses.
+template <class Source> struct Linear : Source { static constexpr bool IS_LINEAR = true; };
+template <class Source> INLINE Linear<Source> linear(const Source& source) { return {source}; }
 
 // WIDTH neighbours from (outer, k) on, in registers: a chunk, or any number if the hook gives elements.
 // Past the end of the depth they are zeros.
@@ -99,18 +117,31 @@ INLINE void store_shared(T* place, const Vector<T, LANES>& vector) {
   }
 }
 
+// The same for two of an mma's sums, FURTHER floats on.
+template <int FURTHER>
+INLINE void store_pair(float* place, const float* pair) {
+  asm volatile("st.shared.v2.f32 [%0 + %1], {%2, %3};"
+               :
+               : "r"(shared_address(place)), "n"(FURTHER * 4), "f"(pair[0]), "f"(pair[1])
+               : "memory");
+}
+
 // Starts a copy of BYTES, of which only the first `real` are read and the rest are zeros.
 // Pieces of a sector go through the L1 cache, where their neighbours find the rest.
-template <int BYTES>
-INLINE void copy_async(char* shared, const void* global, int real) {
-#define COPY(CACHE)                                                                                 \
-  asm volatile("cp.async." CACHE ".shared.global [%0], [%1], %2, %3;"                               \
-               :                                                                                    \
-               : "r"(shared_address(shared)), "l"(__cvta_generic_to_global(global)), "n"(BYTES), "r"(real) \
+template <int BYTES, int OFFSET = 0>
+INLINE void copy_async(unsigned shared, const void* global, int real) {
+#define COPY(CACHE)                                                                                    \
+  asm volatile("cp.async." CACHE ".shared.global [%0 + %4], [%1], %2, %3;"                             \
+               :                                                                                       \
+               : "r"(shared), "l"(__cvta_generic_to_global(global)), "n"(BYTES), "r"(real), "n"(OFFSET) \
                : "memory")
   if constexpr (BYTES == CHUNK_BYTES) COPY("cg");
   else COPY("ca");
 #undef COPY
+}
+template <int BYTES>
+INLINE void copy_async(char* shared, const void* global, int real) {
+  copy_async<BYTES>(shared_address(shared), global, real);
 }
 INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int PENDING> INLINE void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
@@ -135,9 +166,10 @@ INLINE void mma(float (&sums)[4], const Fragment& left, const Fragment& right, i
   const unsigned right_low = right.part[half * 2], right_high = right.part[half * 2 + 1];
 #define MMA(SHAPE, TYPE)                                                                                       \
   asm("mma.sync.aligned." SHAPE ".row.col.f32." TYPE "." TYPE                                                  \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                   \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                             \
-      : "r"(left.part[0]), "r"(left.part[1]), "r"(left.part[2]), "r"(left.part[3]), "r"(right_low), "r"(right_high))
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"                               \
+      : "=f"(sums[0]), "=f"(sums[1]), "=f"(sums[2]), "=f"(sums[3])                                             \
+      : "r"(left.part[0]), "r"(left.part[1]), "r"(left.part[2]), "r"(left.part[3]), "r"(right_low),            \
+        "r"(right_high), "f"(sums[0]), "f"(sums[1]), "f"(sums[2]), "f"(sums[3]))
   if constexpr (sizeof(T) == 4) MMA("m16n8k8", "tf32");
   else if constexpr (IS_BFLOAT<T>) MMA("m16n8k16", "bf16");
   else MMA("m16n8k16", "f16");
@@ -146,31 +178,61 @@ INLINE void mma(float (&sums)[4], const Fragment& left, const Fragment& right, i
 
 // OUTER positions by DEPTH of one operand in shared memory, in the operand's own order.
 // The lines that a warp reads together are SPACING apart. A tile of bytes serves either sign.
-template <class T, int OUTER, int DEPTH, Major MAJOR, int SPACING = 1>
+template <class T_, int OUTER, int DEPTH, Major MAJOR, int SPACING = 1>
 struct Tile {
+  using T = T_;
   static constexpr bool BY_DEPTH = MAJOR == Major::depth;
   static constexpr int BYTES = OUTER * DEPTH * sizeof(T);
+  static constexpr int BYTES_OF_DEPTH = DEPTH * sizeof(T);
   static constexpr int WIDTH = CHUNK_BYTES / sizeof(T);
   static constexpr int LINES_APART = SPACING;
   static constexpr int LINES = BY_DEPTH ? OUTER : DEPTH;
   static constexpr int CHUNKS = (BY_DEPTH ? DEPTH : OUTER) / WIDTH;  // in a line
 
+  // Whether each thread can copy one chunk of lines that share their twist, so that one address serves them all.
+  template <int THREADS>
+  static constexpr bool IS_REGULAR = THREADS % (CHUNKS * 8 * SPACING) == 0 && LINES * CHUNKS % THREADS == 0;
+
   char* base;  // a multiple of 128
 
   // Each line's chunks are permuted, so that the lines that a warp reads together fall in different banks.
-  INLINE char* at(unsigned line, unsigned chunk) const {
+  static INLINE unsigned offset(unsigned line, unsigned chunk) {
     // The banks span eight chunks, so this many lines in a row start in different banks anyway.
     constexpr int APART = CHUNKS % 8 == 0 ? 1 : CHUNKS % 4 == 0 ? 2 : CHUNKS % 2 == 0 ? 4 : 8;
     const unsigned turn = line / SPACING;
     const unsigned twist = !BY_DEPTH && sizeof(T) == 4 ? turn % 4 / APART * 2  // 4 lines by 2 chunks are read together
                                                        : turn % 8 / APART;     // 8 lines by 1 chunk
-    return base + (line * CHUNKS + (chunk ^ twist)) * CHUNK_BYTES;
+    return (line * CHUNKS + (chunk ^ twist)) * CHUNK_BYTES;
   }
+  INLINE char* at(unsigned line, unsigned chunk) const { return base + offset(line, chunk); }
 
   // Past the end of the depth the tile holds zeros. Past the end of the outer axis it holds anything, since those
-  // sums are never stored. The caller commits and awaits the copies.
+  // sums are never stored. `first_k` is a multiple of DEPTH below `depth`. The caller commits and awaits the copies.
   template <int THREADS, class Source>
   INLINE void fill(const Source& source, Index first_outer, Index outers, Index first_k, Index depth) const {
+    if constexpr (Source::FETCH == Fetch::copies && IS_REGULAR<THREADS>) {
+      copy_lines<THREADS>(source, first_outer, outers, first_k, depth);
+    } else {
+      fill_pieces<THREADS>(source, first_outer, outers, first_k, depth);
+    }
+  }
+
+  template <int THREADS, class Source>
+  INLINE void copy_lines(const Source& source, Index first_outer, Index outers, Index first_k, Index depth) const {
+    const Index top = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS;
+    const unsigned place = shared_address(base) + offset(top, chunk);
+    unrolled<LINES * CHUNKS / THREADS>([&](auto i) {
+      constexpr int FIRST = decltype(i)::VALUE * THREADS;
+      const Index line = top + FIRST / CHUNKS, position = chunk * WIDTH;
+      const Index outer = first_outer + (BY_DEPTH ? line : position), k = first_k + (BY_DEPTH ? position : line);
+      const bool exists = (residue(depth, DEPTH) == 0) | (k < depth);
+      const auto origin = source.template ask<WIDTH>(smaller(outer, outers - 1), exists ? k : 0);
+      copy_async<CHUNK_BYTES, FIRST * CHUNK_BYTES>(place, origin.address, origin.real & exists ? CHUNK_BYTES : 0);
+    });
+  }
+
+  template <int THREADS, class Source>
+  INLINE void fill_pieces(const Source& source, Index first_outer, Index outers, Index first_k, Index depth) const {
     // Neighbouring threads take neighbouring pieces: what the hook gives at once, but a whole word of bytes.
     constexpr int PIECE = !Source::BY_ELEMENT ? WIDTH : sizeof(T) == 1 ? 4 : 1, PIECES = CHUNKS * WIDTH / PIECE;
     // A hook that computes may be long, and many copies of it would take minutes to compile.
@@ -195,42 +257,90 @@ struct Tile {
           }
         }
         const int count = Source::FETCH == Fetch::ragged_copies ? smaller(PIECE, depth - k) : PIECE;
-        copy_async<PIECE * sizeof(T)>(place, origin.address, origin.real & (k < depth) ? count * sizeof(T) : 0);
+        const unsigned target = shared_address(base) + offset(line, position / WIDTH) + position % WIDTH * sizeof(T);
+        copy_async<PIECE * sizeof(T)>(target, origin.address, origin.real & (k < depth) ? count * sizeof(T) : 0);
       }
     }
   }
 
   // As `at` for the sums, if `first_line` does not change the twist and `chunk` does not carry into the next eight.
   // Written this way, fragments share a few addresses and differ by offsets that the instructions hold.
+  static INLINE unsigned offset(unsigned first_line, unsigned first_chunk, unsigned line, unsigned chunk) {
+    return offset(line, first_chunk % 8 + chunk) + (first_line * CHUNKS + first_chunk / 8 * 8) * CHUNK_BYTES;
+  }
   INLINE char* at(unsigned first_line, unsigned first_chunk, unsigned line, unsigned chunk) const {
-    return at(line, first_chunk % 8 + chunk) + (first_line * CHUNKS + first_chunk / 8 * 8) * CHUNK_BYTES;
+    return base + offset(first_line, first_chunk, line, chunk);
+  }
+};
+
+// Keeps a value in its register. The compiler would compute an address again in each step of a loop, to save that.
+INLINE void pin(unsigned& value) { asm("" : "+r"(value)); }
+
+// A warp's fragments of a tile, from a position and a slice of MMA_BYTES of the depth on. If INTERLEAVED, each eight
+// positions come in the order 0, 4, 1, 5, 2, 6, 3, 7.
+template <Side SIDE, class Source, bool INTERLEAVED = false>
+struct Fragments {
+  using T = typename Source::T;
+  static constexpr bool BY_DEPTH = Source::BY_DEPTH;
+  static constexpr bool BY_MATRIX = BY_DEPTH || sizeof(T) == 2;  // ldmatrix cannot transpose 32-bit elements
+  static_assert(Source::LINES_APART == 1 && (!INTERLEAVED || sizeof(T) == 4));
+
+  Source tile;
+  unsigned outer, slice;
+  unsigned places[4];  // along a line. Further lines, and each further eight chunks, leave the twist alone.
+
+  static INLINE unsigned ordered(unsigned n) { return INTERLEAVED ? n / 2 + n % 2 * 4 : n; }
+  static INLINE unsigned farther(unsigned part) { return SIDE == Side::left ? part % 2 : part / 2; }
+  static INLINE unsigned deeper(unsigned part) { return SIDE == Side::left ? part / 2 : part % 2; }
+
+  INLINE Fragments(const Source& tile, unsigned outer, unsigned slice = 0) : tile(tile), outer(outer), slice(slice) {
+    const unsigned part = threadIdx.x % 32 / 8, line = threadIdx.x % 8;
+#pragma unroll
+    for (int n = 0; n < 4; ++n) {
+      places[n] = shared_address(tile.base) +
+                  (BY_DEPTH ? tile.offset(outer, (slice + n) * 2, farther(part) * 8 + ordered(line), deeper(part))
+                            : tile.offset(slice * 16, outer / 8 + n * 2, deeper(part) * 8 + line, farther(part)));
+    }
   }
 
-  // The 16 positions from `outer` on, in the given slice of MMA_BYTES of the depth. If INTERLEAVED, each eight
-  // of them come in the order 0, 4, 1, 5, 2, 6, 3, 7.
-  template <Side SIDE, bool INTERLEAVED = false>
-  INLINE Fragment fragment(unsigned outer, unsigned slice) const {
-    static_assert(SPACING == 1 && (!INTERLEAVED || sizeof(T) == 4));
-    const unsigned lane = threadIdx.x % 32;
-    const auto ordered = [](unsigned n) { return INTERLEAVED ? n / 2 + n % 2 * 4 : n; };
-    const auto farther = [](unsigned part) { return SIDE == Side::left ? part % 2 : part / 2; };
-    const auto deeper = [](unsigned part) { return SIDE == Side::left ? part / 2 : part % 2; };
+  INLINE Fragments pinned() const {
+    Fragments copy = *this;
+#pragma unroll
+    for (unsigned& place : copy.places) pin(place);
+    return copy;
+  }
+
+  // The same in the tile that lies so many bytes further on.
+  INLINE Fragments shifted(unsigned bytes) const {
+    Fragments copy = *this;
+    copy.tile.base += bytes;
+#pragma unroll
+    for (unsigned& place : copy.places) place += bytes;
+    return copy;
+  }
+
+  // The I-th 16 positions, in the SLICE-th slice.
+  template <int I = 0, int SLICE = 0>
+  INLINE Fragment read() const {
+    constexpr int ALONG = BY_DEPTH ? SLICE : I, DOWN = BY_DEPTH ? I : SLICE;
+    constexpr int OFFSET = (DOWN * 16 * Source::CHUNKS + ALONG / 4 * 8) * CHUNK_BYTES;
     Fragment result;
-#define LDMATRIX(MODIFIER, POINTER)                                                                    \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" MODIFIER ".shared.b16 {%0, %1, %2, %3}, [%4];"          \
+#define LDMATRIX(MODIFIER)                                                                              \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" MODIFIER ".shared.b16 {%0, %1, %2, %3}, [%4 + %5];"      \
                : "=r"(result.part[0]), "=r"(result.part[1]), "=r"(result.part[2]), "=r"(result.part[3]) \
-               : "r"(shared_address(POINTER))                                                          \
+               : "r"(places[ALONG % 4]), "n"(OFFSET)                                                    \
                : "memory")
     if constexpr (BY_DEPTH) {
-      LDMATRIX("", at(outer, slice * 2, farther(lane / 8) * 8 + ordered(lane % 8), deeper(lane / 8)));
-    } else if constexpr (sizeof(T) == 2) {
-      LDMATRIX(".trans", at(slice * 16, outer / WIDTH, deeper(lane / 8) * 8 + lane % 8, farther(lane / 8)));
-    } else {  // ldmatrix cannot transpose 32-bit elements
+      LDMATRIX("");
+    } else if constexpr (BY_MATRIX) {
+      LDMATRIX(".trans");
+    } else {
+      const unsigned lane = threadIdx.x % 32;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const unsigned position = farther(i) * 8 + ordered(lane / 4);
-        const char* chunk = at(slice * 8 + deeper(i) * 4, outer / WIDTH, lane % 4, position / WIDTH);
-        result.part[i] = reinterpret_cast<const unsigned*>(chunk)[position % WIDTH];
+        const char* chunk = tile.at((slice + SLICE) * 8 + deeper(i) * 4, outer / 4 + I * 4, lane % 4, position / 4);
+        result.part[i] = reinterpret_cast<const unsigned*>(chunk)[position % 4];
       }
     }
 #undef LDMATRIX
@@ -239,6 +349,11 @@ struct Tile {
       for (unsigned& part : result.part) part = rounded_for_tf32(part);
     }
     return result;
+  }
+
+  template <int SLICE, int COUNT>
+  INLINE void read_all(Fragment (&fragments)[COUNT]) const {
+    unrolled<COUNT>([&](auto i) { fragments[decltype(i)::VALUE] = read<decltype(i)::VALUE, SLICE>(); });
   }
 };
 
