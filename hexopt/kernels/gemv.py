@@ -24,6 +24,7 @@ _DYNAMIC_ROWS = (1, 4, MOST_ROWS)  # few, since each is another compilation
 _SMALL_BYTES = 4 << 20  # of weights, which arrive in about the time that a launch takes
 _WARPS = (2, 4, 8)
 _LOADS_IN_FLIGHT = 8  # for each thread; twice as many if they are single elements
+_MOST_UNSTAGED_TURNS = {1: 4, 2: 4, 4: 3}  # by the groups. A turn also holds two loads of the left operand.
 _MMA_ACROSS = 8  # lanes, in an operand of the tensor cores
 _MOST_LEFT_BYTES = 32 << 10  # in shared memory, which leaves room for several blocks
 
@@ -52,8 +53,12 @@ def _columns_in_load(right: Operand) -> int:
 
 
 def _fits_tensor_cores(right: Operand) -> bool:
-    """Plain weights need no help from them. What follows the end of a ragged piece may overflow a half."""
+    """Of compressed weights. What follows the end of a ragged piece may overflow a half."""
     return isinstance(right, Compressed) and right.dtype in HALVES and not right.is_ragged
+
+
+def _fits_half_core(right: Operand) -> bool:
+    return not isinstance(right, Compressed) and right.dtype in HALVES and right.by_depth and right.has_chunks
 
 
 def _choose_strip(right: Operand, batch: Size, strands: int, rows: int, target: Target) -> _Strip:
@@ -95,11 +100,15 @@ class Gemv(Schedule):
         product = transposed(epilogue.strand()) if swapped else epilogue.strand()
         self.rows, self.row = product.rows, loop_index("row", product.rows)
         self.left, self.right = self._left(product, facts), as_compressed(self._right(product, facts), facts)
-        self.rows_held = _rows_held(product.rows, self.right, facts)
+        is_in_memory = self.left.is_copied and self.left.by_depth and not anchors(self.left.sample)
+        self.is_staged = not (is_in_memory and _fits_half_core(self.right))
+        is_any_count = not self.is_staged and not isinstance(product.rows, int)  # the tensor cores take eight anyway
+        self.rows_held = MOST_ROWS if is_any_count else _rows_held(product.rows, self.right, facts)
         self.strip = strip = _choose_strip(self.right, product.batch, epilogue.strands, self.rows_held, target)
         is_compressed = isinstance(self.right, Compressed)
         self.headers = ("tiles", *headers_for(self.right), "rows", "gemv", *["gemv_pieces"] * is_compressed)
-        self.on_tensor_cores = _fits_tensor_cores(self.right) and strip.across == _MMA_ACROSS
+        has_pairs = _fits_tensor_cores(self.right) and strip.across == _MMA_ACROSS
+        self.on_tensor_cores = has_pairs or _fits_half_core(self.right)
         is_widened = is_compressed and not self.on_tensor_cores
         self.factor_bytes = bytes_of(sum_type(product.dtype) if is_widened else product.dtype)
         self.warps, self.turns = self._split(product.depth)
@@ -107,7 +116,7 @@ class Gemv(Schedule):
         self.threads = self.warps * WARP
         self.lines = self.rows_held + strip.columns  # of the operands, that a block reads
         partial_bytes = strip.columns * bytes_of(sum_type(product.dtype))
-        left_bytes = self.turns * strip.depth * self.factor_bytes
+        left_bytes = self.turns * strip.depth * self.factor_bytes if self.is_staged else 0
         self.shared_bytes = self.rows_held * self.warps * (partial_bytes + left_bytes)
 
     def _left(self, product: Contraction, facts: Facts) -> Operand:
@@ -137,6 +146,11 @@ class Gemv(Schedule):
     def _split(self, depth: Size) -> tuple[int, int]:
         """The warps, and the turns that each takes in a step, such that the last step is about full."""
         strip = self.strip
+        if not self.is_staged and isinstance(depth, int):  # no teams, so any number of warps will do
+            slots, most = math.ceil(depth / strip.depth), _MOST_UNSTAGED_TURNS[strip.groups]
+            warps = min(math.ceil(slots / most), _WARPS[-1])
+            turns = math.ceil(slots / warps)
+            return warps, math.ceil(turns / math.ceil(turns / most))
         loads = _LOADS_IN_FLIGHT * (2 if strip.width == 1 else 1)
         turn_bytes = self.rows_held * _WARPS[-1] * strip.depth * self.factor_bytes
         most = min(loads // strip.groups, _MOST_LEFT_BYTES // turn_bytes)
@@ -166,16 +180,20 @@ class Gemv(Schedule):
         layout = f"{self.right.major}, {strip.width}, {strip.across}, {strip.groups}, {self.turns}"
         if isinstance(self.right, Compressed):
             layout += f", {self.right.piece}, {'PairCore' if self.on_tensor_cores else 'PieceCore'}"
+        elif self.on_tensor_cores:
+            layout += f", Vector<{TYPES[epilogue.dtype]}, {strip.width}>, HalfCore"
         shape = ", ".join(map(writer.index, (self.rows, self.right.outers, self.right.depth)))
         source.line(f"Gemv<{types}, {self.rows_held}, {self.warps}, {layout}> gemv(block, {shape});")
         writer.bind(self.matrix, "gemv.matrix")
-        writer.bind(self.row, "gemv.row")
+        writer.bind(self.row, "gemv.row" if self.is_staged else "smaller(gemv.lane_row(), gemv.rows - 1)")
         weights = source.define("auto", "weights", self.right.write(writer, "right"))
         source.line(f"gemv.fetch({weights}, 0);")
         writer.fold = functools.partial(self._fold, writer)
         left = self.left.write(writer, "left")
         epilogue.write(writer, self.matrix, 1, down=self.swapped)
-        source.line(f"gemv.run<{epilogue.strands}>({left}, {weights}, epilogue);")
+        source.line(
+            f"gemv.{'run' if self.is_staged else 'run_unstaged'}<{epilogue.strands}>({left}, {weights}, epilogue);"
+        )
 
     def _fold(self, writer: Writer, reduction: Reduce) -> str:
         source, dtype = writer.source, reduction.dtype

@@ -5,6 +5,7 @@ from tests.kernels.products import BY_DEPTH, PLAIN, TRANSPOSED, Case
 
 NORMED = """g (T[M,K] x, T[K] gain, T[K,N] w, T[M,N] residual) => (y) {
     n = RMSNormalization(x, gain)  p = MatMul(n, w)  y = Add(p, residual) }"""
+NEGATED = "g (T[M,K] x, T[N,K] w) => (y) { n = Neg(x)  t = Transpose(w)  y = MatMul(n, t) }"
 LAYER_NORMED = NORMED.replace("RMSNormalization", "LayerNormalization")
 
 
@@ -16,6 +17,15 @@ def test_exact_and_free_of_bank_conflicts_on_awkward_sizes(text, dtype):
     for rows, columns, depth in [(1, 1, 1), (3, 37, 67), (1, 24, 2056), (5, 1736, 8)]:
         assert case.check(M=rows, N=columns, K=depth).bank_conflicts == 0
         assert case.names(M=rows, N=columns, K=depth) == ["gemv"]
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("text", [BY_DEPTH, NEGATED], ids=["copied", "computed"])
+@pytest.mark.parametrize(("columns", "depth"), [(1735, 200), (9, 2120)])
+def test_halves_along_the_depth_go_through_the_tensor_cores(text, columns, depth):
+    case = Case(text, "float16", N=columns, K=depth)
+    assert [case.check(M=rows).bank_conflicts for rows in (1, 3, 8)] == [0, 0, 0]
+    assert "HMMA" in machine_code(*case.kernels(M=3))
 
 
 @pytest.mark.device

@@ -18,13 +18,15 @@ INLINE T choose(bool test, T a, T b) {
 }
 
 // A core is how a warp multiplies. It stores a row's chunks as `Factor`s, accumulates a step, and spills the warp's
-// sums, ordered by row, load and lane, each to the `place_of` its number. See gemv_pieces.cuh for two more.
+// sums, ordered by row, load and lane, each to the `place_of` its number. If it KEEPS_NEIGHBOURS, a lane's loads are of
+// neighbouring columns, and the order is that of the columns. See gemv_pieces.cuh for two more cores.
 
 // Sums that are each one thread's own.
 template <class Gemv>
 struct LaneSums {
   using Sum = typename Gemv::Sum;
   static constexpr int SUMS = Gemv::ROWS * Gemv::GROUPS * Gemv::WIDE, ACROSS = Gemv::ACROSS, ALONG = Gemv::ALONG;
+  static constexpr bool KEEPS_NEIGHBOURS = false;
 
   const Gemv& gemv;
   Sum sums[SUMS] = {};
@@ -88,6 +90,60 @@ struct ElementCore : LaneSums<Gemv> {
   }
 };
 
+// Halves that lie along the depth, on the tensor cores, which need no conversion and multiply all the rows at once.
+//
+// The weights are an mma's right operand just as they were loaded: its columns are 4 of theirs by the two halves of a
+// warp's depth. The upper eight rows of its left operand meet the first half, and the lower eight the second.
+template <class Gemv>
+struct HalfCore {
+  using Factor = typename Gemv::T;
+  static constexpr int GROUPS = Gemv::GROUPS, TURNS = Gemv::TURNS;
+  static constexpr bool KEEPS_NEIGHBOURS = true;
+  static_assert(Gemv::ACROSS == 4 && Gemv::DEEP == 8 && Gemv::ROWS <= 8);
+
+  const Gemv& gemv;
+  float sums[GROUPS][4] = {};
+
+  static INLINE unsigned place_of(unsigned number) { return number; }
+  static INLINE unsigned twisted(unsigned row, unsigned k) { return row * Gemv::STEP + (k ^ row % 2 * 32); }
+
+  template <int LANES>
+  static INLINE void store(Factor* lefts, int row, int k, const Vector<Factor, LANES>& elements) {
+    store_shared(lefts + twisted(row, k), elements);
+  }
+
+  INLINE void accumulate(const Factor* lefts, Index) {
+    accumulate([&](int k) { return load<8>(lefts + twisted(Gemv::lane_row(), k)); });
+  }
+
+  // `read(k)` is a chunk of this lane's row, from a place in the step on.
+  template <class Read>
+  INLINE void accumulate(const Read& read) {
+    uint4 factors[TURNS][2] = {};
+    if (Gemv::lane_row() < gemv.rows) {
+#pragma unroll
+      for (int n = 0; n < TURNS * 2; ++n) {
+        factors[n / 2][n % 2] = read(n / 2 * Gemv::TURN + n % 2 * 32 + (gemv.own_k & ~32)).pieces[0];
+      }
+    }
+#pragma unroll
+    for (int n = 0; n < TURNS * GROUPS; ++n) {
+      const uint4 first = factors[n / GROUPS][0], second = factors[n / GROUPS][1];
+      const uint4 words = gemv.weights[n / GROUPS][n % GROUPS].pieces[0];
+      const Fragment weights{{words.x, words.y, words.z, words.w}};
+      mma<Factor>(sums[n % GROUPS], {{first.x, second.x, first.y, second.y}}, weights, 0);
+      mma<Factor>(sums[n % GROUPS], {{first.z, second.z, first.w, second.w}}, weights, 1);
+    }
+  }
+
+  INLINE void spill(float* places) const {
+    Vector<float, GROUPS> totals;
+#pragma unroll
+    for (int group = 0; group < GROUPS; ++group) totals[group] = sums[group][0] + sums[group][3];
+    if (Gemv::lane_row() < gemv.rows) store_shared(places + threadIdx.x % 32 * GROUPS, totals);
+  }
+};
+
 // One load of the right operand is WIDTH neighbours along its MAJOR axis. A warp's lanes are a grid, ACROSS wide, of
 // such loads. In each step of the depth a thread has GROUPS loads across by TURNS along it in flight.
 // A load gives `Weights`: a vector of elements, or a `Piece` of a compressed operand.
@@ -102,7 +158,6 @@ struct Gemv {
   static constexpr int ALONG = 32 / ACROSS;
   static constexpr int THREADS = WARPS * 32, TEAM = THREADS / ROWS;
   static constexpr int COLUMNS = GROUPS * ACROSS * WIDE, TURN = WARPS * ALONG * DEEP, STEP = TURNS * TURN;
-  static_assert(TEAM >= 32);
 
   Index rows, columns, depth;
   Index matrix, first_column;  // this block's strip
@@ -113,6 +168,7 @@ struct Gemv {
   Weights weights[TURNS][GROUPS];
 
   INLINE Gemv(unsigned block, Index rows, Index columns, Index depth) : rows(rows), columns(columns), depth(depth) {
+    __builtin_assume(threadIdx.x < THREADS);
     const unsigned strips = quotient(columns + COLUMNS - 1, COLUMNS), lane = threadIdx.x % 32;
     matrix = block / strips;
     first_column = Index(block % strips) * COLUMNS;
@@ -123,6 +179,8 @@ struct Gemv {
     own_k = (threadIdx.x / 32 * ALONG + along) * DEEP;
   }
 
+  static INLINE Index lane_row() { return threadIdx.x % 32 / 4; }  // in an operand of the tensor cores
+
   // The kernel fetches the first step itself, so that it arrives while the teams fold their rows.
   template <class Right>
   INLINE void fetch(const Right& right, Index first_k) {
@@ -130,8 +188,12 @@ struct Gemv {
     for (int turn = 0; turn < TURNS; ++turn) {
 #pragma unroll
       for (int group = 0; group < GROUPS; ++group) {
-        const Index column = first_column + (group * ACROSS + across) * WIDE;
+        const int position = Core<Gemv>::KEEPS_NEIGHBOURS ? across * GROUPS + group : group * ACROSS + across;
+        const Index column = first_column + position * WIDE;
         const Index k = first_k + turn * TURN + own_k;
+        // Where the sizes are constants, these let the compiler drop the tests.
+        __builtin_assume((residue(columns, COLUMNS) != 0) | (column < columns));
+        __builtin_assume((residue(depth, STEP) != 0) | (k < depth));
         if constexpr (Right::IS_COMPRESSED) weights[turn][group] = right.read(column, columns, k, depth);
         else weights[turn][group] = read_chunk<T, WIDTH>(right, column, columns, k, depth);
       }
@@ -173,8 +235,29 @@ struct Gemv {
     finish<STRANDS>(partial, epilogue);
   }
 
+  // The same for a HalfCore whose left operand is in memory. Each lane reads its own part of that, from its `lane_row`.
+  template <int STRANDS, class Left, class Right, class Epilogue>
+  INLINE void run_unstaged(const Left& left, const Right& right, const Epilogue& epilogue) {
+    extern __shared__ __align__(128) char shared[];
+    Sum* partial = reinterpret_cast<Sum*>(shared);
+    Core<Gemv> core{*this};
+#pragma unroll 1
+    for (Index k = 0;;) {
+      core.accumulate([&](int further) {
+        __builtin_assume((residue(depth, STEP) != 0) | (k + further < depth));
+        return read_chunk<T>(left, 0, 1, k + further, depth);
+      });
+      if ((k += STEP) >= depth) break;
+      fetch(right, k);
+    }
+    core.spill(partial + threadIdx.x / 32 * ROWS * COLUMNS);
+    __syncthreads();
+    finish<STRANDS>(partial, epilogue);
+  }
+
   template <class Left, class Factor>
   INLINE void stage(const Left& left, Index first_k, Factor* lefts) const {
+    static_assert(TEAM >= 32);
     constexpr int PIECE = Left::BY_ELEMENT ? 1 : CHUNK_BYTES / sizeof(T);
     static_assert(STEP % PIECE == 0);
 #pragma unroll 8

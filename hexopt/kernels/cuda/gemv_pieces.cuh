@@ -53,6 +53,7 @@ template <class Gemv>
 struct PairCore {
   using Factor = typename Gemv::T;
   static constexpr int GROUPS = Gemv::GROUPS, DEEP = Gemv::DEEP, CHUNK = CHUNK_BYTES / sizeof(Factor);
+  static constexpr bool KEEPS_NEIGHBOURS = false;
   static_assert(Gemv::ACROSS == 8 && Gemv::ROWS <= 8);
 
   const Gemv& gemv;
