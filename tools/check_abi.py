@@ -36,8 +36,8 @@ def same_type(left: str, right: str) -> str:
     return f"__builtin_types_compatible_p(__typeof__({left}), __typeof__({right}))"
 
 
-def member(struct: str, name: str) -> str:
-    return f"((struct {struct}*)0)->{name}"
+def member(c_type: str, name: str) -> str:
+    return f"(({c_type}*)0)->{name}"
 
 
 def logical_lines(header: str) -> str:
@@ -60,23 +60,24 @@ def type_checks(header: str) -> Iterator[str]:
 
 
 def struct_checks(header: str, may_be_longer: str = "0") -> Iterator[str]:
-    for struct, body in re.findall(r"^struct (\w+) \{([^}]*)\};", header, re.MULTILINE):
-        ours = f"Declared{struct}"
-        yield f"struct {ours} {{{body}}};"
-        yield require(f"{may_be_longer} || sizeof(struct {ours}) == sizeof(struct {struct})", f"size of {struct}")
+    pattern = r"^(struct|union) (__attribute__\S+ )?(\w+) \{([^}]*)\};"
+    for kind, attributes, struct, body in re.findall(pattern, header, re.MULTILINE):
+        ours, theirs = f"{kind} Declared{struct}", f"{kind} {struct}"
+        yield f"{kind} {attributes}Declared{struct} {{{body}}};"
+        yield require(f"{may_be_longer} || sizeof({ours}) == sizeof({theirs})", f"size of {struct}")
         for field in body.split(";")[:-1]:
-            name = "".join(re.findall(r"\(\*(\w+)\)|(\w+)$", field)[0])
-            offsets = f"offsetof(struct {ours}, {name}) == offsetof(struct {struct}, {name})"
+            name = "".join(re.findall(r"\(\*(\w+)\)|(\w+)(?:\[\d+\])?$", field)[0])
+            offsets = f"offsetof({ours}, {name}) == offsetof({theirs}, {name})"
             yield require(offsets, f"offset of {struct}.{name}")
             if field.split()[0] != "Unused":
-                yield require(same_type(member(ours, name), member(struct, name)), f"type of {struct}.{name}")
+                yield require(same_type(member(ours, name), member(theirs, name)), f"type of {struct}.{name}")
 
 
 def slot_checks(header: str, macro: str, struct: str) -> Iterator[str]:
     for row in table_rows(header, macro):
         slot, result, name, parameters = (part.strip() for part in row.split(",", 3))
         yield require(f"offsetof(struct {struct}, {name}) == {slot} * sizeof(void*)", f"slot of {name}")
-        yield require(same_type(member(struct, name), f"{result} (*){parameters}"), f"signature of {name}")
+        yield require(same_type(member(f"struct {struct}", name), f"{result} (*){parameters}"), f"signature of {name}")
 
 
 def layout_checks(struct: str, mirror: type[ctypes.Structure]) -> Iterator[str]:
@@ -114,7 +115,7 @@ def cuda_checks(declarations: str) -> Iterator[str]:
     yield from struct_checks(header)
     for name, value in re.findall(r"^#define (CU_\w+) (.*)", header, re.MULTILINE):
         yield require(f"(size_t){name} == (size_t){value}", f"value of {name}")
-    for row in table_rows(header, "CUDA_FUNCTIONS"):
+    for row in (*table_rows(header, "CUDA_FUNCTIONS"), *table_rows(header, "CUDA_LATER_FUNCTIONS")):
         name, parameters = (part.strip() for part in row.split(",", 1))
         # cuda.h redirects a name to its newest version with a macro, and the symbol of the old one still exists.
         yield f'#ifdef {name}\n#error "version of {name}"\n#endif'

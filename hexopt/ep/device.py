@@ -89,7 +89,13 @@ class Device(ABC):
         for name in preferred:
             check_choice("schedule in HEXOPT_SCHEDULES", name, NAMES)
         major, minor = self.compute_capability
-        return gpu.Gpu(self.multiprocessors, self.shared_bytes, architecture=10 * major + minor, preferred=preferred)
+        return gpu.Gpu(
+            self.multiprocessors,
+            self.shared_bytes,
+            architecture=10 * major + minor,
+            allows_overlap=os.environ.get("HEXOPT_DEPENDENT_LAUNCH") != "0",
+            preferred=preferred,
+        )
 
     @property
     def kernel_names(self) -> set[str]:

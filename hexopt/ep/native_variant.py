@@ -54,6 +54,7 @@ class NativeLaunch(ctypes.Structure):
         ("blocks", c_uint),
         ("threads", c_uint),
         ("shared_bytes", c_uint),
+        ("is_dependent", c_bool),
         ("argument_count", c_size_t),
         ("arguments", POINTER(NativeArgument)),
     )
@@ -103,7 +104,7 @@ def link(variant: Variant, functions: Sequence[int], weights: Sequence[int]) -> 
 
     def launch(each: Launch) -> NativeLaunch:
         arguments = array(NativeArgument, map(argument, each.arguments))
-        geometry = 0, each.threads, each.shared_bytes
+        geometry = 0, each.threads, each.shared_bytes, each.is_dependent
         return NativeLaunch(each.name.encode(), functions[each.kernel], *geometry, len(arguments), arguments)
 
     def shapes(program: ShapeProgram) -> NativeShapeProgram:

@@ -39,6 +39,7 @@ class Launch:
     threads: int
     shared_bytes: int
     arguments: tuple[Argument, ...]
+    is_dependent: bool = False  # it may start before the launch before it ends, and waits for that by itself
 
 
 class Code(NamedTuple):

@@ -66,7 +66,8 @@ class Program:
                 faults += [f"node {call.node.name!r}: {fault}; check the inputs" for fault in kernel.faults]
             code = codes.setdefault(Code(kernel.source, kernel.name, kernel.shared_bytes), len(codes))
             geometry = assembler.operand(kernel.blocks), kernel.threads, kernel.shared_bytes
-            launches.append(Launch(kernel.name, code, *geometry, tuple(arguments)))
+            is_dependent = self._gpu.overlaps_launches and call is not self.calls[0]
+            launches.append(Launch(kernel.name, code, *geometry, tuple(arguments), is_dependent))
         shapes = tuple(tuple(map(assembler.operand, self.infos[value].shape)) for value in self._outputs)
         tables = tuple(temporaries.values()), tuple(codes), tuple(launches), tuple(faults)
         return Variant(assembler.finish(), shapes, *tables)

@@ -31,8 +31,13 @@ class Gpu:
     tensor_flops: float = 312e12  # float16 with float32 sums; TF32 runs at half of that, and int8 at twice
     launch_seconds: float = 2.1e-6
     architecture: int = 80  # as in sm_80
+    allows_overlap: bool = True  # of a launch with the one before it, where the architecture can do that
     preferred: tuple[str, ...] = ()  # the names of candidate schedules, to be taken wherever they are offered
     winners: tuple[Winner, ...] = ()  # the first that fits a node says what it prefers
+
+    @property
+    def overlaps_launches(self) -> bool:
+        return self.allows_overlap and self.architecture >= 90
 
 
 _MODELS = {

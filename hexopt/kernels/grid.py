@@ -8,6 +8,7 @@ from hexopt.expr.scalar import Buffer
 from hexopt.expr.size import Size
 from hexopt.kernels.kernel import Kernel
 from hexopt.kernels.map import Map
+from hexopt.kernels.prefetching import weights_in
 from hexopt.kernels.schedule import Schedule, Target
 from hexopt.kernels.writer import Writer
 
@@ -49,7 +50,8 @@ class Grid:
         else:
             self._write_side_by_side(writer)
         headers = [header for part in self.parts for header in part.headers]
-        return writer.finish(self.name, operators, self.blocks, self.threads, self.shared_bytes, headers)
+        weights = {buffer for part in self.parts for buffer in weights_in(part.known_work)}
+        return writer.finish(self.name, operators, self.blocks, self.threads, self.shared_bytes, headers, weights)
 
     def _write_side_by_side(self, writer: Writer) -> None:
         first: Size = 0

@@ -7,7 +7,7 @@ where its variables are known; each size that only the host knows becomes a para
 import contextlib
 import functools
 import importlib.resources
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from onnx_ir import DataType
 
@@ -154,6 +154,7 @@ class Writer:
         threads: int,
         shared_bytes: int = 0,
         headers: Sequence[str] = (),
+        prefetched: Collection[Buffer] = (),
     ) -> Kernel:
         narrow = self.facts.decide_all(at_least(NARROW_INDEX_LIMIT, reach) for reach in dict.fromkeys(self._reach))
         parameters = [
@@ -168,14 +169,21 @@ class Writer:
         # Where shared memory limits occupancy anyway, the assembler must not spill registers to fit in another block.
         limits = f"{threads}, 1" if shared_bytes else threads
         nibbles = ["nibbles"] if any(buffer.dtype in NIBBLES for buffer in self._inputs) else []
+        body = "".join(f"  {line}\n" for line in self._opening(prefetched)) + self.source.text
         sections = [
             f"// {', '.join(operators)}\n\nusing Index = {'int' if narrow else 'long long'};\n",
-            *map(_header, dict.fromkeys(("prelude", "arithmetic", *nibbles, *headers))),
-            f'extern "C" __global__ void __launch_bounds__({limits}) {name}({signature}) {{\n{self.source.text}}}\n',
+            *map(_header, dict.fromkeys(("prelude", "overlap", "arithmetic", *nibbles, *headers))),
+            f'extern "C" __global__ void __launch_bounds__({limits}) {name}({signature}) {{\n{body}}}\n',
         ]
         reciprocals = (ceil_div(2**63, maximum(divisor, 1)) for divisor in self._reciprocals)
         arguments = tuple(self._outputs), tuple(self._inputs), (*self._sizes, *reciprocals), tuple(self._faults)
         return Kernel(name, "\n".join(sections), *arguments, blocks, threads, shared_bytes, tuple(self._maps))
+
+    def _opening(self, prefetched: Collection[Buffer]) -> Iterator[str]:
+        for buffer, name in self._inputs.items():
+            if buffer in prefetched:
+                yield f"prefetch<{buffer.length * buffer.dtype.bitwidth // 8}>({name});"
+        yield f"await_predecessor({', '.join(self._inputs.values())});"
 
     def _host_size(self, size: Size) -> str:
         return str(size) if isinstance(size, int) else self._sizes.setdefault(size, f"size{len(self._sizes)}")

@@ -17,15 +17,22 @@ typedef struct CUgraphNode_st* CUgraphNode;
 typedef struct CUkern_st* CUkernel;
 typedef struct CUmod_st* CUmodule;
 typedef struct CUstream_st* CUstream;
+typedef struct CUgraphEdgeData_st CUgraphEdgeData;
+typedef struct CUlaunchAttribute_st CUlaunchAttribute;
+typedef struct CUlaunchConfig_st CUlaunchConfig;
+typedef union CUlaunchAttributeValue_union CUlaunchAttributeValue;
 typedef struct CUtensorMap_st CUtensorMap;
 typedef struct CUDA_KERNEL_NODE_PARAMS_v2_st CUDA_KERNEL_NODE_PARAMS_v2;
 
+#define CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC 1
 #define CU_MEMHOSTALLOC_DEVICEMAP 0x02
 #define CU_STREAM_PER_THREAD ((CUstream)0x2)
 
 typedef enum { CUDA_SUCCESS = 0, CUDA_ERROR_OUT_OF_MEMORY = 2, CUDA_ERROR_NOT_READY = 600 } CUresult;
 typedef enum { CU_EVENT_DEFAULT = 0, CU_EVENT_DISABLE_TIMING = 2 } CUevent_flags;
 typedef enum { CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 } CUfunction_attribute;
+typedef enum { CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC = 1 } CUgraphDependencyType;
+typedef enum { CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6 } CUlaunchAttributeID;
 typedef enum { CU_STREAM_CAPTURE_STATUS_NONE = 0 } CUstreamCaptureStatus;
 typedef enum { CU_STREAM_DEFAULT = 0 } CUstream_flags;
 typedef enum {
@@ -62,6 +69,37 @@ struct CUDA_KERNEL_NODE_PARAMS_v2_st {
   void** extra;
   CUkernel kern;
   CUcontext ctx;
+};
+
+struct CUgraphEdgeData_st {
+  unsigned char from_port;
+  unsigned char to_port;
+  unsigned char type;
+  unsigned char reserved[5];
+};
+
+union __attribute__((aligned(8))) CUlaunchAttributeValue_union {
+  char pad[64];
+  int programmaticStreamSerializationAllowed;
+};
+
+struct CUlaunchAttribute_st {
+  CUlaunchAttributeID id;
+  char pad[4];
+  CUlaunchAttributeValue value;
+};
+
+struct CUlaunchConfig_st {
+  unsigned gridDimX;
+  unsigned gridDimY;
+  unsigned gridDimZ;
+  unsigned blockDimX;
+  unsigned blockDimY;
+  unsigned blockDimZ;
+  unsigned sharedMemBytes;
+  CUstream hStream;
+  CUlaunchAttribute* attrs;
+  unsigned numAttrs;
 };
 
 // F(symbol, parameters). Each returns a CUresult.
@@ -112,6 +150,11 @@ struct CUDA_KERNEL_NODE_PARAMS_v2_st {
   F(cuTensorMapEncodeTiled, (CUtensorMap*, CUtensorMapDataType, cuuint32_t, void*, const cuuint64_t*, const cuuint64_t*, \
                              const cuuint32_t*, const cuuint32_t*, CUtensorMapInterleave, CUtensorMapSwizzle, \
                              CUtensorMapL2promotion, CUtensorMapFloatOOBfill)) \
+  F(cuLaunchKernelEx, (const CUlaunchConfig*, CUfunction, void**, void**)) \
   F(cuLaunchKernel, (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, \
                      void**, void**))
+
+// Those that came after CUDA 12.0, and so may be missing.
+#define CUDA_LATER_FUNCTIONS(F) \
+  F(cuGraphAddDependencies_v2, (CUgraph, const CUgraphNode*, const CUgraphNode*, const CUgraphEdgeData*, size_t))
 // clang-format on

@@ -38,6 +38,9 @@ static bool load_driver(Driver* driver, const char* path) {
   if (!(driver->name = find_symbol(library, #name))) return fail("the driver %s is too old: it has no " #name, path);
   CUDA_FUNCTIONS(LOAD)
 #undef LOAD
+#define TRY(name, parameters) driver->name = dlsym(library, #name);
+  CUDA_LATER_FUNCTIONS(TRY)
+#undef TRY
   driver->renew = dlsym(library, "hexopt_sim_renew");
   return true;
 }

@@ -12,6 +12,7 @@
 typedef struct {
 #define DECLARE(name, parameters) CUresult(*name) parameters;
   CUDA_FUNCTIONS(DECLARE)
+  CUDA_LATER_FUNCTIONS(DECLARE)
 #undef DECLARE
   // Only the simulator has it. From this point of the stream on, a block ends after `bytes` and counts as unwritten.
   CUresult (*renew)(CUdeviceptr address, size_t bytes, CUstream stream);
@@ -53,6 +54,8 @@ typedef struct {
 static inline Location on_host(const void* data) { return (Location){(uintptr_t)data, true}; }
 static inline Location on_device(CUdeviceptr address) { return (Location){address, false}; }
 static inline bool is_simulated(const Device* device) { return device->driver.renew != NULL; }
+// Before CUDA 12.3, a node of a graph always waits for the end of the one before it.
+static inline bool has_programmatic_edges(const Device* device) { return device->driver.cuGraphAddDependencies_v2; }
 
 // Calls the driver and says whether it succeeded. Most calls need the device's context to be current.
 #define DRIVER(device, function, ...) driver_ok(device, #function, (device)->driver.function(__VA_ARGS__))

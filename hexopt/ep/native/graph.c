@@ -17,7 +17,13 @@ static bool add_node(void* state, const CUDA_KERNEL_NODE_PARAMS_v2* call) {
   Graph* graph = node->graph;
   CUgraphNode* added = &graph->nodes[node->index];
   const CUgraphNode* previous = node->index ? added - 1 : NULL;
-  return DRIVER(graph->device, cuGraphAddKernelNode_v2, added, graph->source, previous, previous ? 1 : 0, call);
+  if (!previous || !graph->plan->plan->launches[node->index].is_dependent || !has_programmatic_edges(graph->device)) {
+    return DRIVER(graph->device, cuGraphAddKernelNode_v2, added, graph->source, previous, previous ? 1 : 0, call);
+  }
+  const CUgraphEdgeData edge = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+  return DRIVER(graph->device, cuGraphAddKernelNode_v2, added, graph->source, NULL, 0, call) &&
+         DRIVER(graph->device, cuGraphAddDependencies_v2, graph->source, previous, added, &edge, 1);
 }
 
 // Launches that are already queued keep their arguments.

@@ -74,6 +74,23 @@ static bool launch_on_stream(void* state, const CUDA_KERNEL_NODE_PARAMS_v2* call
                 call->kernelParams, call->extra);
 }
 
+static bool launch_as_dependent(void* state, const CUDA_KERNEL_NODE_PARAMS_v2* call) {
+  const Queue* queue = state;
+  CUlaunchAttribute attribute = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+  attribute.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config = {.gridDimX = call->gridDimX,
+                                 .gridDimY = call->gridDimY,
+                                 .gridDimZ = call->gridDimZ,
+                                 .blockDimX = call->blockDimX,
+                                 .blockDimY = call->blockDimY,
+                                 .blockDimZ = call->blockDimZ,
+                                 .sharedMemBytes = call->sharedMemBytes,
+                                 .hStream = queue->stream,
+                                 .attrs = &attribute,
+                                 .numAttrs = 1};
+  return DRIVER(queue->device, cuLaunchKernelEx, &config, call->func, call->kernelParams, call->extra);
+}
+
 // In a capture, the kernels become nodes of its graph.
 static bool launch_kernels(const Run* run) {
   Queue* queue = run->queue;
@@ -82,8 +99,10 @@ static bool launch_kernels(const Run* run) {
   if (queue->device->uses_graphs && !queue->is_captured && plan->launch_count >= FEWEST_GRAPH_LAUNCHES) {
     return launch_as_graph(queue->device, queue->stream, run->cached, &run->addresses);
   }
-  for (size_t i = 0; i < plan->launch_count; i++) {
-    if (!make_call(queue->device, &plan->launches[i], &run->addresses, launch_on_stream, queue)) return false;
+  bool may_overlap = !queue->is_captured || has_programmatic_edges(queue->device);
+  for (const Launch* launch = plan->launches; launch < plan->launches + plan->launch_count; launch++) {
+    CallTaker take = launch->is_dependent && may_overlap ? launch_as_dependent : launch_on_stream;
+    if (!make_call(queue->device, launch, &run->addresses, take, queue)) return false;
   }
   return true;
 }

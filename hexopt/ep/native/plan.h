@@ -1,6 +1,7 @@
 // A plan: a variant with every size filled in. It is all that one run needs. hexopt/ep/plan.py explains the fields.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "cuda_abi.h"
@@ -26,6 +27,7 @@ typedef struct {
   const char* name;
   CUfunction function;
   unsigned blocks, threads, shared_bytes;
+  bool is_dependent;
   size_t argument_count;
   const Argument* arguments;
 } Launch;

@@ -64,15 +64,22 @@ INLINE Vector<T, LANES> load(const T* address) {
   return vector;
 }
 
+// An input is constant for the whole life of a kernel only where kernels do not overlap: see overlap.cuh.
+#if __CUDA_ARCH__ >= 900
+#define LOAD_INPUT(...) asm volatile("ld.global" __VA_ARGS__)
+#else
+#define LOAD_INPUT(...) asm("ld.global.nc" __VA_ARGS__)
+#endif
+
 // From an input, in one instruction. The compiler is apt to split a plain load whose lanes are used under conditions.
 template <int LANES, class T>
 INLINE Vector<T, LANES> load_whole(const T* address) {
   if constexpr (sizeof(T) * LANES == 16) {
     Vector<T, LANES> vector;
     uint4& bits = vector.pieces[0];
-    asm("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
-        : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
-        : "l"(__cvta_generic_to_global(address)));
+    LOAD_INPUT(".v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+               : "l"(__cvta_generic_to_global(address)));
     return vector;
   } else {
     return load<LANES>(address);

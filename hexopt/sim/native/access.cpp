@@ -76,6 +76,27 @@ void Site::race(Stamp stamp, uint64_t address, const char* verb, Stamp other, co
                             launch.ordering.epoch().distance(other, stamp.thread()))));
 }
 
+void Site::check_predecessor() const {
+  if (step.space == Space::Const) return;
+  if (const Mask early = warp.early & warp.alive())
+    warp.fail(step, lowest(early), Status::LaunchFailed,
+              "race with the previous kernel: this access to global memory comes before griddepcontrol.wait");
+}
+
+// Memory that no parameter points into, such as a table of the math library, is no other kernel's.
+void Site::check_coherence(unsigned lane, uint64_t address) const {
+  const Launch& launch = warp.launch;
+  const Allocation* memory = launch.gpu.heap.find(address, 1);
+  for (const Segment::Extent& parameter : launch.kernel.parameters.variables()) {
+    uint64_t pointer;
+    if (!memory || parameter.span.bytes != sizeof pointer) continue;
+    std::memcpy(&pointer, &launch.parameters[Segment::offset(parameter.span.address)], sizeof pointer);
+    if (memory->contains(pointer, 1))
+      warp.fail(step, lane, Status::LaunchFailed,
+                "race with the previous kernel: ld.global.nc may be moved above griddepcontrol.wait; use a plain load");
+  }
+}
+
 void Site::unfenced(unsigned lane, uint64_t address, Stamp write) const {
   warp.fail(step, lane, Status::LaunchFailed,
             format("race in shared memory: this asynchronous read of %s meets the write at %s; they need "

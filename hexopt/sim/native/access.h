@@ -29,6 +29,8 @@ struct Site {
                                     const char* other_verb) const;
   [[noreturn, gnu::cold]] void unfenced(unsigned lane, uint64_t address, Stamp write) const;
   [[noreturn, gnu::cold]] void overwritten(Stamp stamp, uint64_t address, Stamp write) const;
+  void check_predecessor() const;
+  void check_coherence(unsigned lane, uint64_t address) const;
   std::string describe(uint64_t address) const;
 };
 
@@ -77,7 +79,9 @@ class Access {
 
 class GlobalAccess : public Access {
  public:
-  GlobalAccess(Warp& warp, const Step& step) : Access(warp, step, Space::Global) {}
+  GlobalAccess(Warp& warp, const Step& step) : Access(warp, step, Space::Global) {
+    if (launch_.is_dependent) site().check_predecessor();
+  }
 
   // What is there, checked for bounds only.
   uint8_t* peek(unsigned lane, uint64_t address, unsigned size) {
@@ -117,6 +121,8 @@ class GlobalAccess : public Access {
   // With `lengths`, each lane moves only that many of its `size` bytes.
   void count_load(const Addresses& addresses, Mask lanes, unsigned size, const Row* lengths = nullptr) const {
     if (site_.step.space == Space::Const) return;
+    if (launch_.is_dependent && site_.step.is_noncoherent)
+      site().check_coherence(lowest(lanes), addresses[lowest(lanes)]);
     launch_.gpu.counters.global_load_sectors += count_sectors(addresses, lanes);
     if (launch_.recorder) launch_.recorder->add(Direction::Load, addresses, lanes, size, lengths);
   }

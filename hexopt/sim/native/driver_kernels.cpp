@@ -14,6 +14,30 @@ struct LaunchParameters {
   void **arguments, **extra;
 };
 
+// CUlaunchAttribute, CUlaunchConfig and CUgraphEdgeData.
+struct LaunchAttribute {
+  static constexpr int kProgrammaticStreamSerialization = 6;
+
+  int id;
+  alignas(8) int value[16];
+};
+struct LaunchConfig {
+  LaunchShape shape;
+  Stream* stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+struct EdgeData {
+  uint8_t from_port, to_port, type, reserved[5];
+};
+
+bool is_programmatic(const EdgeData& edge) {
+  constexpr EdgeData kOrdinary{}, kProgrammatic{1, 0, 1, {}};
+  if (std::memcmp(&edge, &kProgrammatic, sizeof edge) == 0) return true;
+  if (std::memcmp(&edge, &kOrdinary, sizeof edge) == 0) return false;
+  fail(Status::InvalidValue, "an edge must be an ordinary one, or a programmatic one from the programmatic port");
+}
+
 const std::weak_ptr<const Module>& module_of(const Context& context, const Kernel* kernel) {
   const auto found = context.kernels.find(kernel);
   if (found == context.kernels.end())
@@ -40,11 +64,14 @@ Task kernel_task(Context& context, const LaunchParameters* launch) {
   if (launch->extra)
     fail(Status::NotSupported, "the simulator takes a kernel's arguments in kernelParams, not in extra");
   const auto& module = module_of(context, launch->function);
-  auto action = [&context, call = KernelCall(*launch->function, launch->shape, launch->arguments)] {
-    check_owners(context, call);
-    Launch(context.gpu, call).run();
+  const auto call = std::make_shared<const KernelCall>(*launch->function, launch->shape, launch->arguments);
+  auto action = [&](bool is_dependent) {
+    return [&context, call, is_dependent] {
+      check_owners(context, *call);
+      Launch(context.gpu, *call, is_dependent).run();
+    };
   };
-  return {std::move(action), module};
+  return {action(false), module, action(true)};
 }
 
 // Whichever device has it.
@@ -115,6 +142,23 @@ SIM_EXPORT Status cuLaunchKernel(Kernel* function, unsigned grid_x, unsigned gri
   });
 }
 
+SIM_EXPORT Status cuLaunchKernelEx(const LaunchConfig* config, Kernel* function, void** arguments, void** extra) {
+  return enter(Needs::Context, [&](Context& context) {
+    if (!config || (config->attribute_count && !config->attributes))
+      fail(Status::InvalidValue, "the launch's configuration or its attributes are null");
+    Stream& target = context.stream(config->stream);
+    const LaunchParameters launch{function, config->shape, arguments, extra};
+    Task task = kernel_task(context, &launch);
+    for (unsigned number = 0; number < config->attribute_count; ++number) {
+      const LaunchAttribute& attribute = config->attributes[number];
+      if (attribute.id != LaunchAttribute::kProgrammaticStreamSerialization)
+        fail(Status::NotSupported, "the simulator has no launch attribute %d", attribute.id);
+      if (attribute.value[0]) task.action = task.as_dependent;
+    }
+    context.submit(target, std::move(task));
+  });
+}
+
 SIM_EXPORT Status cuGraphCreate(Graph** graph, unsigned flags) {
   return enter(Needs::Context, [&](Context& context) {
     if (flags) fail(Status::InvalidValue, "the flags of cuGraphCreate must be 0");
@@ -131,6 +175,15 @@ SIM_EXPORT Status cuGraphAddKernelNode_v2(GraphNode** node, Graph* graph, const 
   return enter(Needs::Context, [&](Context& context) {
     if (count > 0 && !dependencies) fail(Status::InvalidValue, "the dependencies are null");
     output(node) = context.graphs.at(graph).add(kernel_task(context, launch), {dependencies, dependencies + count});
+  });
+}
+
+SIM_EXPORT Status cuGraphAddDependencies_v2(Graph* graph, const GraphNode* const* from, const GraphNode* const* to,
+                                            const EdgeData* edges, size_t count) {
+  return enter(Needs::Context, [&](Context& context) {
+    if (count > 0 && !(from && to)) fail(Status::InvalidValue, "the ends of the edges are null");
+    for (size_t edge = 0; edge < count; ++edge)
+      context.graphs.at(graph).add_edge(from[edge], to[edge], edges && is_programmatic(edges[edge]));
   });
 }
 

@@ -13,17 +13,20 @@ class Module;
 struct Task {
   Action action;
   std::optional<std::weak_ptr<const Module>> module;  // for a kernel
+  Action as_dependent = {};                           // for a kernel: the action after a programmatic edge
 };
 
 struct GraphNode {
   std::shared_ptr<const Task> task;
   std::vector<const GraphNode*> dependencies;
+  bool is_dependent = false;  // one of its edges is programmatic
 };
 
 struct Graph {
   std::vector<std::unique_ptr<GraphNode>> nodes;
 
   GraphNode* add(Task task, std::vector<const GraphNode*> dependencies);
+  void add_edge(const GraphNode* from, const GraphNode* to, bool is_programmatic);
 };
 
 // An executable graph is a copy: it outlives the graph, and an update changes neither that nor an earlier launch.
@@ -39,6 +42,7 @@ class GraphExec {
 
  private:
   void place(const GraphNode* node);
+  static std::shared_ptr<const Task> task_at(const GraphNode& node, Task task);
 
   std::weak_ptr<const Graph> source_;
   std::vector<std::shared_ptr<const Task>> tasks_;

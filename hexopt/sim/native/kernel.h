@@ -44,8 +44,9 @@ struct Step {
   bool atomic = false;
   Reg guard = kSink;
   Space space = Space::Generic;
-  bool asynchronous = false;  // a bulk copy
-  uint32_t origin = 0;        // index into Kernel::origins
+  bool asynchronous = false;    // a bulk copy
+  bool is_noncoherent = false;  // ld.global.nc
+  uint32_t origin = 0;          // index into Kernel::origins
   uint64_t immediate = 0;
   Outputs out{};
   Inputs in{};

@@ -60,10 +60,11 @@ KernelCall::KernelCall(const Kernel& kernel, LaunchShape requested, void* const*
   }
 }
 
-Launch::Launch(Gpu& gpu, const KernelCall& call)
+Launch::Launch(Gpu& gpu, const KernelCall& call, bool is_dependent)
     : gpu(gpu),
       kernel(call.kernel),
       shape(call.shape),
+      is_dependent(is_dependent),
       ordering(warp_count()),
       shared_layout(kernel.shared),
       parameters(call.parameters),
@@ -92,6 +93,10 @@ void Launch::run() {
     run_block();
     if (kernel.architecture.number >= 90) check_nothing_is_left(*this, warps_);
   }
+  if (is_dependent && !has_waited)
+    fail(Status::LaunchFailed,
+         "kernel %s is a dependent launch with no griddepcontrol.wait, so the next kernel may overtake the one before",
+         kernel.name.c_str());
   if (recorder) gpu.records->push_back({kernel.name, gpu.counters - before, recorder->buffers()});
 }
 

@@ -38,7 +38,7 @@ struct KernelCall {
 
 class Launch {
  public:
-  Launch(Gpu& gpu, const KernelCall& call);
+  Launch(Gpu& gpu, const KernelCall& call, bool is_dependent);
   Launch(const Launch&) = delete;
   ~Launch();
 
@@ -53,6 +53,9 @@ class Launch {
   Gpu& gpu;
   const Kernel& kernel;
   const LaunchShape shape;
+  // On a GPU it may start while its predecessor runs. Here it never does, but it is held to what would be safe then.
+  const bool is_dependent;
+  bool has_waited = false;  // some thread, for the predecessor
   Ordering ordering;
   Segment shared_layout;
   std::vector<uint8_t> parameters, shared, local;

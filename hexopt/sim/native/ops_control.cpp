@@ -93,10 +93,13 @@ void bar(Instruction& in) {
   in.emit(Flow::WarpBarrier, {}, {in.source(0, kB32)});
 }
 
-// Launches never overlap here, so a grid's dependencies are always complete.
 void griddepcontrol(Instruction& in) {
   in.require_architecture(90);
-  in.expect_any({"wait", "launch_dependents"});
+  if (in.expect_any({"wait", "launch_dependents"}) != "wait") return;
+  in.emit([](Warp& warp, const Step&, Mask lanes) {
+    warp.early &= ~lanes;
+    warp.launch.has_waited = true;
+  });
 }
 
 }  // namespace

@@ -97,7 +97,7 @@ struct Transfer {
 
 void ld(Instruction& in) {
   const Transfer transfer(in);
-  if (transfer.space == Space::Global) in.take("nc");
+  const bool is_noncoherent = transfer.space == Space::Global && in.take("nc");
   const Location location = locate(in, 1, transfer.space);
   const Handler run = for_size(in, transfer.size(), [&](auto size) {
     return location.space == Space::Param && location.is_uniform ? load_argument<size> : load<size>;
@@ -106,7 +106,9 @@ void ld(Instruction& in) {
   for (const Operand& element : in.elements(0, transfer.count))
     elements.push_back(in.destination(element, transfer.type));
   const Words words = transfer.is_packed() ? Words{in.temporary(), in.temporary()} : transfer.rows_of(elements);
-  emit_access(in, run, location, words).atomic = transfer.atomic;
+  Step& step = emit_access(in, run, location, words);
+  step.atomic = transfer.atomic;
+  step.is_noncoherent = is_noncoherent;
   if (transfer.is_packed()) unpack(in, elements, words, transfer.type);
   if (transfer.atomic) emit_acquire(in);
 }

@@ -144,6 +144,17 @@ void wait_for_stores(Warp& warp, const Step& step, Mask lanes) {
   stores.erase(due, stores.end());
 }
 
+// A prefetch has no effect here.
+void check_prefetches(Warp& warp, const Step& step, Mask lanes) {
+  const Addresses addresses = addresses_in(warp[step.in[0]], warp[step.in[1]], step.immediate);
+  const Site site{warp, step, Space::Global};
+  for (unsigned lane : Each{lanes}) {
+    const uint32_t bytes = warp[step.in[kData]][lane];
+    if ((addresses[lane] | bytes) % 16) site.misaligned(lane, addresses[lane], bytes);
+    if (!warp.launch.gpu.heap.find(addresses[lane], bytes)) site.out_of_bounds(lane, addresses[lane], bytes);
+  }
+}
+
 Reg shared_address(Instruction& in, unsigned operand) {
   const Location location = locate(in, operand, Space::Shared);
   return derive(in, [](uint32_t a, uint32_t b) { return a + b; }, location.low, in.constant(location.displacement));
@@ -157,6 +168,13 @@ void decode_bulk_copy(Instruction& in) {
   if (in.take("wait_group")) {
     in.take("read");
     return void(in.emit(wait_for_stores).immediate = in.literal(0));
+  }
+  if (in.take("prefetch")) {
+    in.expect("L2");
+    in.expect("global");
+    const Reg bytes = in.source(1, kU32);
+    emit_access(in, check_prefetches, locate(in, 0, Space::Global)).in[kData] = bytes;
+    return;
   }
   in.expect("tensor");
   in.take("tile");

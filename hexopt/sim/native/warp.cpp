@@ -43,6 +43,7 @@ void Warp::fill(Reg reg, uint32_t value, Mask lanes) {
 
 void Warp::start(Mask lanes) {
   alive_ = lanes;
+  early = launch.is_dependent ? lanes : 0;
   copies.pending.clear();
   if (launch.kernel.architecture.number >= 90) {
     asynchrony = {};

@@ -40,6 +40,7 @@ class Warp {
   const unsigned index;
   AsyncCopies copies;
   WarpAsynchrony asynchrony;
+  Mask early = 0;  // the lanes of a dependent launch that have not waited for its predecessor
 
   Row& operator[](Reg reg) { return registers_[reg]; }
   const Row& operator[](Reg reg) const { return registers_[reg]; }
