@@ -10,9 +10,11 @@ import onnx_ir as ir
 from hexopt.expr.facts import Facts
 from hexopt.expr.scalar import Buffer
 from hexopt.kernels import Grid, Kernel
+from hexopt.kernels.tickets import Tickets, clearing
 
-# A piece of device memory: an input, a constant, or a buffer that a node fills. Views share one.
-Storage: TypeAlias = ir.Value | tuple[ir.Node, Buffer]
+# A piece of device memory: an input, a constant, or a buffer that a node fills. Views share one. A number stands for
+# the tickets of the split products: 0 for those of the first in each launch, and so on.
+Storage: TypeAlias = ir.Value | tuple[ir.Node, Buffer] | int
 
 
 @dataclass(frozen=True)
@@ -46,3 +48,17 @@ def updating_in_place(calls: Sequence[Call], fixed: Collection[Storage], facts: 
             kernel = rewritten(call.grid, call.operators, buffer)
         kept.append(replace(call, kernel=kernel, storage={b: storage[b] for b in (*kernel.outputs, *kernel.inputs)}))
     return kept[::-1]
+
+
+def with_tickets_cleared(calls: Sequence[Call], facts: Facts) -> list[Call]:
+    """The same calls, of which the first also clears the tickets. If it cannot, a launch of its own does."""
+    tickets = {each: buffer for call in calls for buffer, each in call.storage.items() if isinstance(buffer, Tickets)}
+    if not tickets:
+        return list(calls)
+    first = calls[0]
+    joins = not any(part.is_solitary or part.scratch for part in first.grid.parts)
+    grid = clearing(list(tickets.values()), first.grid if joins else None, facts)
+    kernel = grid.kernel(facts, first.operators)
+    storage = {**first.storage, **dict(zip(grid.parts[-1].outputs, tickets, strict=True))}
+    call = replace(first, grid=grid, kernel=kernel, storage={b: storage[b] for b in (*kernel.outputs, *kernel.inputs)})
+    return [call, *calls[joins:]]

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from hexopt.base.errors import ModelError
 from hexopt.ep.assembler import Assembler
-from hexopt.ep.calls import Call, Storage, updating_in_place
+from hexopt.ep.calls import Call, Storage, updating_in_place, with_tickets_cleared
 from hexopt.ep.plan import Argument, Code, Launch, Space, Temporary, Variant
 from hexopt.ep.shape_program import Operand
 from hexopt.ep.signature import Signature, key_of
@@ -18,6 +18,7 @@ from hexopt.expr.scalar import Buffer
 from hexopt.graph import fused
 from hexopt.kernels import Gpu, Grid, Kernel, Target, launches_for
 from hexopt.kernels.candidates import tuned
+from hexopt.kernels.tickets import Tickets
 from hexopt.ops import TensorInfo
 from hexopt.ops.randomness import Counters
 from hexopt.ops.results import Result, storage_of
@@ -40,14 +41,14 @@ class Program:
         self._places: dict[Storage, Argument] = {v: Argument(Space.INPUT, n) for n, v in enumerate(inputs)}
         self._places |= {value: Argument(Space.WEIGHT, position) for position, value in enumerate(constants)}
         self._storage: dict[ir.Value, Storage] = {}  # of what nodes compute
-        self._kernels: dict[tuple[Result, ...], list[tuple[Grid, Kernel]]] = {}
+        self._kernels: dict[tuple[tuple[Result, ...], bool], list[tuple[Grid, Kernel]]] = {}
         self.calls: list[Call] = []
         for node, computation in trace.steps.items():
             try:
                 self._add(node, computation)
             except ShapeError as error:
                 raise _blame(Misfit(node, error, trace.infos), self._signature, self._guards, inputs) from None
-        self.calls = updating_in_place(self.calls, self._places, self._guards)
+        self.calls = with_tickets_cleared(updating_in_place(self.calls, self._places, self._guards), self._guards)
 
     def variant(self) -> Variant:
         assembler = Assembler(key_of(self._signature.inputs), self._guards.answers)
@@ -87,7 +88,7 @@ class Program:
                 if storage in found:
                     found[storage] = replace(found[storage], last=time)
                 elif storage not in self._places:
-                    name = names.get(storage) or f"inside {call.node.name}"
+                    name = "tickets" if isinstance(storage, int) else names.get(storage) or f"inside {call.node.name}"
                     length, elements = assembler.factored(buffer.length)
                     found[storage] = Temporary(name, length, elements * buffer.dtype.bitwidth, time, time)
         return found
@@ -114,11 +115,12 @@ class Program:
             self._storage[value] = storage(buffer)
             if is_output:
                 self._places[storage(buffer)] = Argument(Space.OUTPUT, self._outputs.index(value))
-        if (key := tuple(wanted)) not in self._kernels:
+        if (key := (tuple(wanted), not self.calls)) not in self._kernels:
             grids = launches_for(wanted, self.target_of(node))
             self._kernels[key] = [(each, each.kernel(self._guards, computation.operators)) for each in grids]
         for grid, kernel in self._kernels[key]:
             buffers = {buffer: storage(buffer) for buffer in (*kernel.outputs, *kernel.inputs)}
+            buffers |= {each: n for n, each in enumerate(b for b in buffers if isinstance(b, Tickets))}
             self.calls.append(Call(node, tuple(computation.operators), grid, kernel, buffers))
 
 

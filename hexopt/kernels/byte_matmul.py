@@ -15,10 +15,11 @@ from hexopt.expr.anchors import Contraction
 from hexopt.expr.index import loop_index
 from hexopt.expr.scalar import Constant, Scalar, cast
 from hexopt.kernels.epilogue import Epilogue
-from hexopt.kernels.matmul import Matmul, Tiling
+from hexopt.kernels.matmul import Matmul
 from hexopt.kernels.operands import Operand, fetching
 from hexopt.kernels.schedule import Target, Work
 from hexopt.kernels.spelling import TYPES
+from hexopt.kernels.tilings import Tiling
 from hexopt.kernels.writer import Writer
 from hexopt.ops.levels import levels_of
 
@@ -29,10 +30,10 @@ _BYTES_IN_A_WORD = 4  # that one instruction adds up
 
 class ByteMatmul(Matmul):
     headers = (*Matmul.headers, "integers")
+    kind = "int8_matmul"
 
-    def __init__(self, epilogue: Epilogue, target: Target) -> None:
-        super().__init__(epilogue, target)
-        self.name = f"int8_matmul_{self.tiling.rows}x{self.tiling.columns}"
+    def __init__(self, epilogue: Epilogue, target: Target, tiling: Tiling | None = None) -> None:
+        super().__init__(epilogue, target, tiling)
         self._row, self._column = loop_index("row", self.left.outers), loop_index("column", self.right.outers)
         left, right = self._levels
         self._zeros = left.zero(self.matrix, self._row), right.zero(self.matrix, self._column)
@@ -44,10 +45,15 @@ class ByteMatmul(Matmul):
         both = replace(product, left=left.level, right=lambda matrix, k, column: right.level(matrix, column, k))
         return replace(both, dtype=left.dtype), replace(both, dtype=right.dtype)
 
-    def _tiling(self, product: Contraction, least_rows: int) -> Tiling:
+    def _adjusted(self, tiling: Tiling) -> Tiling:
         """A stage holds 128 steps of the depth, which is twice what many a convolution has."""
-        tiling, depth = super()._tiling(product, least_rows), product.depth
-        if not isinstance(depth, int) or tiling.warps[2] > 2 or depth > _FEW_STEPS * tiling.step_bytes:
+        depth = self.product.depth
+        if (
+            not isinstance(depth, int)
+            or tiling.step_bytes > 2 * _SHORT_STEP
+            or tiling.warps[2] > 2
+            or depth > _FEW_STEPS * tiling.step_bytes
+        ):
             return tiling
         return replace(tiling, step_bytes=_SHORT_STEP) if -depth % tiling.step_bytes >= _SHORT_STEP else tiling
 
@@ -58,7 +64,7 @@ class ByteMatmul(Matmul):
         return right, left
 
     def work(self) -> Work:
-        tiling, epilogue, steps = self.tiling, self.epilogue, self.blocks * self.left.depth
+        tiling, epilogue, steps = self.tiling, self.epilogue, self.steps
         (down, across, deep), (of_rows, of_columns) = tiling.warps, self._summed
         sums = self.blocks * tiling.rows * tiling.columns * deep
         added = steps * (of_rows * tiling.rows * across + of_columns * tiling.columns * down) // _BYTES_IN_A_WORD
@@ -68,6 +74,7 @@ class ByteMatmul(Matmul):
             flops=2 * (added + sums * (of_rows + of_columns)),
             tensor_flops=2 * steps * tiling.rows * tiling.columns,
             tensor_type=self.left.dtype,
+            exchanged=self.exchanged,
             wasted=epilogue.wasted,
         )
         return fetching(work, (self.left, steps * tiling.rows), (self.right, steps * tiling.columns))

@@ -18,7 +18,7 @@ from hexopt.expr.scalar import Apply, Branch, Buffer, Checked, Load, Scalar, wal
 from hexopt.expr.size import Size
 from hexopt.kernels.access import strides
 from hexopt.kernels.footprints import Footprints
-from hexopt.kernels.gpu import SECTOR, Gpu
+from hexopt.kernels.gpu import HANDOVER_SECONDS, SECTOR, Gpu
 from hexopt.kernels.grid import Grid
 from hexopt.kernels.schedule import Schedule, Work
 
@@ -70,6 +70,7 @@ class _Tally:
         self._written = self._loaded = self._flops = self._instructions = self._tensor_flops = 0.0
         self._on_tensor_cores = 0.0  # of the flops, whatever their type
         self._blocks, self._threads = number(launch.blocks), launch.threads
+        self._exchanged = 0
         self._longest = 0.0  # instructions in a thread of the slowest part
         for part in launch.parts:
             before, threads = self._instructions, number(part.blocks) * part.threads
@@ -82,7 +83,7 @@ class _Tally:
             _in_sectors(self._footprints.elements(offsets, self._number(buffer.length)) * buffer.dtype.itemsize)
             for buffer, offsets in self._offsets.items()
         )
-        dram_bytes = read + self._written
+        dram_bytes = read + self._written + 2 * self._exchanged
         threads, instruction_rate = self._blocks * self._threads, gpu.flops / 2
 
         def busy(wanted: int) -> float:
@@ -98,7 +99,7 @@ class _Tally:
             self._tensor_flops / gpu.tensor_flops / busy(1),
         ]
         # The units overlap only in part, so that work is never free.
-        seconds = gpu.launch_seconds + math.hypot(*limits)
+        seconds = gpu.launch_seconds + math.hypot(*limits) + (HANDOVER_SECONDS if self._exchanged else 0)
         arithmetic = max(self._tensor_flops / gpu.tensor_flops, (self._flops - self._on_tensor_cores) / gpu.flops)
         roofline = max(dram_bytes / gpu.bytes_per_second, arithmetic)
         return Cost(1, round(dram_bytes), round(self._flops), seconds, roofline)
@@ -107,6 +108,7 @@ class _Tally:
         number = self._number
         everything = sum(_in_sectors(number(output.length) * output.dtype.itemsize) for output in part.outputs)
         self._written += everything if work.written is None else number(work.written)
+        self._exchanged += number(work.exchanged)
         self._flops += number(work.flops) + number(work.tensor_flops)
         self._on_tensor_cores += number(work.tensor_flops)
         self._instructions += number(work.flops) / 2  # they come as fused multiply-adds

@@ -7,6 +7,7 @@ from hexopt.base.options import GPUS, architecture_of
 WARP = 32
 WIDEST_ACCESS = 16  # bytes that one thread can load or store at once
 SECTOR = 32  # bytes that the memory system moves at least
+HANDOVER_SECONDS = 1.2e-6  # from one block to another of the same launch: a fence, an atomic and a load
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,10 @@ _MOST_WAVES = 2
 
 
 class Grid:
-    def __init__(self, parts: Sequence[Schedule]) -> None:
+    def __init__(self, parts: Sequence[Schedule], name: str = "") -> None:
         """The parts have blocks of one size."""
         self.parts = parts
-        self.name = "_and_".join(dict.fromkeys(part.name for part in parts))
+        self.name = name or "_and_".join(dict.fromkeys(part.name for part in parts))
         self.blocks = sum(part.blocks for part in parts)
         self.threads = parts[0].threads
         self.shared_bytes = max(part.shared_bytes for part in parts)
@@ -43,7 +43,9 @@ class Grid:
 
     def kernel(self, facts: Facts, operators: Sequence[str], overwritten: Buffer | None = None) -> Kernel:
         """The kernel is right for all sizes that the facts' guards accept. It reads `overwritten` from its output."""
-        writer = Writer(facts, [output for part in self.parts for output in part.outputs], overwritten)
+        writer = Writer(
+            facts, [buffer for part in self.parts for buffer in (*part.outputs, *part.scratch)], overwritten
+        )
         if len(self.parts) == 1:
             writer.source.line("[[maybe_unused]] const Index block = blockIdx.x;")
             self.parts[0].write(writer)

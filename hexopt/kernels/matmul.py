@@ -1,19 +1,19 @@
-"""The tiled schedule of matrix products: picks a tiling, and fills the hooks of the template in `cuda/matmul.cuh`."""
+"""The tiled schedule of matrix products: fills the hooks of the template in `cuda/matmul.cuh`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from onnx_ir import DataType
 
 from hexopt.expr.anchors import Contraction, anchors
 from hexopt.expr.facts import at_least
 from hexopt.expr.index import loop_index
-from hexopt.expr.scalar import HALVES, walk
-from hexopt.expr.size import Size, ceil_div
+from hexopt.expr.scalar import HALVES, Buffer, walk
+from hexopt.expr.size import Size, ceil_div, if_zero
 from hexopt.kernels.access import bytes_of
 from hexopt.kernels.compressed import as_compressed, headers_for, levels_in
 from hexopt.kernels.epilogue import GRANULE, Epilogue
-from hexopt.kernels.gpu import WARP, WIDEST_ACCESS
+from hexopt.kernels.gpu import WIDEST_ACCESS
 from hexopt.kernels.operands import (
     Operand,
     fetching,
@@ -26,90 +26,37 @@ from hexopt.kernels.operands import (
 )
 from hexopt.kernels.schedule import Schedule, Target, Work
 from hexopt.kernels.spelling import TYPES
+from hexopt.kernels.tickets import Tickets
+from hexopt.kernels.tilings import Demands, Tiling, choose_tiling
 from hexopt.kernels.writer import Writer
 
-_STAGING_SLACK = 8  # sums that pad a row in shared memory; the template has the same figure
 _CACHE_LATENCY_SECONDS = 0.3e-6
 _INSTRUCTIONS_PER_OPERATION = 2  # in a typical prologue
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """A block's tile of the product, the warps that share it, and the pipeline that copies the operands."""
-
-    rows: int
-    columns: int
-    warps: tuple[int, int, int]  # down, across, and along the depth of each step
-    stages: int
-    step_bytes: int = 128  # of each operand's depth in one stage
-    is_narrow: bool = False  # whether it is only for products that are one tile wide
-
-    @property
-    def threads(self) -> int:
-        down, across, deep = self.warps
-        return down * across * deep * WARP
-
-    def shared_bytes(self, dtype: DataType) -> int:
-        staged = self.warps[2] * self.rows * (self.columns + _STAGING_SLACK) * bytes_of(sum_type(dtype))
-        return max(self.stages * (self.rows + self.columns) * self.step_bytes, staged)
-
-    def blocks(self, product: Contraction) -> Size:
-        return product.batch * ceil_div(product.rows, self.rows) * ceil_div(product.columns, self.columns)
-
-
-TILINGS = (
-    Tiling(128, 128, (4, 2, 1), 3),
-    Tiling(128, 64, (4, 2, 1), 3, is_narrow=True),
-    Tiling(64, 64, (2, 2, 1), 4),
-    Tiling(64, 32, (2, 1, 2), 4, is_narrow=True),
-    Tiling(32, 32, (1, 1, 4), 4),
-)
-# For a deep product with few tiles. Its depth is split among the warps, and each block has many more bytes in flight.
-DEEP_TILING = Tiling(16, 32, (1, 1, 8), 3, step_bytes=512)
 
 
 def fits_tensor_cores(product: Contraction, precision: str) -> bool:
     return product.dtype in HALVES or (product.dtype == DataType.FLOAT and precision == "tf32")
 
 
-def choose_tiling(product: Contraction, target: Target, least_rows: int) -> Tiling:
-    """The largest tile that is more than half full and still gives every multiprocessor a block."""
-    gpu, decide = target.gpu, target.facts.decide
-
-    def fits(tiling: Tiling) -> bool:
-        sums_in_thread = tiling.rows * tiling.columns * tiling.warps[2] // tiling.threads
-        fits_registers = sums_in_thread * bytes_of(sum_type(product.dtype)) <= 256
-        return fits_registers and tiling.rows >= least_rows and tiling.shared_bytes(product.dtype) <= gpu.shared_bytes
-
-    for tiling in filter(fits, TILINGS):
-        wishes = (
-            at_least(product.columns, tiling.columns // 2 + 1 if tiling.columns > TILINGS[-1].columns else 0),
-            at_least(tiling.columns, product.columns if tiling.is_narrow else 0),
-            at_least(tiling.blocks(product), gpu.multiprocessors),
-            at_least(product.rows, tiling.rows // 2 + 1),
-        )
-        if target.facts.decide_all(wishes):
-            return tiling
-    is_deep = at_least(product.depth * bytes_of(product.dtype), 2 * DEEP_TILING.step_bytes)
-    return DEEP_TILING if fits(DEEP_TILING) and decide(is_deep) else TILINGS[-1]
-
-
 class Matmul(Schedule):
-    headers: Sequence[str] = ("tiles", "cores", "matmul")
+    headers: Sequence[str] = ("tiles", "cores", "pieces", "matmul")
 
-    def __init__(self, epilogue: Epilogue, target: Target) -> None:
+    def __init__(self, epilogue: Epilogue, target: Target, tiling: Tiling | None = None) -> None:
         self.epilogue, self.target, facts = epilogue, target, target.facts
         # The template stores along its rows, so the operands trade places where the output runs the other way.
         self.swapped = epilogue.runs_down
         product = transposed(epilogue.product(GRANULE)) if self.swapped else epilogue.product(GRANULE)
         product, for_right = self._as_stored(product)
-        self.tiling = tiling = self._tiling(product, GRANULE * epilogue.strands if self.swapped else 0)
-        self.on_tensor_cores = fits_tensor_cores(product, target.precision)
-        self.name = f"{'matmul' if self.on_tensor_cores else 'exact_matmul'}_{tiling.rows}x{tiling.columns}"
+        self.product, self.on_tensor_cores = product, fits_tensor_cores(product, target.precision)
+        self.tiling = tiling = self._adjusted(tiling or choose_tiling(product, target, self.demands))
+        self.pieces = tiling.pieces(product, target.gpu)
+        self.name = f"{self.kind}_{tiling.name}{'' if self.pieces == 1 else '_split'}"
         self.outputs = [store.buffer for store in epilogue.stores]
-        self.blocks, self.threads = tiling.blocks(product), tiling.threads
+        self.blocks, self.threads = tiling.tiles(product) * self.pieces, tiling.threads
+        if self.pieces != 1:
+            sums = if_zero(self.pieces - 1, 0, self.blocks) * tiling.rows * tiling.columns
+            self.scratch = Buffer("partials", sum_type(epilogue.dtype), sums), Tickets(target.gpu)
         self.shared_bytes = tiling.shared_bytes(product.dtype)
-        self.lines = tiling.rows + tiling.columns  # of the operands, that a block reads
         self.matrix = loop_index("matrix", product.batch)
         self.left, self.right = left_of(product, self.matrix, facts), right_of(for_right, self.matrix, facts)
         if self._is_better_kept(self.left, ceil_div(product.columns, tiling.columns)):
@@ -123,8 +70,30 @@ class Matmul(Schedule):
         """The product of what goes into the tiles, with the type of the left operand and with that of the right."""
         return product, product
 
-    def _tiling(self, product: Contraction, least_rows: int) -> Tiling:
-        return choose_tiling(product, self.target, least_rows)
+    @property
+    def kind(self) -> str:
+        return "matmul" if self.on_tensor_cores else "exact_matmul"
+
+    @property
+    def demands(self) -> Demands:
+        strands = self.epilogue.strands
+        is_plain = self.on_tensor_cores and (self.swapped or strands == 1)
+        return Demands(GRANULE * strands if self.swapped else 0, 16 if is_plain else 32, self.kind != "exact_matmul")
+
+    def _adjusted(self, tiling: Tiling) -> Tiling:
+        return tiling
+
+    @property
+    def steps(self) -> Size:
+        """Along the depth, in all the blocks together."""
+        return self.tiling.tiles(self.product) * self.left.depth
+
+    @property
+    def exchanged(self) -> Size:
+        """Bytes of partial sums."""
+        product, tiling = self.product, self.tiling
+        sums = product.batch * product.rows * ceil_div(product.columns, tiling.columns) * tiling.columns
+        return if_zero(self.pieces - 1, 0, self.pieces) * sums * bytes_of(sum_type(product.dtype))
 
     def _is_better_kept(self, operand: Operand, uses: Size) -> bool:
         """Whether computing an operand for each tile that uses it takes longer than a launch that stores it."""
@@ -141,10 +110,10 @@ class Matmul(Schedule):
         return bool(self.target.facts.decide(at_least(repeated + waiting, storing)))
 
     def work(self) -> Work:
-        tiling, epilogue, steps = self.tiling, self.epilogue, self.blocks * self.left.depth
+        tiling, epilogue, steps = self.tiling, self.epilogue, self.steps
         fetches = (self.left, steps * tiling.rows), (self.right, steps * tiling.columns)
         flops, (down, across, _) = 2 * steps * tiling.rows * tiling.columns, tiling.warps
-        work = Work(epilogue.evaluations, epilogue.families, wasted=epilogue.wasted)
+        work = Work(epilogue.evaluations, epilogue.families, exchanged=self.exchanged, wasted=epilogue.wasted)
         if not self.on_tensor_cores:
             return fetching(replace(work, flops=flops), *fetches)
         # ldmatrix cannot transpose 32-bit elements, so each warp that needs them reads them one by one.
@@ -158,6 +127,9 @@ class Matmul(Schedule):
         core = self._core(tiling.rows // down, tiling.columns // across)
         shape = ", ".join(map(writer.index, (self.left.outers, self.right.outers, self.left.depth)))
         pipeline = f"{tiling.stages}, {tiling.step_bytes}"
+        if self.pieces != 1:
+            fields = ", ".join([f"unsigned({writer.index(self.pieces)})", *map(writer.pointer, self.scratch)])
+            pipeline, shape = f"{pipeline}, Pieces<{TYPES[sums]}>", f"{shape}, {{{fields}}}"
         writer.source.line(f"const Matmul<{core}, {down}, {across}, {deep}, {pipeline}> matmul(block, {shape});")
         writer.bind(self.matrix, "matmul.matrix")
         operands = f"{self.left.write(writer, 'left')}, {self.right.write(writer, 'right')}"

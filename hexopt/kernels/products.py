@@ -34,15 +34,14 @@ def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | Fam
     if _are_many_and_tiny(epilogue, target) and not anchors(*(dot.body for dot in lead.anchors)):
         return Map([lead])
     decide = target.facts.decide
-    schedule: Gemv | Matmul
     if levels_of(epilogue.product(GRANULE)):
-        schedule = ByteMatmul(epilogue, target)
-    elif decide(at_least(MOST_ROWS, epilogue.rows)):
+        return ByteMatmul(epilogue, target)
+    if decide(at_least(MOST_ROWS, epilogue.rows)):
         schedule = Gemv(epilogue, target, swapped=False)
     elif _has_few_long_columns(epilogue, target):
         schedule = Gemv(epilogue, target, swapped=True)
     else:
-        schedule = Matmul(epilogue, target)
+        return Matmul(epilogue, target)
     is_long = at_least(schedule.lines * epilogue.depth * bytes_of(schedule.left.dtype), _BYTES_WORTH_A_LAUNCH)
     is_few = at_least(target.gpu.multiprocessors // 4, schedule.blocks)
     is_whole = all(store.tensor.length == lead.tensor.length for store in epilogue.stores)

@@ -10,7 +10,7 @@ from onnx_ir import DataType
 from hexopt.expr.anchors import Anchor, Family, anchors
 from hexopt.expr.facts import Facts
 from hexopt.expr.index import Index
-from hexopt.expr.scalar import Scalar
+from hexopt.expr.scalar import Buffer, Scalar
 from hexopt.expr.size import Size
 from hexopt.kernels.gpu import Gpu
 from hexopt.kernels.writer import Writer
@@ -23,6 +23,7 @@ class Target:
     facts: Facts
     gpu: Gpu
     precision: str
+    is_first: bool = False  # whether no launch comes before these in their program
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +67,7 @@ class Work:
     tensor_flops: Size = 0
     tensor_type: DataType = DataType.FLOAT
     written: Size | None = None  # bytes, if not all of each output
+    exchanged: Size = 0  # bytes that blocks write for other blocks to read
     registers: int = 0  # that each thread holds data in at once
     wasted: Size = 0  # bytes that nobody asked for, in the sectors that the accesses of warps touch
     moves: Size = 0  # instructions that move single elements where a wide access would do
@@ -76,6 +78,7 @@ class Schedule(ABC):
     name: str
     headers: Sequence[str] = ()  # the files in `cuda/` that the code needs
     outputs: Sequence[Result]
+    scratch: Sequence[Buffer] = ()  # what else it writes, for its own use
     blocks: Size
     threads: int
     shared_bytes: int = 0  # dynamic ones

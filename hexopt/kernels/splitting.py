@@ -1,4 +1,4 @@
-"""Split-K: a very deep product with few sums, as a batch of shallower ones and a launch that adds their results."""
+"""A very deep `gemv` with few sums, as a batch of shallower ones and a launch that adds their results."""
 
 from collections.abc import Callable, Sequence
 

@@ -3,14 +3,14 @@ import itertools
 import numpy as np
 import pytest
 
-from hexopt.kernels import matmul
+from hexopt.kernels import tilings
 from tests.kernels.inspection import machine_code
 from tests.kernels.products import force
 from tests.kernels.quantized import Quantized, levels, scales
 
 U8, S8 = np.uint8, np.int8
 SIGNS = list(itertools.product((U8, S8), repeat=2))
-ALL_TILINGS = (*matmul.TILINGS, matmul.DEEP_TILING)
+ALL_TILINGS = (*tilings.TILINGS, *tilings.DEEP_TILINGS)
 
 
 def integer_product(rows, columns, depth, signs=(U8, S8), by_depth=(True, True), zeros=(True, True), dynamic=False):

@@ -7,7 +7,7 @@ import onnx_ir as ir
 import pytest
 
 from hexopt import sim
-from hexopt.kernels import matmul
+from hexopt.kernels import tilings
 from tests.harness import device_session, parse, random
 from tests.kernels.inspection import kernels_for, machine_code
 from tests.kernels.products import force
@@ -84,7 +84,7 @@ def test_in_strict_float32():
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("tiling", [matmul.TILINGS[0], matmul.TILINGS[2]], ids=["128x128", "64x64"])
+@pytest.mark.parametrize("tiling", [tilings.TILINGS[0], tilings.TILINGS[2]], ids=["128x128", "64x64"])
 def test_larger_tiles(tiling, monkeypatch):
     force(tiling, monkeypatch)
     Compressed("int4", 130, 288, 32, zero=True, dtype="float16").check(66)

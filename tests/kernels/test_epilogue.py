@@ -2,7 +2,7 @@
 
 import pytest
 
-from hexopt.kernels import matmul
+from hexopt.kernels import tilings
 from tests.kernels.products import Case, force
 
 pytestmark = pytest.mark.device
@@ -33,7 +33,7 @@ def test_sums_that_meet_in_one_element_take_one_launch(text, columns, rows):
     assert "copies>(right)" in case.kernels(M=rows)[0].source
 
 
-@pytest.mark.parametrize("tiling", [matmul.TILINGS[0], matmul.DEEP_TILING], ids=["wide", "low"])
+@pytest.mark.parametrize("tiling", [tilings.TILINGS[0], tilings.DEEP_TILINGS[2]], ids=["wide", "low"])
 def test_strands_are_interleaved_in_the_widest_and_the_lowest_tile(tiling, monkeypatch):
     force(tiling, monkeypatch)
     counted = Case(GATED, "float16", N=144, K=24).check(2e-3, M=19)

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from hexopt.kernels import Gpu, matmul
+from hexopt.kernels import Gpu, tilings
 from tests.harness import assert_close, cpu_session, optimized, parse, random, run_on_device
 from tests.kernels.inspection import kernels_for, machine_code
 from tests.kernels.products import PLAIN, TRANSPOSED, Case, force
 
-ALL_TILINGS = (*matmul.TILINGS, matmul.DEEP_TILING)
+ALL_TILINGS = (*tilings.TILINGS, *tilings.DEEP_TILINGS)
 # The types and precisions that take different code.
 KINDS = [("float", "tf32"), ("float16", "tf32"), ("float", "fp32")]
 # (rows, columns, depth): primes and one over a tile; then aligned, and deeper than the pipeline.

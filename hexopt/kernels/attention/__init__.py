@@ -6,7 +6,7 @@ from hexopt.expr.anchors import Contraction, Family
 from hexopt.kernels.attention.flash import Whole
 from hexopt.kernels.attention.pattern import Attention, recognize
 from hexopt.kernels.attention.splitting import count_splits, merged
-from hexopt.kernels.attention.tiling import choose_tiling
+from hexopt.kernels.attention.tiling import choose_tiling, in_strips
 from hexopt.kernels.placing import placements
 from hexopt.kernels.schedule import Schedule, Store, Target
 
@@ -23,4 +23,4 @@ def find(lead: Store, others: Sequence[Store], target: Target) -> Schedule | Fam
         return None
     if (splits := count_splits(attention, tiling, target)) != 1:
         return merged(attention, tiling, splits, placed, target.facts)
-    return Whole(attention, tiling, placed, target.facts)
+    return Whole(attention, in_strips(tiling, attention, target), placed, target.facts)

@@ -14,7 +14,7 @@ from hexopt.kernels.attention.horizon import TAME, horizon_of
 from hexopt.kernels.attention.pattern import Attention, Guard
 from hexopt.kernels.attention.prologue import scaling
 from hexopt.kernels.attention.tiling import THREADS, Tiling
-from hexopt.kernels.operands import fetching
+from hexopt.kernels.operands import Operand, fetching
 from hexopt.kernels.placing import Placement
 from hexopt.kernels.schedule import Schedule, Store, Work
 from hexopt.kernels.spelling import TYPES
@@ -35,6 +35,17 @@ class Flash(Schedule):
         self.split = loop_index("split", splits)
         self.name = f"attention_{tiling.rows}x{tiling.keys}"
         self.blocks = tiling.blocks(attention) * splits
+        self._strip, values = loop_index("strip", tiling.strips), attention.values
+        self._first_column, self._values = self._strip * tiling.columns, values
+        if tiling.strips > 1:
+            self._values = Operand(
+                values.dtype,
+                tiling.columns,
+                values.depth,
+                lambda column, key: values.at(self._first_column + column, key),
+                facts,
+                by_depth=values.by_depth,
+            )
         self.shared_bytes = tiling.shared_bytes(attention.mix.dtype.bitwidth // 8)
         # Keys are divided only in a small grid, which waits for its last rows whatever the others skip.
         is_undivided = splits == tiling.warps_across == 1
@@ -68,7 +79,7 @@ class Flash(Schedule):
             work,
             (attention.queries, self.blocks * tiling.rows * attention.queries.depth),
             (attention.keys, tiles * (length if reads_hidden_keys else seen) * attention.keys.depth),
-            (attention.values, tiles * length * attention.values.outers),
+            (self._values, tiles * length * self._values.outers),
         )
 
     def _keys_seen(self) -> Size:
@@ -83,41 +94,44 @@ class Flash(Schedule):
 
     def write(self, writer: Writer) -> None:
         attention, tiling, source = self.attention, self.tiling, writer.source
+        columns = self._values.outers
         first_row, first_key, end_key = self._write_position(writer)
-        shape = (attention.rows, attention.mix.depth, attention.keys.depth, attention.mix.columns)
+        shape = (attention.rows, attention.mix.depth, attention.keys.depth, columns)
         products = "StrictProducts" if attention.is_strict else f"TensorProducts<{TYPES[attention.mix.dtype]}>"
         source.line(
             f"const Attention<{products}, {tiling.rows}, {tiling.keys}, {tiling.depth}, "
             f"{tiling.columns}, {tiling.warps_across}, {tiling.stages}> "
             f"attention{{{', '.join(map(writer.index, shape))}, {first_row}, {first_key}, {end_key}}};"
         )
-        operands = {"queries": attention.queries, "keys": attention.keys, "values": attention.values}
+        operands = {"queries": attention.queries, "keys": attention.keys, "values": self._values}
         written = ((operand, operand.write(writer, name)) for name, operand in operands.items())
         hooks = [f"linear({hook})" if operand.is_linear else hook for operand, hook in written]
         hooks += self._write_weights(writer)
         width = self._width(writer.facts)
-        chunk, lane = loop_index("chunk", attention.mix.columns // width), writer.lane(width)
+        chunk, lane = loop_index("chunk", columns // width), writer.lane(width)
         parameters = f"Index row, Index chunk, const Vector<float, {width}>& sums, float peak, float total"
         with source.block(f"const auto epilogue = [&]({parameters})", sealed=True, end="};"):
             writer.bind(attention.row, "row")
             writer.bind(chunk, "chunk")
-            self.write_stores(writer, (*attention.locate(attention.group, attention.row), chunk * width + lane), lane)
+            column = self._first_column + chunk * width + lane
+            self.write_stores(writer, (*attention.locate(attention.group, attention.row), column), lane)
         source.line(f"attention.run<{width}>({', '.join(hooks)}, epilogue);")
 
     def _width(self, facts: Facts) -> int:
         """Of the epilogue's chunks. Halves fill a store with twice as many, if a row has eight of those."""
-        columns = self.attention.mix.columns
+        columns = self._values.outers
         if isinstance(columns, int) and columns % 64 == 0 and all(each.dtype in HALVES for each in self.outputs):
             return 2 * RESULTS_AT_ONCE
         return RESULTS_AT_ONCE if facts.decide(divisible(columns, RESULTS_AT_ONCE)) else 1
 
     def _write_position(self, writer: Writer) -> tuple[str, str, str]:
-        """Binds the block's group and split. Returns its first row, and where its keys start and end."""
+        """Binds the block's group, split and strip. Returns its first row, and where its keys start and end."""
         attention, tiling = self.attention, self.tiling
         tiles = ceil_div(attention.rows, tiling.rows)
         writer.bind(block := loop_index("block", self.blocks), "block")
-        group, tile, split = unflatten(block, (attention.groups, tiles, self.splits))
-        for variable, stem, position in ((attention.group, "group", group), (self.split, "split", split)):
+        group, tile, split, strip = unflatten(block, (attention.groups, tiles, self.splits, tiling.strips))
+        places = (attention.group, "group", group), (self.split, "split", split), (self._strip, "strip", strip)
+        for variable, stem, position in places:
             if isinstance(variable, Symbol):
                 writer.bind(variable, writer.source.define("Index", stem, writer.index(position)))
         # The last rows go first, since under a causal mask they take the longest.

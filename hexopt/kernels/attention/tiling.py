@@ -6,6 +6,7 @@ from hexopt.expr.facts import Facts, at_least
 from hexopt.expr.size import Size, ceil_div
 from hexopt.kernels.attention.pattern import Attention
 from hexopt.kernels.gpu import WARP
+from hexopt.kernels.nominal import SHORT, nominal
 from hexopt.kernels.schedule import Target
 
 WARPS = 4
@@ -27,6 +28,7 @@ class Tiling:
     depth: int = 0  # the padded size of a query or a key
     columns: int = 0  # and of a value
     is_strict: bool = False
+    strips: int = 1  # of `columns` each, in a value. Each has blocks of its own, which repeat the scores.
 
     def shared_bytes(self, itemsize: int) -> int:
         operands = self.rows * self.depth + self.stages * self.keys * (self.depth + self.columns)
@@ -39,7 +41,7 @@ class Tiling:
         return self.rows * (scores + self.warps_across * (self.columns + 16)) // THREADS
 
     def blocks(self, attention: Attention) -> Size:
-        return attention.groups * ceil_div(attention.rows, self.rows)
+        return attention.groups * ceil_div(attention.rows, self.rows) * self.strips
 
 
 # In order of preference. Few rows do little work on each key, so there a second stage keeps more loads in flight.
@@ -74,6 +76,19 @@ def choose_tiling(attention: Attention, target: Target) -> Tiling | None:
         if tiling.rows == fitting[-1].rows or facts.decide_all(wishes):
             return tiling
     return None
+
+
+def in_strips(tiling: Tiling, attention: Attention, target: Target) -> Tiling:
+    """For a grid that leaves most multiprocessors idle. Each block then reads and mixes only a part of the values."""
+    if tiling.warps_across != WARPS or attention.mix.columns != tiling.columns or tiling.columns % (2 * _FRAGMENT):
+        return tiling
+    room = target.gpu.multiprocessors
+    room //= nominal(attention.groups, target.facts, least=1, most=room)
+    if room > 1:
+        room //= -(-nominal(attention.rows, target.facts, least=SHORT, most=room * tiling.rows) // tiling.rows)
+    fragments = tiling.columns // _FRAGMENT
+    strips = max(n for n in range(1, fragments + 1) if fragments % n == 0 and n <= max(room, 1))
+    return replace(tiling, columns=tiling.columns // strips, strips=strips)
 
 
 def _padded(size: Size, facts: Facts) -> int | None:

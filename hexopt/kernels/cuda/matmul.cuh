@@ -5,7 +5,8 @@
 // hooks: one to fetch each operand, and the epilogue. They are only ever called with indices inside the matrices.
 
 // Each warp is a Core. WARPS_DEEP of them share a part of the tile, and split the STEP_BYTES of depth in each stage.
-template <class Core, int WARPS_DOWN, int WARPS_ACROSS, int WARPS_DEEP, int STAGES, int STEP_BYTES>
+template <class Core, int WARPS_DOWN, int WARPS_ACROSS, int WARPS_DEEP, int STAGES, int STEP_BYTES,
+          class Split = WholeDepth>
 struct Matmul {
   using Sum = typename Core::Sum;
   static constexpr int ROWS = WARPS_DOWN * Core::ROWS, COLUMNS = WARPS_ACROSS * Core::COLUMNS;
@@ -16,15 +17,25 @@ struct Matmul {
   static constexpr int GRANULE = 8;          // neighbouring rows or columns of one strand
   static constexpr int PITCH = COLUMNS + 8;  // of the staged sums, of which four rows of eight are written together
 
-  Index rows, columns, depth;
+  Index rows, columns;
   Index matrix, first_row, first_column;  // this block's tile
+  Index first_k = 0, depth;               // where its piece of the depth starts and ends
+  Split pieces;
+  unsigned number, piece;  // of its tile among all, and of its piece among the tile's
 
-  INLINE Matmul(unsigned block, Index rows, Index columns, Index depth) : rows(rows), columns(columns), depth(depth) {
+  INLINE Matmul(unsigned block, Index rows, Index columns, Index whole_depth, Split pieces = {})
+      : rows(rows), columns(columns), depth(whole_depth), pieces(pieces) {
+    number = block / pieces.count, piece = block % pieces.count;
+    if constexpr (Split::IS_SPLIT) {
+      const Index steps = quotient(depth + DEPTH - 1, DEPTH);
+      first_k = quotient(steps * piece, pieces.count) * DEPTH;
+      depth = smaller(quotient(steps * (piece + 1), pieces.count) * DEPTH, depth);
+    }
     // Blocks go down a band of tiles before they go across, so that those which run together share both operands.
     constexpr unsigned BAND = 8;
     const unsigned across = quotient(columns + COLUMNS - 1, COLUMNS), down = quotient(rows + ROWS - 1, ROWS);
-    matrix = block / (across * down);
-    const unsigned tile = block % (across * down), top = tile / BAND / across * BAND;
+    matrix = number / (across * down);
+    const unsigned tile = number % (across * down), top = tile / BAND / across * BAND;
     const unsigned height = min(BAND, down - top), in_band = tile - top * across;
     first_row = Index(top + in_band % height) * ROWS;
     first_column = Index(in_band / height) * COLUMNS;
@@ -34,7 +45,7 @@ struct Matmul {
   // The rows or else the columns may be several strands, interleaved. The epilogue then counts within one strand, and
   // gets a vector from each.
   // A core of integers may have a correction, `(row, column, sum, row's sum, column's sum, depth) -> sum`. It is
-  // linear, so each layer of warps applies it to its own share, and the first one stands for the whole depth.
+  // linear, so each layer of warps applies it to its own share, and the first one stands for the block's depth.
   template <int WIDTH, int STRANDS_DOWN, int STRANDS_ACROSS, class Left, class Right, class Epilogue, class... Correction>
   INLINE void run(const Left& left, const Right& right, const Epilogue& epilogue, const Correction&... correction) const {
     extern __shared__ __align__(128) char shared[];
@@ -53,11 +64,11 @@ struct Matmul {
     const int warp_row = warp / WARPS_ACROSS % WARPS_DOWN * Core::ROWS, warp_column = warp % WARPS_ACROSS * Core::COLUMNS;
 
 #pragma unroll 1
-    for (int stage = 0; stage < STAGES - 1; ++stage) fetch(stage, stage * DEPTH);
+    for (int stage = 0; stage < STAGES - 1; ++stage) fetch(stage, first_k + stage * DEPTH);
     Core core;
     int ready = 0, spent = STAGES - 1;
 #pragma unroll 1
-    for (Index k = 0; k < depth; k += DEPTH) {
+    for (Index k = first_k; k < depth; k += DEPTH) {
       await_copies<STAGES - 2>();
       complete(left_tile(ready), left, first_row, rows, k);
       complete(right_tile(ready), right, first_column, columns, k);
@@ -71,13 +82,16 @@ struct Matmul {
       core.correct([&](int row, int column, auto... sums) {
         const Index whole_row = smaller(first_row + warp_row + row, rows - 1);
         const Index whole_column = smaller(first_column + warp_column + column, columns - 1);
-        return (correction(whole_row, whole_column, sums..., layer == 0 ? depth : 0), ...);
+        return (correction(whole_row, whole_column, sums..., layer == 0 ? depth - first_k : 0), ...);
       });
     }
     __syncthreads();  // the stages are free: every copy was of a stage that has since been awaited
     Sum* staged = reinterpret_cast<Sum*>(shared);
     core.spill(staged + (layer * ROWS + warp_row) * PITCH + warp_column, PITCH);
     __syncthreads();
+    if constexpr (Split::IS_SPLIT) {
+      if (pieces.count > 1 && !hand_over(staged)) return;
+    }
     finish<WIDTH, STRANDS_DOWN, STRANDS_ACROSS>(staged, epilogue);
   }
 
@@ -92,24 +106,50 @@ struct Matmul {
     if constexpr (Source::IS_COMPRESSED) source.template expand<typename Core::T, THREADS>(tile, first, outers, k, depth);
   }
 
+  // Leaves this piece's sums for the tile's last block, and says whether that is this one.
+  INLINE bool hand_over(const Sum* staged) const {
+    constexpr int WIDTH = CHUNK_BYTES / sizeof(Sum), CHUNKS = COLUMNS / WIDTH;
+    Sum* partial = pieces.partials + (number * pieces.count + piece) * (ROWS * COLUMNS);
+    const int column = threadIdx.x % CHUNKS * WIDTH, height = smaller(ROWS, rows - first_row);
+#pragma unroll 2
+    for (int row = spread(threadIdx.x / CHUNKS); row < height; row += THREADS / CHUNKS) {
+      store(partial + row * COLUMNS + column, add_layers<WARPS_DEEP, WIDTH>(staged + row * PITCH + column, ROWS * PITCH));
+    }
+    return pieces.is_last(number);
+  }
+
+  // The whole sums from one place in the tile on.
+  template <int WIDTH>
+  INLINE Vector<Sum, WIDTH> total(const Sum* staged, int row, int column) const {
+    if constexpr (Split::IS_SPLIT) {
+      const Sum* first = pieces.partials + (number * pieces.count * ROWS + row) * COLUMNS + column;
+      if (pieces.count > 1) return pieces.template total<WIDTH>(first, ROWS * COLUMNS);
+    }
+    return add_layers<WARPS_DEEP, WIDTH>(staged + row * PITCH + column, ROWS * PITCH);
+  }
+
+  // A row of 16 sums has half of the banks, and shares none with the row after the next.
+  static INLINE unsigned spread(unsigned row) { return COLUMNS > 16 ? row : row / 4 * 4 + row % 2 * 2 + row / 2 % 2; }
+
   template <int WIDTH, int DOWN, int ACROSS, class Epilogue>
   INLINE void finish(const Sum* staged, const Epilogue& epilogue) const {
     // A strand has only a share of the banks in each row, so the threads that read together take ACROSS rows.
-    constexpr int CHUNKS = COLUMNS / ACROSS / WIDTH, RUN = 128 / sizeof(Sum) / WIDTH / ACROSS;
+    constexpr int CHUNKS = COLUMNS / ACROSS / WIDTH, BANKS = 128 / sizeof(Sum) / WIDTH / ACROSS;
+    constexpr int RUN = CHUNKS < BANKS ? CHUNKS : BANKS;
     static_assert(CHUNKS % RUN == 0 && THREADS % (CHUNKS * ACROSS) == 0 && ROWS % (GRANULE * DOWN) == 0);
     const unsigned thread = threadIdx.x;
     const int column = (thread / (RUN * ACROSS) % (CHUNKS / RUN) * RUN + thread % RUN) * WIDTH;
-    const int top = thread / (CHUNKS * ACROSS) * ACROSS + thread / RUN % ACROSS;
+    const int top = spread(thread / (CHUNKS * ACROSS) * ACROSS + thread / RUN % ACROSS);
     const Index whole_column = quotient(first_column, ACROSS) + column;
     if (whole_column >= quotient(columns, ACROSS)) return;
     const int height = quotient(smaller(ROWS, rows - first_row), DOWN);
 #pragma unroll 2
     for (int row = top; row < height; row += THREADS / CHUNKS) {
-      const Sum* first = staged + interleaved<DOWN>(row) * PITCH + interleaved<ACROSS>(column);
       Vector<Sum, WIDTH> sums[DOWN * ACROSS];
 #pragma unroll
       for (int strand = 0; strand < DOWN * ACROSS; ++strand) {
-        sums[strand] = add_layers<WARPS_DEEP, WIDTH>(first + strand * GRANULE * (DOWN > 1 ? PITCH : 1), ROWS * PITCH);
+        const int down = DOWN > 1 ? strand * GRANULE : 0, across = ACROSS > 1 ? strand * GRANULE : 0;
+        sums[strand] = total<WIDTH>(staged, interleaved<DOWN>(row) + down, interleaved<ACROSS>(column) + across);
       }
       epilogue(quotient(first_row, DOWN) + row, quotient(whole_column, WIDTH), sums);
     }
