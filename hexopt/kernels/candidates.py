@@ -6,12 +6,12 @@ from itertools import chain
 
 from hexopt.expr.facts import at_least
 from hexopt.expr.size import Size
-from hexopt.kernels import warpgroups
+from hexopt.kernels import alternatives, warpgroups
 from hexopt.kernels.schedule import Schedule, Target
 
 # Each is given the schedule that was chosen, and yields others that fill the same outputs.
-_OFFERS: Sequence[Callable[[Schedule, Target], Iterator[Schedule]]] = (warpgroups.offers,)
-NAMES = warpgroups.NAMES
+_OFFERS: Sequence[Callable[[Schedule, Target], Iterator[Schedule]]] = (alternatives.offers, warpgroups.offers)
+NAMES = (*alternatives.NAMES, *warpgroups.NAMES)
 # Preferring this turns every product and reduction into a plain loop: the reference that candidates are held to.
 GENERIC = "generic"
 

@@ -121,7 +121,7 @@ def choose_tiling(product: Contraction, target: Target, demands: Demands) -> Til
     return _trimmed(tiling, product)
 
 
-def runners_up(product: Contraction, target: Target, demands: Demands) -> list[Tiling]:
+def ranked(product: Contraction, target: Target, demands: Demands) -> list[Tiling]:
     """Every tiling that can do the product, whole and split, by its modelled time."""
     problem = _with_depth(_problem(product, target, demands), product, target)
     whole = list(_fitting(problem))
