@@ -10,7 +10,7 @@ from tests.kernels.quantized import Quantized, levels, scales
 
 U8, S8 = np.uint8, np.int8
 SIGNS = list(itertools.product((U8, S8), repeat=2))
-ALL_TILINGS = (*tilings.TILINGS, *tilings.DEEP_TILINGS)
+ALL_TILINGS = [tiling for tiling in (*tilings.TILINGS, *tilings.DEEP_TILINGS) if tiling.columns > 16]
 
 
 def integer_product(rows, columns, depth, signs=(U8, S8), by_depth=(True, True), zeros=(True, True), dynamic=False):

@@ -23,13 +23,16 @@ def operands(rows, columns, depth):
     return {"a": a, "b": b}, (a.astype(np.float64) @ b.astype(np.float64)).astype(np.float32)
 
 
-def name_of(tiling):
-    return f"{tiling.rows}x{tiling.columns}"
-
-
 @pytest.mark.device
-@pytest.mark.parametrize("kind", range(len(KINDS)), ids=["-".join(kind) for kind in KINDS])
-@pytest.mark.parametrize("tiling", ALL_TILINGS, ids=name_of)
+@pytest.mark.parametrize(
+    ("tiling", "kind"),
+    [
+        pytest.param(tiling, number, id="-".join([tiling.name, *kind]))
+        for tiling in ALL_TILINGS
+        for number, kind in enumerate(KINDS)
+        if tiling.columns > 16 or kind[1] == "tf32"  # the narrowest is only for the tensor cores
+    ],
+)
 def test_every_tiling_is_exact_and_free_of_bank_conflicts(tiling, kind, monkeypatch):
     force(tiling, monkeypatch)
     layouts = (PLAIN, TRANSPOSED) if (ALL_TILINGS.index(tiling) + kind) % 2 else (TRANSPOSED, PLAIN)
