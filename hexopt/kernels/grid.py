@@ -43,9 +43,8 @@ class Grid:
 
     def kernel(self, facts: Facts, operators: Sequence[str], overwritten: Buffer | None = None) -> Kernel:
         """The kernel is right for all sizes that the facts' guards accept. It reads `overwritten` from its output."""
-        writer = Writer(
-            facts, [buffer for part in self.parts for buffer in (*part.outputs, *part.scratch)], overwritten
-        )
+        outputs = [output for part in self.parts for output in part.outputs]
+        writer = Writer(facts, outputs, overwritten, [buffer for part in self.parts for buffer in part.scratch])
         if len(self.parts) == 1:
             writer.source.line("[[maybe_unused]] const Index block = blockIdx.x;")
             self.parts[0].write(writer)

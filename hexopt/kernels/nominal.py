@@ -9,7 +9,7 @@ import math
 from hexopt.expr.facts import Facts, at_least
 from hexopt.expr.size import Size, terms
 
-SHORT = 64  # the rows or columns up to which there is a single class
+SHORT = 64  # the rows up to which there is a single class
 
 
 def nominal(size: Size, facts: Facts, *, least: int, most: int) -> int:

@@ -27,8 +27,9 @@ _FETCH_SECONDS = 0.6e-6
 
 _MOST_PIECES = 32
 _SHORTEST_PIECE = 24 << 10  # bytes that a block reads
-# A product is split if one block would read so much, or all of them together. Alone, it has to pay for a launch too.
-_LONG_BLOCK, _LONG_LONE_BLOCK, _LARGE_PRODUCT = 192 << 10, 512 << 10, 1 << 20
+# A product is split if one block would read so much, or all of them together.
+_LONG_BLOCK, _LARGE_PRODUCT = 192 << 10, 1 << 20
+_LINE_WORTH_A_LAUNCH = 32 << 10  # bytes of depth, for a product that needs one to clear its tickets
 _DEEPEST = 64 << 10  # elements, beyond which the depth changes no choice
 
 
@@ -136,7 +137,7 @@ def _problem(product: Contraction, target: Target, demands: Demands) -> Problem:
     wanted = -(-wanted // batch)
     known = product.rows if isinstance(product.rows, int) else 1
     across = -(-wanted // -(-known // largest.rows))
-    columns = nominal(product.columns, facts, least=SHORT, most=across * largest.columns)
+    columns = nominal(product.columns, facts, least=TILINGS[-1].columns, most=across * largest.columns)
     down = -(-wanted // -(-columns // largest.columns))
     rows = nominal(product.rows, facts, least=SHORT, most=down * largest.rows)
     return Problem(product.dtype, batch, rows, columns, 0, demands, target.gpu, target.is_first)
@@ -189,12 +190,11 @@ def _fastest(problem: Problem) -> Tiling:
 def _is_worth_splitting(tiling: Tiling, problem: Problem) -> bool:
     """Also where the nominal sizes need no pieces, if smaller ones of their class may."""
     block_bytes = (tiling.rows + tiling.columns) * problem.line_bytes
-    if _number(tiling.tiles(problem)) > problem.gpu.multiprocessors:
-        return False
+    pieces = problem.gpu.multiprocessors // _number(tiling.tiles(problem))
     if problem.is_first:
-        return block_bytes >= _LONG_LONE_BLOCK
+        return pieces > 1 and problem.line_bytes >= _LINE_WORTH_A_LAUNCH
     operand_bytes = problem.batch * (problem.rows + problem.columns) * problem.line_bytes
-    return block_bytes >= _LONG_BLOCK or operand_bytes >= _LARGE_PRODUCT
+    return pieces > 0 and (block_bytes >= _LONG_BLOCK or operand_bytes >= _LARGE_PRODUCT)
 
 
 def _split(tiling: Tiling, problem: Problem) -> Tiling:
@@ -217,6 +217,7 @@ def _seconds(tiling: Tiling, problem: Problem) -> float:
     seconds = math.hypot(fetching, waiting, adding) + 2 * blocks * tiling.staged_bytes(problem.dtype) / _SHARED_RATE
     if pieces == 1:
         return seconds
+    seconds += gpu.launch_seconds if problem.is_first else 0
     return seconds + HANDOVER_SECONDS + pieces * sums * bytes_of(sum_type(problem.dtype)) / _FETCH_RATE
 
 

@@ -43,12 +43,14 @@ _MOST_BRANCHES = 512
 
 
 class Writer:
-    def __init__(self, facts: Facts, outputs: Sequence[Buffer], overwritten: Buffer | None = None) -> None:
+    def __init__(
+        self, facts: Facts, outputs: Sequence[Buffer], overwritten: Buffer | None = None, scratch: Sequence[Buffer] = ()
+    ) -> None:
         self.source = Source()
         self.facts = facts
         # A schedule that folds some reductions across threads names the result here; None leaves one to a plain loop.
         self.fold: Callable[[Reduce], str | None] = lambda reduction: None
-        self._outputs = {buffer: f"output{number}" for number, buffer in enumerate(outputs)}
+        self._outputs = {buffer: f"output{number}" for number, buffer in enumerate((*outputs, *scratch))}
         self._overwritten = overwritten  # an input with no pointer of its own, since two must not alias
         self._is_narrow = all(output.dtype in HALVES for output in outputs)
         self._lanes: set[Variable] = set()
@@ -58,7 +60,7 @@ class Writer:
         self._maps: dict[TensorMap, str] = {}
         self._branches = 0
         self._faults: list[str] = []
-        self._reach = [output.length for output in outputs]  # bounds on the magnitude of every index
+        self._reach = [output.length for output in self._outputs]  # bounds on the magnitude of every index
 
     def bind(self, variable: Size, name: str) -> None:
         """`name` holds the variable's value, which must be inside its range, in the current block."""

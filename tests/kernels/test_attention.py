@@ -167,7 +167,7 @@ def test_the_operator_reads_a_cache_while_it_extends_it():
 
 def test_heads_that_share_keys_share_a_block():
     (kernel,) = kernels(operator(batch=1, queries=1), operands(1, 300, heads=6, shared=2))
-    assert kernel.blocks == 2
+    assert kernel.blocks == 2 * 2  # each head of values has two strips
     assert kernel.source.count("Fetch::copies>(") == 3
 
 

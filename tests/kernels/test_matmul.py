@@ -156,7 +156,8 @@ def test_strict_float32_keeps_every_bit():
         ((4096, 4096, 4096), "128x128"),
         ((50000, 64, 576), "128x64"),
         ((50000, 24, 576), "64x32"),
-        ((49, 512, 4608), "16x32"),
+        ((32, 768, 1024), "16x16"),
+        ((128, 768, 1024), "32x32_deep"),
     ],
 )
 def test_tiles_follow_the_shape_of_the_product(size, tile):
@@ -178,7 +179,7 @@ def test_a_very_deep_product_with_few_sums_is_split(rows, depth):
 
 
 def test_a_very_deep_product_with_many_sums_is_not():
-    assert Case(PLAIN).names(M=64, N=1024, K=60000) == ["matmul_16x32"]
+    assert Case(PLAIN).names(M=128, N=8192, K=60000) == ["matmul_64x64"]
 
 
 @pytest.mark.device

@@ -73,7 +73,7 @@ def test_a_split_adds_no_launch_after_the_first(layers):
 
 def test_a_lone_product_is_split_only_if_that_pays_for_a_launch():
     case = Case(PLAIN, M=16, N=32)
-    assert case.names(K=2048) == ["matmul_16x16"]
+    assert case.names(K=DEEP) == ["matmul_16x16"]
     assert case.names(K=16 * DEEP) == ["clear_tickets", "matmul_16x16_split"]
 
 

@@ -17,19 +17,19 @@ struct Matmul {
   static constexpr int GRANULE = 8;          // neighbouring rows or columns of one strand
   static constexpr int PITCH = COLUMNS + 8;  // of the staged sums, of which four rows of eight are written together
 
-  Index rows, columns;
+  Index rows, columns, depth;
   Index matrix, first_row, first_column;  // this block's tile
-  Index first_k = 0, depth;               // where its piece of the depth starts and ends
+  Index first_k = 0, end_k;               // and its piece of the depth
   Split pieces;
   unsigned number, piece;  // of its tile among all, and of its piece among the tile's
 
-  INLINE Matmul(unsigned block, Index rows, Index columns, Index whole_depth, Split pieces = {})
-      : rows(rows), columns(columns), depth(whole_depth), pieces(pieces) {
+  INLINE Matmul(unsigned block, Index rows, Index columns, Index depth, Split pieces = {})
+      : rows(rows), columns(columns), depth(depth), end_k(depth), pieces(pieces) {
     number = block / pieces.count, piece = block % pieces.count;
     if constexpr (Split::IS_SPLIT) {
       const Index steps = quotient(depth + DEPTH - 1, DEPTH);
       first_k = quotient(steps * piece, pieces.count) * DEPTH;
-      depth = smaller(quotient(steps * (piece + 1), pieces.count) * DEPTH, depth);
+      end_k = smaller(quotient(steps * (piece + 1), pieces.count) * DEPTH, depth);
     }
     // Blocks go down a band of tiles before they go across, so that those which run together share both operands.
     constexpr unsigned BAND = 8;
@@ -54,7 +54,7 @@ struct Matmul {
     const auto left_tile = [&](int stage) { return LeftTile{shared + stage * STAGE_BYTES}; };
     const auto right_tile = [&](int stage) { return RightTile{shared + stage * STAGE_BYTES + LeftTile::BYTES}; };
     const auto fetch = [&](int stage, Index k) {
-      if (k < depth) {
+      if (k < end_k) {
         start(left_tile(stage), left, first_row, rows, k);
         start(right_tile(stage), right, first_column, columns, k);
       }
@@ -68,7 +68,7 @@ struct Matmul {
     Core core;
     int ready = 0, spent = STAGES - 1;
 #pragma unroll 1
-    for (Index k = first_k; k < depth; k += DEPTH) {
+    for (Index k = first_k; k < end_k; k += DEPTH) {
       await_copies<STAGES - 2>();
       complete(left_tile(ready), left, first_row, rows, k);
       complete(right_tile(ready), right, first_column, columns, k);
@@ -82,7 +82,7 @@ struct Matmul {
       core.correct([&](int row, int column, auto... sums) {
         const Index whole_row = smaller(first_row + warp_row + row, rows - 1);
         const Index whole_column = smaller(first_column + warp_column + column, columns - 1);
-        return (correction(whole_row, whole_column, sums..., layer == 0 ? depth - first_k : 0), ...);
+        return (correction(whole_row, whole_column, sums..., layer == 0 ? end_k - first_k : 0), ...);
       });
     }
     __syncthreads();  // the stages are free: every copy was of a stage that has since been awaited
