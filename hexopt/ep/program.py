@@ -74,7 +74,7 @@ class Program:
         return Variant(assembler.finish(), shapes, *tables)
 
     def target_of(self, node: ir.Node) -> Target:
-        is_first = not self.calls or self.calls[0].node is node
+        is_first = not self._gpu.runs_excerpts and (not self.calls or self.calls[0].node is node)
         target = Target(self._guards, self._gpu, self._steps[node].precision, is_first)
         if node.domain != fused.DOMAIN or not self._gpu.winners:
             return target

@@ -27,23 +27,24 @@ from hexopt.kernels.gpu import Gpu, Winner
 
 VERSION = 1
 
-_on_trial: ContextVar[Sequence[Winner] | None] = ContextVar("on_trial", default=None)
+_on_trial: ContextVar[tuple[Sequence[Winner], bool] | None] = ContextVar("on_trial", default=None)
 
 
 def gpu_for(model: ir.Model, device: Device) -> Gpu:
     """With only the winners that concern this model, so that tuning another leaves its stored programs valid."""
     gpu = device.for_schedules()
-    if (winners := _on_trial.get()) is not None:
-        return replace(gpu, preferred=(), winners=tuple(winners))
+    if (trial := _on_trial.get()) is not None:
+        winners, on_excerpts = trial
+        return replace(gpu, preferred=(), winners=tuple(winners), runs_excerpts=on_excerpts)
     if gpu.preferred or not (table := _table(path_for(device))):
         return gpu
     return replace(gpu, winners=tuple(_winners_in(table, _kernels_of(model))))
 
 
 @contextmanager
-def trying(winners: Sequence[Winner]) -> Iterator[None]:
+def trying(winners: Sequence[Winner], *, on_excerpts: bool = False) -> Iterator[None]:
     """Sessions that this thread creates meanwhile take these, and no other preference."""
-    token = _on_trial.set(winners)
+    token = _on_trial.set((winners, on_excerpts))
     try:
         yield
     finally:

@@ -33,6 +33,7 @@ class Gpu:
     launch_seconds: float = 2.1e-6
     architecture: int = 80  # as in sm_80
     allows_overlap: bool = True  # of a launch with the one before it, where the architecture can do that
+    runs_excerpts: bool = False  # whether a node is to be scheduled as it is in the middle of its model
     preferred: tuple[str, ...] = ()  # the names of candidate schedules, to be taken wherever they are offered
     winners: tuple[Winner, ...] = ()  # the first that fits a node says what it prefers
 

@@ -16,6 +16,8 @@ from hexopt.kernels.schedule import Store
 from hexopt.ops import Tensor
 from hexopt.ops.results import result_of
 
+CLEARING = "clear_tickets"  # the name of a launch that does nothing else
+
 
 class Tickets(Buffer):
     """One for each tile of a product. It is split only if each tile can have two multiprocessors."""
@@ -28,4 +30,4 @@ def clearing(tickets: Sequence[Tickets], beside: Grid | None, facts: Facts) -> G
     """A launch whose last outputs are zeros, as many as these tickets. It also does all that `beside` does."""
     zeros = [Tensor(facts, each.dtype, (each.length,), lambda _: constant(0, DataType.UINT32)) for each in tickets]
     part = Map([Store(result_of(tensor), tensor) for tensor in zeros], beside.threads if beside else THREADS)
-    return Grid([*beside.parts, part], beside.name) if beside else Grid([part], "clear_tickets")
+    return Grid([*beside.parts, part], beside.name) if beside else Grid([part], CLEARING)

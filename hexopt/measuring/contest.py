@@ -10,6 +10,7 @@ import numpy as np
 from hexopt.base.errors import DeviceError
 from hexopt.base.progress import announce
 from hexopt.bisection.excerpts import Example
+from hexopt.ep.calls import Call
 from hexopt.ep.device import Device, Simulator
 from hexopt.ep.program import Program
 from hexopt.ep.timing import Profiler
@@ -17,6 +18,7 @@ from hexopt.ep.winners import gpu_for, trying
 from hexopt.graph import fused
 from hexopt.kernels.candidates import GENERIC
 from hexopt.kernels.gpu import Winner
+from hexopt.kernels.tickets import CLEARING
 from hexopt.measuring import sessions
 from hexopt.measuring.judging import Outputs, difference
 from hexopt.measuring.sampling import ONCE, Amount, Budget
@@ -48,7 +50,7 @@ class Contest:
             self._loaded = self._device.load_all([(each.source, each.name, each.shared_bytes) for each in kernels])
         generic = self._session(GENERIC).run()
         usual, amount = self._time(self._session(None), programs[None])
-        own = (call.kernel.name for program in programs[None] for call in program.calls if _is_ours(call.node.domain))
+        own = (call.kernel.name for program in programs[None] for call in program.calls if _counts(call))
         rejection = difference(generic, usual, usual, self._precision)
         yield Attempt(**vars(amount), schedule="+".join(dict.fromkeys(own)), rejection=rejection)
         for name in names:
@@ -65,11 +67,11 @@ class Contest:
 
     def _programs(self, name: str | None) -> list[Program]:
         model, feed, device = self._example.model, self._example.feed, self._device
-        with trying(self._winners(name)):
+        with trying(self._winners(name), on_excerpts=True):
             return programs_of(model, feed, device.for_schedules(), lambda domain: gpu_for(domain, device), "all")
 
     def _session(self, name: str | None) -> sessions.Session:
-        with trying(self._winners(name)):
+        with trying(self._winners(name), on_excerpts=True):
             return sessions.Session(self._path, self._providers, self._example.feed.arrays)
 
     def _time(self, session: sessions.Session, programs: Sequence[Program]) -> tuple[Outputs, Amount]:
@@ -81,7 +83,7 @@ class Contest:
                 outputs = session.run()
             if [lap.kernel for lap in laps] != [call.kernel.name for call in calls]:
                 raise RunError(f"the session ran other kernels: {', '.join(lap.kernel for lap in laps) or 'none'}")
-            return outputs, sum(lap.seconds for lap, c in zip(laps, calls, strict=True) if _is_ours(c.node.domain))
+            return outputs, sum(lap.seconds for lap, c in zip(laps, calls, strict=True) if _counts(c))
 
         def again() -> float:
             outputs, seconds = run()
@@ -94,5 +96,6 @@ class Contest:
         return first, Amount.of(median(budget.collect(again)), self._device)
 
 
-def _is_ours(domain: str) -> bool:
-    return domain == fused.DOMAIN
+def _counts(call: Call) -> bool:
+    """In the whole model, an earlier node's launch clears the tickets."""
+    return call.node.domain == fused.DOMAIN and call.kernel.name != CLEARING

@@ -26,10 +26,10 @@ def split(tiling, pieces=3):
 
 @pytest.fixture(scope="module")
 def layers():
-    """Two deep products after a norm, which clears the tickets for both."""
-    text = f"""g (float[M,{DEEP}] x, float[M,{DEEP}] z) => (float[M,32] y) {{
-        n = Softmax(x)  s = Sum(n, z)  p = MatMul(n, v)  r = Relu(p)  t = Tile(r, times)  u = Mul(t, s)
-        m = Softmax(u)  y = MatMul(m, w) }}"""
+    """Two deep products after a scan, which clears the tickets for both."""
+    text = f"""g (float[M,{DEEP}] x, float[M,{DEEP}] z) => (float[M,32] y) <int64 axis = {{0}}> {{
+        n = CumSum(x, axis)  p = MatMul(n, v)  t = Tile(p, times)  u = Mul(t, z)
+        m = CumSum(u, axis)  y = MatMul(m, w) }}"""
     weights = {name: random(DEEP, 32, seed=seed) for seed, name in enumerate("vw")}
     model = parse(text, times=np.array([1, DEEP // 32]), **weights)
     return model, optimized(model)
