@@ -13,11 +13,12 @@ import onnx_ir as ir
 
 from hexopt.base.collecting import rare_garbage_collection
 from hexopt.base.errors import UsageError, VerificationError
+from hexopt.base.options import Options
 from hexopt.base.progress import announce
 from hexopt.dumping import Dumps
 from hexopt.graph import fused
 from hexopt.graph.edit import count_operators
-from hexopt.graph.likeness import are_alike
+from hexopt.graph.likeness import are_alike, is_only_regrouped
 from hexopt.graph.load import Source, describe, load
 from hexopt.graph.mapped import Origin
 from hexopt.graph.save import check_destination, is_among, save_together
@@ -93,8 +94,8 @@ def optimize(
     context = request.changed(samples=tuple(feed.arrays for feed in feeds)).run(model, notes, dumps)
     model, options = context.model, context.options
     original = load(source) if was_fused and not request.rules else None
-    if original is not None and (are_alike(model, original) or is_better_left(original, model, options)):
-        model = original  # or only its names would change
+    if original is not None and _should_stand(original, model, options):
+        model = original
         context.fired.clear()
     if options.target == "onnx" and options.opset is None:
         notes += gain_from_a_higher_opset(model, options)
@@ -125,6 +126,16 @@ def optimize(
         dumps=tuple(map(os.fspath, dumped)),
         notes=tuple(notes),
         explanation=request.explanation(context),
+    )
+
+
+def _should_stand(original: ir.Model, again: ir.Model, options: Options) -> bool:
+    """Whether optimizing a fused model `again` has gained nothing."""
+    asks_for_other_groups = options.gpu or options.skip or options.keep_fp32
+    return (
+        are_alike(again, original)
+        or (not asks_for_other_groups and is_only_regrouped(again, original))
+        or is_better_left(original, again, options)
     )
 
 

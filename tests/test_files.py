@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
@@ -68,6 +69,34 @@ def test_optimizing_twice_changes_nothing_more(tmp_path, name, target):
     hexopt.optimize(TINY[name].build(), once, target=target)
     hexopt.optimize(once, twice, target=target)
     assert twice.read_bytes() == once.read_bytes()
+
+
+def test_a_tie_in_fusion_is_not_broken_afresh():
+    once = hexopt.optimize(
+        onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 18]>
+        g (float[1,2,2,2] x, float[2,3] z)
+        => (float[1,2,2,2] c, float[1,2,2,2] n, float[2,3] m, float[2,3] a, float[4,3] j)
+        <float[2,2,1,1] w = {1,2,3,4}, float[3,3] u = {1,2,3,4,5,6,7,8,0}, float[3] b = {1,2,3}> {
+            c = Conv(x, w)  n = Tanh(c)  m = MatMul(z, u)  a = Add(m, b)  e = Exp(z)  j = Concat<axis=0>(z, e)
+        }""")
+    ).model
+    assert saving.to_proto(hexopt.optimize(once).model) == saving.to_proto(once)
+
+
+def test_equal_constants_that_the_optimizer_makes_are_merged_at_once():
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 18]>
+        g (float[600] x, float[600] z) => (float[600] a, float[600] b) {
+            p = Concat<axis=0>(w0, w1)  q = Concat<axis=0>(w2, w3)  a = Pow(x, p)  b = Pow(z, q)
+        }""")
+    parts = [*np.split(weight := np.arange(600, dtype=np.float32), [200]), *np.split(weight, [400])]
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(part, f"w{n}") for n, part in enumerate(parts))
+    assert len(hexopt.optimize(model, target="onnx").model.graph.initializers) == 1
+
+
+@pytest.mark.parametrize("step", ["assign_layouts", "pack_weights", "fuse"])
+def test_a_step_that_was_skipped_is_made_up_for(step):
+    once = hexopt.optimize(TINY["resnet50"].build(), skip=step).model
+    assert hexopt.optimize(once).fired[step]
 
 
 @pytest.mark.parametrize(

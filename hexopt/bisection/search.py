@@ -151,6 +151,5 @@ def _wrong_kernel(whole: Example, device: str, comparison: Comparison) -> Culpri
 
 
 def _kernel_culprit(nodes: Sequence[ir.Node], difference: str, example: Example) -> Culprit:
-    bodies = (fused.body_of(node).operators if node.domain == fused.DOMAIN else [node.op_type] for node in nodes)
-    operators = tuple(operator for body in bodies for operator in body)
+    operators = tuple(operator for node in nodes for operator in fused.operators_of(node))
     return Culprit(None, None, tuple(map(label, nodes)), operators, difference, example)

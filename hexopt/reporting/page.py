@@ -93,7 +93,7 @@ def _rows(nodes: Iterable[ir.Node], report: Report) -> list[_Row]:
     for node in nodes:
         name, is_fused = label(node), node.domain == fused.DOMAIN
         kind = "host" if name in on_host else "free" if not launches[name] else node.op_type if is_fused else "FusedMap"
-        operators = _operators(fused.body_of(node).operators if is_fused else [node.op_type])
+        operators = _operators(fused.operators_of(node))
         seconds = sum(report.kernels[number].modelled_seconds for number in launches[name])
         rows.append(_Row(name, kind, operators, launches[name], seconds, on_host.get(name, "")))
     return rows

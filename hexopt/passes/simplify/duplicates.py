@@ -11,6 +11,7 @@ from hexopt.graph.edit import is_standard, subgraphs
 from hexopt.rewrite.context import Context
 
 _SAMPLE = 16  # elements from each end of a weight
+_BIAS_BYTES = 1 << 16  # rules make equal biases and zero points, which are cheap enough to look at in every round
 
 
 def _constants(graph: ir.Graph) -> list[tuple[ir.Value, ir.TensorProtocol]]:
@@ -20,9 +21,13 @@ def _constants(graph: ir.Graph) -> list[tuple[ir.Value, ir.TensorProtocol]]:
 
 def merge_weights(context: Context) -> int:
     """Weights with equal bits are stored once."""
+    return _merge_equal(context, _constants(context.model.graph))
+
+
+def _merge_equal(context: Context, weights: list[tuple[ir.Value, ir.TensorProtocol]]) -> int:
     alike: defaultdict[Hashable, list[tuple[ir.Value, np.ndarray]]] = defaultdict(list)
     merged = 0
-    for value, tensor in _constants(context.model.graph):
+    for value, tensor in weights:
         if tensor.dtype != ir.DataType.STRING and tensor.nbytes > SMALL_BYTES:
             # Only weights that agree at both ends are read whole.
             flat = tensor.numpy().reshape(-1)
@@ -38,7 +43,7 @@ def merge_weights(context: Context) -> int:
 def merge_duplicates(context: Context) -> int:
     """Equal small constants, equal nodes, and sizes that are proved equal are each computed once."""
     first: dict[Hashable, ir.Value] = {}
-    merged = 0
+    merged = _merge_equal(context, [each for each in _constants(context.model.graph) if each[1].nbytes <= _BIAS_BYTES])
     for value, tensor in _constants(context.model.graph):
         if (original := first.setdefault(contents_key(tensor), value)) is not value:
             merged += context.replace(value, original)
