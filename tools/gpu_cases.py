@@ -27,16 +27,26 @@ from hexopt.ep.bridge import PROVIDER_NAME
 from hexopt.ep.device import open_device
 from hexopt.graph.save import save
 from hexopt.kernels import warpgroups
+from hexopt.measuring.benchmark import bench
+from hexopt.measuring.tuning import tune
 from hexopt.optimizer import optimize
 from hexopt.verifier import verify
 from hexopt.verifier.agreement import Agreement
 from models.synthetic import FULL, TINY, Architecture, kernels
 from models.synthetic.builder import Arrays
+from models.synthetic.encoders import Bert
+from models.synthetic.llama import Llama
+from models.synthetic.mobilenet import MobileNet
+from models.synthetic.unet import UNet
 from tools.gpu_check import RESULT_PREFIX, ROOT
 
+FIRST_RUNS = 3  # `torch.compile` records its CUDA graph in the second
 WARM_UP_SECONDS = 0.2
 TIMED_SECONDS = 1.0
 FIRST_STEPS = {"cuda": 16, "sim": 2}
+TUNING_SECONDS = 40
+ONE_LAYER = Bert(layers=1, width=32, heads=2, opset=17, vocabulary=100, positions=64)
+WITHOUT_PEER = (kernels.QuantizedMatMul, Llama, MobileNet, UNet)  # importing PyTorch takes seconds
 PACKAGES = ("cupy", "numpy", "nvidia-cuda-nvrtc", "onnx", "onnxruntime", "torch")
 
 
@@ -47,6 +57,7 @@ class Case:
     batch: int = 1  # at full size
     precision: str = "tf32"
     schedule: str | None = None  # a candidate for sm_90, which is forced
+    is_headline: bool = False  # and so also run by `hexopt bench` and `torch.compile`
 
 
 # At full size the first three move 268 MB each, to measure the card's memory and not its L2 cache. They multiply no
@@ -77,6 +88,9 @@ CASES = {
     "long_rows": Case(kernels.Softmax(16, 262144), kernels.Softmax(1, 32768), precision="fp32"),
     "scan": Case(kernels.CumSum(32768, 1024), kernels.CumSum(33, 64), precision="fp32"),
     "top_k": Case(kernels.TopK(8, 50257), kernels.TopK(1, 2049), precision="fp32"),
+    "conv_f16": Case(kernels.Convolution(32, 28, 128), kernels.Convolution(1, 4, 16)),
+    "bert_f16": Case(FULL["bert"], ONE_LAYER, precision="fp16", is_headline=True),
+    "resnet50_f16": Case(FULL["resnet50"], TINY["resnet50"], precision="fp16", is_headline=True),
     "bert_batch": Case(FULL["bert"], TINY["bert"], batch=64),
     **{name: Case(FULL[name], TINY[name]) for name in FULL},
 }
@@ -112,8 +126,39 @@ def measure(case: Case, device: str, folder: Path) -> None:
 
     wanted = ort.InferenceSession(original, providers=["CPUExecutionProvider"]).run(None, feed)
     measure_hexopt(optimized, feed, device, wanted, Agreement(found.bound))
-    if util.find_spec("torch"):
-        measure_torch(architecture, model, feed, device, case.precision, wanted, Agreement(found.bound))
+    if case.is_headline:
+        measure_providers(original, optimized, feed, device)
+    if util.find_spec("torch") and not case.schedule and not isinstance(architecture, WITHOUT_PEER):
+        measure_torch(architecture, model, feed, device, case, wanted, found.bound)
+
+
+def measure_providers(original: Path, optimized: Path, feed: Arrays, device: str) -> None:
+    """The CUDA provider, if it is installed, and the profile. TensorRT would build for longer than a step may take."""
+    peers = [name for name in ort.get_available_providers() if name == "CUDAExecutionProvider"]
+    found = bench(
+        optimized, original=original, inputs=feed, device=device, providers=[PROVIDER_NAME, *peers], resident=True
+    )
+    report(bench=dataclasses.asdict(found))
+    fail_on([each.problem or "" for each in found.latencies if each.provider == PROVIDER_NAME and each.problem])
+
+
+def measure_tuning(device: str, folder: Path) -> None:
+    """The winners are thrown away, so that the other steps measure what an untuned session does."""
+    os.environ |= {"HEXOPT_TUNED_DIR": str(folder), "HEXOPT_SIM_GPU": "h100"}
+    architecture = FULL["bert"] if device == "cuda" else CASES[warpgroups.NAMES[-1]].tiny
+    report(model=repr(architecture))
+    found = tune(
+        architecture.build(),
+        inputs=architecture.inputs(1 if device == "cuda" else 2),
+        device=device,
+        seconds=TUNING_SECONDS,
+        candidates=() if device == "cuda" else warpgroups.NAMES[-1:],
+        precision="fp16" if device == "cuda" else None,
+    )
+    report(tune=dataclasses.asdict(found))
+    attempts = (each for node in found.nodes for each in (node.usual, *node.candidates))
+    fail_on([f"{each.schedule} was rejected: {each.rejection}" for each in attempts if each.rejection])
+    fail_on(() if found.ok and found.nodes else found.notes)
 
 
 def measure_hexopt(path: Path, feed: Arrays, device: str, wanted: list[Any], agreement: Agreement) -> None:
@@ -150,21 +195,22 @@ def measure_decoding(device: str) -> None:
 
 
 def measure_torch(
-    architecture: Architecture,
-    model: ir.Model,
-    feed: Arrays,
-    device: str,
-    precision: str,
-    wanted: list[Any],
-    agreement: Agreement,
+    architecture: Architecture, model: ir.Model, feed: Arrays, device: str, case: Case, wanted: list[Any], bound: float
 ) -> None:
-    from tools.torch_baselines import baseline
+    """Compiling comes last, since it may take the rest of the step's time."""
+    from tools.torch_baselines import Baseline, baseline
 
-    if run := baseline(architecture, model, feed, "cuda" if device == "cuda" else "cpu", precision):
-        agreement.compare("PyTorch's output", wanted, [run().cpu().numpy()])
-        report(torch_relative_error=agreement.relative_error)
+    def measure_one(key: str, run: Baseline) -> None:
+        (agreement := Agreement(bound)).compare(f"the output of {run.name}", wanted, [run().cpu().numpy()])
+        report(**{f"{key}_relative_error": agreement.relative_error})
         fail_on(agreement.differences)
-        report_time("torch_microseconds", run, device)
+        report_time(f"{key}_microseconds", run, device)
+
+    if eager := baseline(architecture, model, feed, "cuda" if device == "cuda" else "cpu", case.precision):
+        report(peer=eager.name)
+        measure_one("torch", eager)
+        if case.is_headline:
+            measure_one("compiled", eager.compiled())
 
 
 def report_time(key: str, run: Callable[[], object], device: str) -> None:
@@ -173,6 +219,8 @@ def report_time(key: str, run: Callable[[], object], device: str) -> None:
         median_seconds(run, lambda: None, 0)
         return
     synchronize = import_module("cupy").cuda.runtime.deviceSynchronize
+    for _ in range(FIRST_RUNS):
+        run()
     median_seconds(run, synchronize, WARM_UP_SECONDS)
     report(**{key: 1e6 * median_seconds(run, synchronize, TIMED_SECONDS)})
 
@@ -211,7 +259,9 @@ def main(device: str, name: str) -> None:
         measure_decoding(device)
     else:
         with tempfile.TemporaryDirectory() as folder:
-            if (case := CASES[name]).schedule:
+            if name == "tune":
+                measure_tuning(device, Path(folder))
+            elif (case := CASES[name]).schedule:
                 measure_forced(case, case.schedule, device, Path(folder))
             else:
                 measure(case, device, Path(folder))

@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
+MEASURED = ROOT / "models" / "measured"
 TOTAL_SECONDS = 450
 PATIENCE = {"cuda": 1, "sim": 4}  # time on a GPU is scarce, but a slow machine should not fail the simulator's run
 LOG_CHARACTERS = 8000
@@ -27,13 +29,14 @@ RESULT_PREFIX = "result: "
 
 # What tools/gpu_cases.py can measure, the most telling first, as time may run out.
 CASES = (
-    *("map", "softmax", "layer_norm", "matmul_tf32", "matmul_f16", "matmul_int8"),
-    *("gemv", "gemv_f16", "gemv_gated", "matmul_fp32", "matmul_few_tiles"),
-    *("attention_tf32", "attention_f16"),
-    *("wgmma_128x256", "wgmma_128x128"),
+    *("matmul_f16", "attention_f16", "conv_f16", "bert_f16", "map", "softmax", "layer_norm", "gemv_f16"),
+    *("wgmma_128x256", "wgmma_128x128", "resnet50_f16", "tune"),
+    *("matmul_tf32", "matmul_int8", "gemv", "gemv_gated", "matmul_fp32", "matmul_few_tiles", "attention_tf32"),
     *("minilm", "bert", "bert_batch", "vit", "whisper_encoder", "llama", "resnet50", "mobilenet", "unet"),
     *("columns", "long_rows", "scan", "top_k"),
 )
+SLOW_CASES = ("bert_f16", "resnet50_f16", "tune")  # they compile much
+GPU_ONLY_CASES = ("resnet50_f16", "bert_batch")  # on the simulator they would add nothing to the others
 
 SM_90_TESTS = ("tests/sim/test_triton_hopper.py", "tests/sim/test_hopper.py", "tests/kernels/test_warpgroups.py")
 
@@ -45,8 +48,10 @@ COLUMNS = {
     "instructions": ("instructions", ",d"),
     "bank conflicts": ("bank_conflicts", ",d"),
     "hexopt µs": ("microseconds", ",.1f"),
-    "PyTorch µs": ("torch_microseconds", ",.1f"),
-    "PyTorch error": ("torch_relative_error", ".1e"),
+    "peer": ("peer", "s"),
+    "its µs": ("torch_microseconds", ",.1f"),
+    "its error": ("torch_relative_error", ".1e"),
+    "torch.compile µs": ("compiled_microseconds", ",.1f"),
 }
 
 Result = dict[str, Any]
@@ -71,7 +76,11 @@ def steps(device: str) -> list[Step]:
         Step("tests", ["-m", "pytest", "-m", "device and not zoo", "-q", "--tb=short", *tests], 150),
         Step("minilm_no_graphs", ["-m", "tools.gpu_cases", device, "minilm"], 60, {"HEXOPT_CUDA_GRAPHS": "0"}),
         Step("decode", ["-m", "tools.gpu_cases", device, "decode"], 60),
-        *(Step(name, ["-m", "tools.gpu_cases", device, name], 60) for name in CASES),
+        *(
+            Step(name, ["-m", "tools.gpu_cases", device, name], 120 if name in SLOW_CASES else 60)
+            for name in CASES
+            if device == "cuda" or name not in GPU_ONLY_CASES
+        ),
         # Apart from the other tests, since a mistake in a kernel with mbarriers is a hang.
         Step("sm_90_tests", ["-m", "pytest", "-m", "sm_90", "-q", "--tb=short", *SM_90_TESTS], 90),
     ]
@@ -134,23 +143,45 @@ def table(results: dict[str, Result]) -> str:
     return "\n".join(lines)
 
 
+def store(results: dict[str, Result], folder: Path) -> Path | None:
+    """Adds the steps that ran to what is known of the card. A log stays only if it tells why a step failed."""
+    if not (card := results.get("machine", {}).get("card")):
+        return None
+    path = folder / f"{'-'.join(re.findall('[a-z0-9]+', card.lower()))}.json"
+    known = json.loads(path.read_text())["steps"] if path.exists() else {}
+    for name, result in results.items():
+        if result["status"] != "out of time":
+            kept = {key: value for key, value in result.items() if key != "log" or result["status"] != "ok"}
+            known[name] = kept | {"date": time.strftime("%Y-%m-%d")}
+    folder.mkdir(exist_ok=True)
+    path.write_text(json.dumps({"card": card, "steps": known}, indent=2) + "\n")
+    return path
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=("cuda", "sim"), default="cuda", help="sim: small sizes, and no times")
     parser.add_argument("--output", type=Path, default=ROOT / "build" / "gpu_check.json", help="the JSON file to write")
     names = [step.name for step in steps("cuda")]
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="STEP", help=", ".join(names))
+    parser.add_argument("--seconds", type=float, default=TOTAL_SECONDS, help="for all steps (default: %(default)s)")
     arguments = parser.parse_args()
+    is_real = arguments.device == "cuda"
 
-    deadline = time.monotonic() + TOTAL_SECONDS * PATIENCE[arguments.device]
+    deadline = time.monotonic() + arguments.seconds * PATIENCE[arguments.device]
     arguments.output.parent.mkdir(parents=True, exist_ok=True)
     results: dict[str, Result] = {}
+    stored = None
     for step in steps(arguments.device):
-        if step.name in arguments.only:
+        if step.name in arguments.only or (is_real and step.name == "machine"):
             results[step.name] = run_step(step, arguments.device, deadline)
             arguments.output.write_text(json.dumps({"device": arguments.device, "steps": results}, indent=2) + "\n")
+            stored = store(results, MEASURED) if is_real else None
             print(f"{step.name}: {results[step.name]['status']}", file=sys.stderr, flush=True)
-    print(f"\n{results.get('machine', {}).get('card', arguments.device)}\n{table(results)}\nWrote {arguments.output}")
+    print(f"\n{results.get('machine', {}).get('card', arguments.device)}\n{table(results)}")
+    print(f"Wrote {arguments.output}" + (f" and {stored}" if stored else ""))
+    if late := [name for name, result in results.items() if result["status"] == "out of time"]:
+        print(f"To add the rest: python tools/gpu_check.py --only {' '.join(late)}")
     return 0 if all(result["status"] == "ok" for result in results.values()) else 1
 
 

@@ -1,7 +1,10 @@
-"""The zoo's architectures as one would write them in eager PyTorch, over the weights of the ONNX model."""
+"""The zoo's architectures as one would write them in PyTorch, over the weights of the ONNX model.
+
+A lone product is a call of cuBLAS, a lone convolution one of cuDNN, and attention is PyTorch's fused kernel.
+"""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,15 +16,22 @@ from models.synthetic import Architecture, kernels
 from models.synthetic.blocks import EPSILON
 from models.synthetic.builder import Arrays
 from models.synthetic.encoders import Bert, Encoder, Vit, WhisperEncoder
+from models.synthetic.resnet import ResNet
 
 Tensor = Any  # PyTorch is no dependency, so its types may be missing when this file is checked
 
 
+def tensor_on(device: str, array: Any, precision: str) -> Tensor:
+    tensor = torch.from_numpy(np.array(array)).to(device)
+    return tensor.half() if precision == "fp16" and tensor.is_floating_point() else tensor
+
+
 class Layers:
-    def __init__(self, model: ir.Model, device: str) -> None:
+    def __init__(self, model: ir.Model, device: str, precision: str) -> None:
+        weights = {name: tensor_on(device, v.const_value, precision) for name, v in model.graph.initializers.items()}
         self.weights = {
-            name: torch.from_numpy(np.array(value.const_value)).to(device)
-            for name, value in model.graph.initializers.items()
+            name: weight.contiguous(memory_format=torch.channels_last) if weight.ndim == 4 else weight
+            for name, weight in weights.items()
         }
 
     def parameters(self, name: str) -> tuple[Tensor, Tensor]:
@@ -30,6 +40,10 @@ class Layers:
     def linear(self, name: str, x: Tensor) -> Tensor:
         weight, bias = self.parameters(name)
         return functional.linear(x, weight.T, bias)
+
+    def convolution(self, name: str, x: Tensor, stride: int = 1) -> Tensor:
+        weight, bias = self.parameters(name)
+        return functional.conv2d(x, weight, bias, stride, padding=weight.shape[-1] // 2)
 
     def norm(self, name: str, x: Tensor) -> Tensor:
         return functional.layer_norm(x, x.shape[-1:], *self.parameters(name), eps=EPSILON)
@@ -73,6 +87,22 @@ def whisper_encoder(sizes: WhisperEncoder, nn: Layers, x: Tensor) -> Tensor:
     return nn.pre_norm_layers(sizes, x.transpose(1, 2) + nn.weights["positions"])
 
 
+def resnet(sizes: ResNet, nn: Layers, pixels: Tensor) -> Tensor:
+    x = nn.convolution("stem", pixels.contiguous(memory_format=torch.channels_last), stride=2).relu()
+    x = functional.max_pool2d(x, 3, stride=2, padding=1)
+    for stage, depth in enumerate(sizes.depths):
+        for block in range(depth):
+            name, stride = f"stage{stage}.{block}", 2 if stage > 0 and block == 0 else 1
+            y = nn.convolution(f"{name}.mix", nn.convolution(f"{name}.reduce", x).relu(), stride).relu()
+            x = nn.convolution(f"{name}.shortcut", x, stride) if block == 0 else x
+            x = (nn.convolution(f"{name}.expand", y) + x).relu()
+    return functional.linear(x.mean((2, 3)), *nn.parameters("classifier"))
+
+
+def convolution(sizes: kernels.Convolution, nn: Layers, x: Tensor) -> Tensor:
+    return functional.conv2d(x.permute(0, 3, 1, 2), nn.weights["weight"], padding=1).permute(0, 2, 3, 1)
+
+
 def gated_unit(sizes: kernels.GatedUnit, nn: Layers, x: Tensor) -> Tensor:
     x = functional.rms_norm(x, x.shape[-1:], nn.weights["norm.weight"], EPSILON)
     return functional.silu(x @ nn.weights["gate.weight"]) * (x @ nn.weights["up.weight"])
@@ -93,18 +123,53 @@ FORWARD: dict[type, Callable[..., Tensor]] = {
     kernels.MatMul: lambda sizes, nn, x: x @ nn.weights["weight"],
     kernels.GatedUnit: gated_unit,
     kernels.Attention: self_attention,
+    kernels.Convolution: convolution,
+    ResNet: resnet,
     Bert: bert,
     Vit: vit,
     WhisperEncoder: whisper_encoder,
 }
 
 
+LIBRARIES = {kernels.MatMul: "cuBLAS", kernels.Convolution: "cuDNN", kernels.Attention: "fused attention"}
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """One inference, on inputs that are already on the device."""
+
+    name: str
+    forward: Callable[..., Tensor]
+    inputs: list[Tensor]
+
+    def __call__(self) -> Tensor:
+        with torch.inference_mode():
+            return self.forward(*self.inputs)
+
+    def compiled(self) -> "Baseline":
+        """With CUDA graphs, which then need not copy the inputs. On the CPU it is only traced, as a test."""
+        if self.inputs[0].is_cuda:
+            for tensor in self.inputs:
+                torch._dynamo.mark_static_address(tensor)
+        options: dict[str, Any] = {"mode": "reduce-overhead"} if self.inputs[0].is_cuda else {"backend": "eager"}
+        forward = torch.compile(self.forward, fullgraph=True, dynamic=False, **options)
+
+        def step(*inputs: Tensor) -> Tensor:
+            if inputs[0].is_cuda:
+                torch.compiler.cudagraph_mark_step_begin()
+            return forward(*inputs)
+
+        return Baseline("torch.compile", step, self.inputs)
+
+
 def baseline(
     architecture: Architecture, model: ir.Model, feed: Arrays, device: str, precision: str = "tf32"
-) -> Callable[[], Tensor] | None:
-    """One inference on inputs that are already on `device`, if the architecture has an equivalent here."""
-    if type(architecture) not in FORWARD:
+) -> Baseline | None:
+    """In eager mode, if the architecture has an equivalent here."""
+    if (forward := FORWARD.get(type(architecture))) is None:
         return None
-    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-    inputs = [torch.from_numpy(array).to(device) for array in feed.values()]
-    return partial(FORWARD[type(architecture)], architecture, Layers(model, device), *inputs)
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
+    torch.backends.cudnn.benchmark = True
+    layers, inputs = Layers(model, device, precision), [tensor_on(device, each, precision) for each in feed.values()]
+    name = LIBRARIES.get(type(architecture), "eager")
+    return Baseline(name, lambda *tensors: forward(architecture, layers, *tensors), inputs)

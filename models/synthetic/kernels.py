@@ -93,3 +93,22 @@ class Attention(Kernel):
         heads = g.Transpose(g.Reshape(x, [0, self.width // 64, 64]), perm=[1, 0, 2])
         scores = g.Mul(g.MatMul(heads, g.Transpose(heads, perm=[0, 2, 1])), g.Cast(1 / 64, to=self.dtype))
         return g.Reshape(g.Transpose(g.MatMul(g.Softmax(scores, axis=-1), heads), perm=[1, 0, 2]), [0, self.width])
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """3×3, over channels-last float16 images: the form in which cuDNN is fastest."""
+
+    images: int
+    side: int
+    channels: int
+
+    def build(self) -> ir.Model:
+        g, dtype = Builder("Convolution", opset=17), ir.DataType.FLOAT16
+        dims: list[int | str] = ["images", self.side, self.side, self.channels]
+        weight = g.weight("weight", self.channels, self.channels, 3, 3, deviation=self.channels**-0.5 / 3, dtype=dtype)
+        y = g.Conv(g.Transpose(g.input("x", dims, dtype), perm=[0, 3, 1, 2]), weight, pads=[1, 1, 1, 1])
+        return g.finish({"y": (g.Transpose(y, perm=[0, 2, 3, 1]), dims)}, dtype)
+
+    def inputs(self, batch: int = 1) -> Arrays:
+        return {"x": noise(batch * self.images, self.side, self.side, self.channels).astype(np.float16)}

@@ -1,5 +1,6 @@
 """The runner's own behaviour. CI runs the real steps, with `tools/gpu_check.py --device sim`."""
 
+import json
 import time
 
 import pytest
@@ -40,4 +41,16 @@ def test_table():
 
 
 def test_every_case_is_a_step():
-    assert sorted(gpu_check.CASES) == sorted(gpu_cases.CASES)
+    assert sorted(gpu_check.CASES) == sorted([*gpu_cases.CASES, "tune"])
+
+
+def test_runs_add_up_in_a_file_with_the_cards_name(tmp_path):
+    machine = {"machine": {"status": "ok", "card": "NVIDIA H100 80GB/HBM3", "log": "noise"}}
+    assert gpu_check.store({"machine": {"status": "failed"}}, tmp_path) is None
+    gpu_check.store(machine | {"map": {"status": "ok", "microseconds": 9}}, tmp_path)
+    path = gpu_check.store(
+        machine | {"map": {"status": "out of time"}, "tune": {"status": "failed", "log": "why"}}, tmp_path
+    )
+    assert path == tmp_path / "nvidia-h100-80gb-hbm3.json"
+    steps = json.loads(path.read_text())["steps"]
+    assert (steps["map"]["microseconds"], steps["tune"]["log"], steps["machine"].get("log")) == (9, "why", None)
