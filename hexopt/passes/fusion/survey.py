@@ -94,8 +94,9 @@ class Survey:
         infos = [proved.get(value) for value in (*node.inputs, *node.outputs) if value is not None and value.name]
         if len(node.inputs) > MOST_OPERANDS:
             return None
-        reads_nibbles = node.op_type == "DequantizeLinear" or node.domain == fused.DOMAIN
-        types = TYPES.union(NIBBLES) if reads_nibbles else TYPES
+        # ONNX Runtime cannot copy to the device the 4-bit integers that another provider has computed.
+        expands_stored = node.op_type == "DequantizeLinear" and not (node.inputs[0] and node.inputs[0].producer())
+        types = TYPES.union(NIBBLES) if expands_stored or node.domain == fused.DOMAIN else TYPES
         if not all(info and info.dtype in types and can_spell(info, proved.opset) for info in infos):
             return None
         settings = settings_of(node, proved.opset)

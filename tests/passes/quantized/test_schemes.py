@@ -94,3 +94,9 @@ def test_float8_goes_to_the_next_provider():
     body = f"q = Q<output_dtype=17>(x, `0.03`)  r = DQ(q, `0.03`)  {MATRIX}  y = MatMul(r, w)"
     report = planned(ROWS, body, on_cpu=("QuantizeLinear", "DequantizeLinear"))
     assert ["FLOAT8E4M3FN" in reason for reason in report.host_reasons] == [True, True]
+
+
+@pytest.mark.device
+def test_activations_of_4_bits_are_rounded_by_the_next_provider():
+    body = f"q = Q<output_dtype=22>(x, `0.5`)  r = DQ(q, `0.5`)  {MATRIX}  y = MatMul(r, w)"
+    assert len(planned(ROWS, body, on_cpu=("QuantizeLinear", "DequantizeLinear")).host_reasons) == 2
