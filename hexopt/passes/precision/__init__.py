@@ -75,8 +75,8 @@ def _policy(flow: Dataflow, context: Context, notes: list[str]) -> Policy | None
     policy = decide(flow, half, precision == "bf16-matmul", peaks)
     context.kept_wide = wording.kept_wide(policy, context.editor)
     notes += wording.about_policy(policy, context.kept_wide, precision)
-    if half == ir.DataType.FLOAT16 and not context.options.samples:
-        notes.append(wording.UNSAMPLED)
+    if half == ir.DataType.FLOAT16:
+        notes += wording.about_samples(flow, peaks, context.editor)
     return policy
 
 

@@ -12,8 +12,6 @@ from hexopt.passes.precision.dataflow import Dataflow
 from hexopt.passes.precision.operators import MOVES, is_product
 from hexopt.passes.precision.policy import Policy
 
-UNSAMPLED = "a tensor over 65504 overflows in fp16; give typical inputs with --inputs to keep any such in float32"
-
 _MOST_NAMED = 8
 
 
@@ -33,6 +31,16 @@ def about_policy(policy: Policy, peaks: Mapping[str, float], precision: str) -> 
         yield f"out of range for {precision}, so kept in float32: {', '.join(named[:_MOST_NAMED])}{rest}"
     if count := sum(map(is_product, policy.deciding_sizes)):
         yield f"{count} products and convolutions stay in strict float32, because a size depends on their results"
+
+
+def about_samples(flow: Dataflow, peaks: Mapping[ir.Value, float], editor: Editor) -> Iterator[str]:
+    """For fp16. `peaks` has what the samples computed."""
+    results = [value for step in flow.steps if step.node is not None for value in step.outputs]
+    if not peaks:
+        yield "a tensor over 65504 overflows in fp16; give typical inputs with --inputs to keep any such in float32"
+    elif missed := [value for value in results if value not in peaks and value.graph is not flow.graph]:
+        first = _describe(missed[0], editor)
+        yield f"no sample runs the subgraph that computes {first}, so it may overflow in fp16; add one to --inputs"
 
 
 def about_lacking(lacking: Counter[str], half: ir.DataType, opset: int) -> Iterator[str]:

@@ -66,7 +66,7 @@ def _result(step: Step, scales: dict[ir.Value, float], peaks: dict[ir.Value, flo
         case "ConstantOfShape", _ if step.outputs and "value" in node.attributes:
             return _scale(peak_of(node.attributes["value"].as_tensor().numpy()))
         case "DequantizeLinear", [_]:
-            return _scale(peaks.get(step.inputs[0], 1) * ORDINARY) if constant_of(step.inputs[0]) else 1
+            return _scale(peaks[step.inputs[0]] * _farthest_level(node)) if step.inputs[0] in peaks else 1
         case "Attention", [_, _, values, *_]:
             return values
         case "Mul", _:
@@ -89,3 +89,11 @@ def _result(step: Step, scales: dict[ir.Value, float], peaks: dict[ir.Value, flo
         case op, _ if op in PRODUCTS:
             return max([math.prod(operands[: factor_count(node)]), *operands[factor_count(node) :]])
     return max(operands, default=1)
+
+
+def _farthest_level(dequantize: ir.Node) -> float:
+    """That of a byte, unless wider ones are stored."""
+    levels = constant_of(value) if (value := dequantize.inputs[0]) else None
+    if levels is None or levels.dtype.bitwidth <= 8:
+        return ORDINARY
+    return max(peak_of(levels.numpy().astype(np.float32)), ORDINARY)

@@ -162,3 +162,20 @@ def test_samples_reach_into_subgraphs(flow):
 def test_samples_that_do_not_fit_the_model(x):
     with pytest.raises(UsageError, match="'x'"):
         hexopt.optimize(layers(), precision="fp16", inputs={"x": x})
+
+
+def test_a_weight_of_16_bit_levels_may_be_out_of_range():
+    text = "g (float[N,16] x) => (float[N,8] y) { w = DequantizeLinear(levels, step)  y = MatMul(x, w) }"
+    narrow(parse(text, levels=random(16, 8, dtype=np.int16) * np.int16(5000), step=np.float32(10)))
+
+
+@pytest.mark.parametrize("taken", [[True], [True, False]])
+def test_the_summary_tells_of_a_branch_that_no_sample_takes(taken):
+    text = """g (float[2,16] x, bool which) => (float[2,16] y) {
+        y = If(which) <
+            then_branch = a () => (float[2,16] t) { t = Relu(x) },
+            else_branch = b () => (float[2,16] e) { h = MatMul(x, w)  e = Relu(h) }>
+    }"""
+    samples = [{"x": random(2, 16), "which": np.array(each)} for each in taken]
+    notes = hexopt.optimize(parse(text, w=weight(16, 16)), precision="fp16", inputs=samples).notes
+    assert any("no sample runs the subgraph that computes h" in note for note in notes) == (False not in taken)
