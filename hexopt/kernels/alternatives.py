@@ -19,6 +19,7 @@ NAMES = tuple(
         (tiling.name for tiling in (*TILINGS, *DEEP_TILINGS)),
         ("", *_PIPELINES),
         ("", "_split"),
+        ("", "_normed"),
     )
 )
 
@@ -29,6 +30,8 @@ def offers(usual: Schedule, target: Target) -> Iterator[Schedule]:
     for tiling in (*ranked(usual.product, target, usual.demands)[:_MOST_TILINGS], *_pipelines(usual)):
         if (other := type(usual)(usual.epilogue, target, tiling)).name != usual.name:
             yield other
+    if usual.statistics:
+        yield Matmul(usual.epilogue, target, usual.tiling, may_norm=False)
 
 
 def _pipelines(usual: Matmul) -> Iterator[Tiling]:

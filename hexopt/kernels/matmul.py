@@ -24,10 +24,11 @@ from hexopt.kernels.operands import (
     sum_type,
     transposed,
 )
+from hexopt.kernels.row_statistics import Statistics
 from hexopt.kernels.schedule import Schedule, Target, Work
 from hexopt.kernels.spelling import TYPES
 from hexopt.kernels.tickets import Tickets
-from hexopt.kernels.tilings import Demands, Tiling, choose_tiling
+from hexopt.kernels.tilings import Demands, Tiling, choose_tiling, seconds_of_norm
 from hexopt.kernels.writer import Writer
 
 _CACHE_LATENCY_SECONDS = 0.3e-6
@@ -41,7 +42,9 @@ def fits_tensor_cores(product: Contraction, precision: str) -> bool:
 class Matmul(Schedule):
     headers: Sequence[str] = ("tiles", "cores", "pieces", "matmul")
 
-    def __init__(self, epilogue: Epilogue, target: Target, tiling: Tiling | None = None) -> None:
+    def __init__(
+        self, epilogue: Epilogue, target: Target, tiling: Tiling | None = None, *, may_norm: bool = True
+    ) -> None:
         self.epilogue, self.target, facts = epilogue, target, target.facts
         # The template stores along its rows, so the operands trade places where the output runs the other way.
         self.swapped = epilogue.runs_down
@@ -50,7 +53,6 @@ class Matmul(Schedule):
         self.product, self.on_tensor_cores = product, fits_tensor_cores(product, target.precision)
         self.tiling = tiling = self._adjusted(tiling or choose_tiling(product, target, self.demands))
         self.pieces = tiling.pieces(product, target.gpu)
-        self.name = f"{self.kind}_{tiling.name}{'' if self.pieces == 1 else '_split'}"
         self.outputs = [store.buffer for store in epilogue.stores]
         self.blocks, self.threads = tiling.tiles(product) * self.pieces, tiling.threads
         if self.pieces != 1:
@@ -59,12 +61,16 @@ class Matmul(Schedule):
         self.shared_bytes = tiling.shared_bytes(product.dtype)
         self.matrix = loop_index("matrix", product.batch)
         self.left, self.right = left_of(product, self.matrix, facts), right_of(for_right, self.matrix, facts)
-        if self._is_better_kept(self.left, ceil_div(product.columns, tiling.columns)):
+        self.statistics = self._statistics() if may_norm else None
+        if self.statistics:
+            self.left, self.headers = left_of(self.statistics.product, self.matrix, facts), (*self.headers, "rows")
+        elif self._is_better_kept(self.left, ceil_div(product.columns, tiling.columns)):
             self.left = left_of(keeping_left(product, facts), self.matrix, facts)
         if self._is_better_kept(self.right, ceil_div(product.rows, tiling.rows)):
             self.right = right_of(keeping_right(for_right, facts), self.matrix, facts)
         self.left, self.right = as_compressed(self.left, facts), as_compressed(self.right, facts)
         self.headers = (*self.headers, *headers_for(self.left, self.right))
+        self.name = f"{self.kind}_{tiling.name}{'_split' * bool(self.scratch)}{'_normed' * bool(self.statistics)}"
 
     def _as_stored(self, product: Contraction) -> tuple[Contraction, Contraction]:
         """The product of what goes into the tiles, with the type of the left operand and with that of the right."""
@@ -95,6 +101,18 @@ class Matmul(Schedule):
         sums = product.batch * product.rows * ceil_div(product.columns, tiling.columns) * tiling.columns
         return if_zero(self.pieces - 1, 0, self.pieces) * sums * bytes_of(sum_type(product.dtype))
 
+    def _statistics(self) -> Statistics | None:
+        """Those of a norm in the left operand, if every block can gather them in less time than a launch takes."""
+        product, target = self.product, self.target
+        if not (product.dtype.is_floating_point() and self.left.by_depth and anchors(self.left.sample)):
+            return None
+        if not (found := Statistics(product, self.matrix, self.tiling)).are_of_rows:
+            return None
+        if self.shared_bytes + found.shared_bytes > target.gpu.shared_bytes:
+            return None
+        seconds = seconds_of_norm(product, target, self.demands, self.tiling, found.operations)
+        return found if seconds < target.gpu.launch_seconds else None
+
     def _is_better_kept(self, operand: Operand, uses: Size) -> bool:
         """Whether computing an operand for each tile that uses it takes longer than a launch that stores it."""
         if anchors(operand.sample) and not operand.is_moved:
@@ -114,8 +132,10 @@ class Matmul(Schedule):
         fetches = (self.left, steps * tiling.rows), (self.right, steps * tiling.columns)
         flops, (down, across, _) = 2 * steps * tiling.rows * tiling.columns, tiling.warps
         work = Work(epilogue.evaluations, epilogue.families, exchanged=self.exchanged, wasted=epilogue.wasted)
+        if self.statistics:
+            work = self.statistics.added_to(work, self.blocks)
         if not self.on_tensor_cores:
-            return fetching(replace(work, flops=flops), *fetches)
+            return fetching(replace(work, flops=work.flops + flops), *fetches)
         # ldmatrix cannot transpose 32-bit elements, so each warp that needs them reads them one by one.
         readers = zip(fetches, (across, down), strict=True)
         moves = sum(n * warps for (each, n), warps in readers if not each.by_depth and each.dtype not in HALVES)
@@ -132,6 +152,8 @@ class Matmul(Schedule):
             pipeline, shape = f"{pipeline}, Pieces<{TYPES[sums]}>", f"{shape}, {{{fields}}}"
         writer.source.line(f"const Matmul<{core}, {down}, {across}, {deep}, {pipeline}> matmul(block, {shape});")
         writer.bind(self.matrix, "matmul.matrix")
+        if self.statistics:
+            self.statistics.write(writer)
         operands = f"{self.left.write(writer, 'left')}, {self.right.write(writer, 'right')}"
         width = epilogue.write(writer, self.matrix, WIDEST_ACCESS // bytes_of(sums), down=self.swapped)
         strands = f"{epilogue.strands}, 1" if self.swapped else f"1, {epilogue.strands}"

@@ -23,7 +23,9 @@ _MOST_SUM_BYTES = 256  # in a thread's registers
 # One multiprocessor, which is much the same on all GPUs. No GPU has calibrated these.
 _FETCH_RATE, _SHARED_RATE = 60e9, 200e9  # bytes a second
 _PLAIN_RATE = 100e9  # multiply-adds a second, outside the tensor cores
+_INSTRUCTION_RATE = 200e9  # of single threads
 _FETCH_SECONDS = 0.6e-6
+_HOOK_SECONDS = 0.15e-6  # that a step waits for an operand which is computed from what is in the cache
 
 _MOST_PIECES = 32
 _SHORTEST_PIECE = 24 << 10  # bytes that a block reads
@@ -128,6 +130,15 @@ def ranked(product: Contraction, target: Target, demands: Demands) -> list[Tilin
     whole = list(_fitting(problem))
     split = [each for each in (_split(tiling, problem) for tiling in whole) if each.pieces(problem, target.gpu) != 1]
     return [_trimmed(tiling, product) for tiling in sorted([*whole, *split], key=lambda each: _seconds(each, problem))]
+
+
+def seconds_of_norm(product: Contraction, target: Target, demands: Demands, tiling: Tiling, operations: int) -> float:
+    """What it adds if each block computes its own rows, with so many operations for each element."""
+    problem = _with_depth(_problem(product, target, demands), product, target)
+    gpu, pieces = problem.gpu, _number(tiling.pieces(problem, problem.gpu))
+    blocks = -(-_number(tiling.tiles(problem)) * pieces // gpu.multiprocessors)
+    steps = -(-problem.line_bytes // (tiling.step_bytes * pieces))
+    return blocks * (tiling.rows * problem.depth * operations / _INSTRUCTION_RATE + steps * _HOOK_SECONDS)
 
 
 def _problem(product: Contraction, target: Target, demands: Demands) -> Problem:

@@ -25,7 +25,7 @@ def offers(usual: Schedule, target: Target) -> Iterator[Schedule]:
     """In place of a tiled product whose operands are both plain enough for tensor maps."""
     if target.gpu.architecture != 90 or not isinstance(usual, Matmul) or usual.epilogue.dtype not in HALVES:
         return
-    if usual.swapped and usual.epilogue.strands > 1:
+    if usual.statistics or (usual.swapped and usual.epilogue.strands > 1):
         return
     if left := boxes_of(usual.left, usual.matrix, _ROWS, target.facts):
         for columns in _COLUMNS:

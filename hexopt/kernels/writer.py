@@ -55,6 +55,7 @@ class Writer:
         self._is_narrow = all(output.dtype in HALVES for output in outputs)
         self._lanes: set[Variable] = set()
         self._inputs: dict[Buffer, str] = {}
+        self._shared: set[Buffer] = set()
         self._sizes: dict[Size, str] = {}
         self._reciprocals: dict[Size, str] = {}
         self._maps: dict[TensorMap, str] = {}
@@ -113,7 +114,14 @@ class Writer:
             function = "store" if _in_vectors(buffer, lane) == buffer.dtype else "store_narrowed"
             self.source.line(f"{function}({self.address(buffer, start)}, {name});")
 
+    def share(self, buffer: Buffer) -> None:
+        """Declare a buffer in the block's shared memory, under its own name."""
+        self._shared.add(buffer)
+        self.source.line(f"__shared__ {TYPES[buffer.dtype]} {buffer.name}[{buffer.length}];")
+
     def pointer(self, buffer: Buffer) -> str:
+        if buffer in self._shared:
+            return buffer.name
         if buffer is self._overwritten:
             return "output0"
         return self._outputs.get(buffer) or self._inputs.setdefault(buffer, f"input{len(self._inputs)}")

@@ -161,3 +161,12 @@ struct Matmul {
     return position / GRANULE * GRANULE * STRANDS + position % GRANULE;
   }
 };
+
+// Starts to bring a small input into the cache, for a hook that is going to read it bit by bit.
+template <unsigned BYTES>
+INLINE void warm(const void* input) {
+#pragma unroll 1
+  for (unsigned offset = threadIdx.x * 32; offset < BYTES; offset += blockDim.x * 32) {
+    asm volatile("prefetch.global.L1 [%0];" : : "l"(__cvta_generic_to_global(input) + offset));
+  }
+}
