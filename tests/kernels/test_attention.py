@@ -114,6 +114,18 @@ def test_head_sizes(dtype, size, value_size):
 
 
 @pytest.mark.device
+def test_a_scale_and_peaks_that_grow_past_what_one_fma_serves():
+    """The products are exact, and each step of the keys raises the peak: from below 1 to over a million."""
+    model = longhand("m = Div(s, cap)  p = Softmax(m)", "float16")
+    feeds = [operands(20, 200, dtype="float16") for _ in range(3)]
+    for feed, (queries, keys) in zip(feeds, [(1, 1), (16, 4), (1024, 1024)], strict=True):
+        feed["q"] *= queries
+        feed["k"] *= np.float16(keys) ** (np.arange(200, dtype=np.float16)[:, None] // 64 // 2)
+    for feed, found in zip(feeds, run(model, *feeds), strict=True):
+        assert_near(found, in_float64(feed | {"q": feed["q"] / 2}), 3e-3)
+
+
+@pytest.mark.device
 def test_lengths_of_one_and_zero():
     model = longhand()
     assert_as_original(model, operands(1, 9), operands(9, 1), operands(1, 1, heads=1))

@@ -261,6 +261,7 @@ struct WarpgroupMatmul {
   INLINE void finish(const Sums& sums, float* staged, Index first_row, Index first_column,
                      const Epilogue& epilogue) const {
     constexpr int CHUNKS = PIECE / STRANDS / WIDTH;  // in a row
+    constexpr int LANES = CHUNKS < 32 ? CHUNKS : 32;  // that share one
     const unsigned lane = threadIdx.x % 32;
     // Granules are permuted so that neither four rows of one, nor one row or two of a strand, meet in the banks.
     const auto at = [&](unsigned row, unsigned granule) {
@@ -281,17 +282,20 @@ struct WarpgroupMatmul {
         }
       }
       __syncwarp();
-#pragma unroll 2
-      for (int number = lane; number < height * CHUNKS; number += 32) {
-        const unsigned row = unsigned(number) / CHUNKS, column = unsigned(number) % CHUNKS * WIDTH;
+      // A lane keeps to its columns, so it loads their bias once.
+#pragma unroll 1
+      for (unsigned column = lane % LANES * WIDTH; column < CHUNKS * WIDTH; column += LANES * WIDTH) {
         const Index whole_column = quotient(first_column + piece * PIECE, STRANDS) + column;
-        if (whole_column >= quotient(columns, STRANDS)) continue;
-        Vector<float, WIDTH> strands[STRANDS];
+        if (whole_column >= quotient(columns, STRANDS)) break;
+#pragma unroll 2
+        for (int row = lane / LANES; row < height; row += 32 / LANES) {
+          Vector<float, WIDTH> strands[STRANDS];
 #pragma unroll
-        for (int strand = 0; strand < STRANDS; ++strand) {
-          strands[strand] = load<WIDTH>(at(row, column / GRANULE * STRANDS + strand) + column % GRANULE);
+          for (int strand = 0; strand < STRANDS; ++strand) {
+            strands[strand] = load<WIDTH>(at(row, column / GRANULE * STRANDS + strand) + column % GRANULE);
+          }
+          epilogue(first_row + row, quotient(whole_column, WIDTH), strands);
         }
-        epilogue(first_row + row, quotient(whole_column, WIDTH), strands);
       }
       __syncwarp();
     }
