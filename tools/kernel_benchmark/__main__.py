@@ -21,13 +21,24 @@ def compare(setting: ours.Setting, recorded: Row | None) -> Row:
     return Row(counts, peer.best(setting, counts.tile))
 
 
-def report(title: str, rows: Mapping[str, Row]) -> None:
+def report(rows: Mapping[ours.Setting, Row]) -> None:
+    """A table for each GPU, and one more for the rows where only Triton has wgmma."""
+    tables: dict[str, dict[str, Row]] = {}
+    for setting, row in rows.items():
+        is_unlike = "wgmma" in row.triton.schedule and not setting.candidate
+        title = f"{setting.gpu.upper()}: hexopt{' with mma.sync' * is_unlike} ÷ Triton{' with wgmma' * is_unlike}"
+        tables.setdefault(title, {})[setting.name.removeprefix(f"{setting.gpu} ")] = row
+    for title in sorted(tables, key=lambda title: "wgmma" in title):
+        _print(title, tables[title])
+
+
+def _print(title: str, rows: Mapping[str, Row]) -> None:
     headings = ["Kernel", "Tile", *map(str.capitalize, COMPARED), "Registers", "Resident warps", "Triton's best"]
     lines = [
         [
             f"`{name}`",
             "×".join(map(str, row.ours.tile)),
-            *(f"{row.ratio(count):.2f}" for count in COMPARED),
+            *(f"{row.ratio(count):.2f}" if getattr(row.ours, count) else "none" for count in COMPARED),
             f"{row.ours.registers} / {row.triton.registers}",
             f"{row.ours.warps} / {row.triton.warps}",
             row.triton.schedule,
@@ -53,13 +64,7 @@ def main() -> None:
         if options.record:
             recorded = read_record() | {setting.name: row}
             write_record({each.name: recorded[each.name] for each in ours.SETTINGS if each.name in recorded})
-    tables: dict[str, dict[str, Row]] = {}
-    for setting, row in rows.items():
-        is_unlike = "wgmma" in row.triton.schedule and not setting.candidate
-        title = f"{setting.gpu}, hexopt's mma.sync / Triton's wgmma" if is_unlike else f"{setting.gpu}, hexopt / Triton"
-        tables.setdefault(title, {})[setting.name.removeprefix(f"{setting.gpu} ")] = row
-    for title, table in tables.items():
-        report(title, table)
+    report(rows)
 
 
 if __name__ == "__main__":

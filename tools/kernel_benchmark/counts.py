@@ -61,7 +61,7 @@ class Row:
 
     def ratio(self, count: str) -> float:
         ours, theirs = getattr(self.ours, count), getattr(self.triton, count)
-        return ours / theirs if theirs else math.inf if ours else 1
+        return float(ours / theirs) if theirs else math.inf
 
 
 def mean_ratio(rows: Iterable[Row], count: str) -> float:
