@@ -10,15 +10,15 @@ import onnx_ir as ir
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import is_standard, nodes_in
 from hexopt.kernels.compressed import LEVELS
+from hexopt.passes.compression.roles import roles_of
+from hexopt.passes.quantized.scheme import PER_AXIS_OPSET
 from hexopt.rewrite.context import Context
-
-_PER_AXIS_OPSET = 13
 
 
 def respell_weights_in_subgraphs(context: Context) -> int:
     """A dequantized matrix in a subgraph counts its axis from the back, or stock ONNX Runtime would not load it."""
     graph = context.model.graph
-    if context.analysis.opset < _PER_AXIS_OPSET:
+    if context.analysis.opset < PER_AXIS_OPSET:
         return 0
     nodes = (node for node in nodes_in(graph) if node.graph is not graph and is_standard(node, "DequantizeLinear"))
     return sum(_respell(context, node) for node in list(nodes))
@@ -26,10 +26,10 @@ def respell_weights_in_subgraphs(context: Context) -> int:
 
 def _respell(context: Context, node: ir.Node) -> bool:
     tensors = {at: tensor for at, value in enumerate(node.inputs) if value and (tensor := constant_of(value))}
-    if not {0, 1} <= tensors.keys() or not _meets_floats(node.outputs[0]):
+    if not {0, 1} <= tensors.keys():
         return False
     levels, axis = tensors.pop(0), node.attributes.get_int("axis", 1)
-    if levels.dtype not in LEVELS or len(levels.shape) != 2:
+    if levels.dtype not in LEVELS or len(levels.shape) != 2 or not _meets_floats(node.outputs[0]):
         return False
     if tensors[1].size == 1 and not node.attributes.get_int("block_size", 0):  # then it has no axis yet
         axis, columns = 1, levels.shape.numpy()[1]
@@ -44,5 +44,5 @@ def _respell(context: Context, node: ir.Node) -> bool:
 
 def _meets_floats(weight: ir.Value) -> bool:
     """Whether a product multiplies it by something that is not dequantized itself."""
-    products = (node for node, slot in weight.uses() if slot == 1 and is_standard(node, "Gemm", "MatMul"))
+    products = (role.reader for role in roles_of(weight, range(2)) if role and role.reader.op_type != "Gather")
     return any((x := node.inputs[0]) and not is_standard(x.producer(), "DequantizeLinear") for node in products)

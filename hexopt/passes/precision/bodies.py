@@ -15,7 +15,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from hexopt.graph import fused
-from hexopt.passes.precision.operators import MEASURING, PRODUCTS, RESHAPES
+from hexopt.passes.precision.operators import MEASURING, PRODUCTS, RESHAPES, factor_count
 
 Halves: TypeAlias = tuple[DataType | None, ...]  # None for what stays as it is
 
@@ -38,7 +38,7 @@ def with_halves(body: fused.Body, inputs: Halves, products: Halves, outputs: Hal
         node = onnx.NodeProto()
         node.CopyFrom(original)
         half = next(remaining) if node.op_type in PRODUCTS else None
-        multiplied = 0 if half is None else 3 if node.op_type == "Attention" else 2
+        multiplied = 0 if half is None else factor_count(node.op_type)
         if node.op_type not in (*MEASURING, "Cast"):
             node.input[:] = [
                 versions.wide(name, half if at < multiplied else None) for at, name in enumerate(node.input)

@@ -39,13 +39,13 @@ def op_of(node: ir.Node | None) -> str:
     return node.op_type if node is not None and node.domain == "" else ""
 
 
-def factor_count(node: ir.Node) -> int:
+def factor_count(op: str) -> int:
     """How many of a product's first inputs are multiplied."""
-    return 3 if node.op_type == "Attention" else 2
+    return 3 if op == "Attention" else 2
 
 
 def factors(node: ir.Node) -> list[ir.Value]:
-    return [value for value in node.inputs[: factor_count(node)] if value is not None]
+    return [value for value in node.inputs[: factor_count(node.op_type)] if value is not None]
 
 
 def is_product(node: ir.Node) -> bool:

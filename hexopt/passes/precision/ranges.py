@@ -87,7 +87,7 @@ def _result(step: Step, scales: dict[ir.Value, float], peaks: dict[ir.Value, flo
             alpha, beta = (_scale(abs(node.attributes.get_float(name, 1.0))) for name in ("alpha", "beta"))
             return max([alpha * a * b, *(beta * bias for bias in biases)])
         case op, _ if op in PRODUCTS:
-            return max([math.prod(operands[: factor_count(node)]), *operands[factor_count(node) :]])
+            return max([math.prod(operands[: factor_count(op)]), *operands[factor_count(op) :]])
     return max(operands, default=1)
 
 

@@ -11,11 +11,11 @@ from onnx_ir import DataType, Value
 
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import is_standard
-from hexopt.passes.quantized.scheme import BYTES, Scheme, dequantized
+from hexopt.ops.levels import BYTES
+from hexopt.passes.quantized.scheme import PER_AXIS_OPSET, Scheme, dequantized
 from hexopt.passes.simplify.families import one_of
 from hexopt.rewrite import Builder, Const, Maybe, rule
 
-_OPSET = 13
 _SAME_SCALE = 2.0**-22  # a bias's scale is a product, which its writer may have rounded otherwise
 
 _WEIGHT = Const("weight", dtype=BYTES)
@@ -23,7 +23,7 @@ _WEIGHT = Const("weight", dtype=BYTES)
 
 @rule(
     one_of(("Conv", "Gemm", "MatMul"), dequantized("levels", "x"), dequantized(_WEIGHT, "w"), Maybe("bias")),
-    opset=_OPSET,
+    opset=PER_AXIS_OPSET,
     target="cuda",
 )
 def fold_zero_point_into_bias(

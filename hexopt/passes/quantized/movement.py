@@ -12,20 +12,20 @@ from onnx_ir import Value
 
 from hexopt.expr.index import Shape, count
 from hexopt.graph.edit import is_standard
-from hexopt.passes.quantized.scheme import BYTES, Scheme, dequantized, quantized
+from hexopt.ops.levels import BYTES
+from hexopt.passes.quantized.scheme import PER_AXIS_OPSET, Scheme, dequantized, quantized
 from hexopt.passes.simplify.families import RESHAPES, one_of
 from hexopt.rewrite import Builder, Exactly, Maybe, Rest, op, rule
 
 _REARRANGING = (*RESHAPES, "Transpose")
 # Each element of a result is an element of the first operand. MaxPool needs the order of the levels to be kept.
 CHOOSING = (*_REARRANGING, "Expand", "Gather", "GatherElements", "GatherND", "MaxPool", "Slice", "Split", "Tile")
-_OPSET = 13  # from which all of them take bytes, and a scale may have an axis
 
 _REAL = dequantized("levels", "real")
 _UNEVEN = "the scales would no longer run along one axis"
 
 
-@rule(one_of((*CHOOSING, "Resize"), _REAL, Rest("others"), outputs_name="results"), opset=_OPSET, target="cuda")
+@rule(one_of((*CHOOSING, "Resize"), _REAL, Rest("others"), outputs_name="results"), opset=PER_AXIS_OPSET, target="cuda")
 def sink_dequantization(
     build: Builder, levels: Value, real: Value, others: Sequence[Value | None], results: Sequence[Value]
 ) -> Value:
@@ -43,7 +43,7 @@ def sink_dequantization(
     return scheme.applied(build, moved[results.index(build.result)], axis)
 
 
-@rule(op.Pad(_REAL, "pads", Maybe(Exactly(0)), Maybe("axes"), mode="mode"), opset=_OPSET, target="cuda")
+@rule(op.Pad(_REAL, "pads", Maybe(Exactly(0)), Maybe("axes"), mode="mode"), opset=PER_AXIS_OPSET, target="cuda")
 def sink_dequantization_past_pad(
     build: Builder, levels: Value, real: Value, pads: Value, axes: Value | None, mode: str
 ) -> Value:
@@ -55,7 +55,7 @@ def sink_dequantization_past_pad(
     return scheme.applied(build, build.like(build.result, levels, pads, filler, axes), None)
 
 
-@rule(op.Concat(_REAL, Rest("others"), axis="axis"), opset=_OPSET, target="cuda")
+@rule(op.Concat(_REAL, Rest("others"), axis="axis"), opset=PER_AXIS_OPSET, target="cuda")
 def sink_dequantization_past_concat(build: Builder, real: Value, others: Sequence[Value], axis: int) -> Value:
     """Parts that are all dequantized alike are joined as bytes."""
     scheme, nodes = _of_bytes(build, real), [part.producer() for part in (real, *others)]
@@ -66,7 +66,11 @@ def sink_dequantization_past_concat(build: Builder, real: Value, others: Sequenc
     return scheme.applied(build, build.Concat(*(node.inputs[0] for node in nodes if node), axis=axis), scheme.axis)
 
 
-@rule(quantized(one_of(_REARRANGING, "x", Rest("others"), name="moved", is_unshared=True)), opset=_OPSET, target="cuda")
+@rule(
+    quantized(one_of(_REARRANGING, "x", Rest("others"), name="moved", is_unshared=True)),
+    opset=PER_AXIS_OPSET,
+    target="cuda",
+)
 def raise_quantization(build: Builder, x: Value, others: Sequence[Value | None], moved: Value) -> Value:
     """What is reshaped or transposed only to be quantized is quantized first."""
     scheme, axis = _of_bytes(build, build.result), None

@@ -9,12 +9,12 @@ from typing import Any
 from onnx_ir import DataType, Value
 
 from hexopt.expr.index import count
-from hexopt.passes.quantized.scheme import BYTES
+from hexopt.ops.levels import BYTES
+from hexopt.passes.quantized.scheme import PER_AXIS_OPSET
 from hexopt.passes.simplify.families import one_of
 from hexopt.rewrite import AnyOf, Builder, Rest, op, rule
 
 _MICROSOFT = "com.microsoft"
-_PER_AXIS_OPSET = 13  # which also made Softmax work along one axis
 _WIDER_TYPES_OPSET = 21
 
 _UNARY = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "ReduceMean", "Sigmoid", "Softmax")
@@ -32,9 +32,7 @@ def standardize_quantization(build: Builder, operands: _Operands) -> Value:
     return build.node(build.anchor.op_type, *operands, **_attributes(build))[0]
 
 
-@rule(
-    op.QLinearConv(Rest("operands")).any_attributes(), _microsoft("QLinearConv"), opset=_PER_AXIS_OPSET, target="cuda"
-)
+@rule(op.QLinearConv(Rest("operands")).any_attributes(), _microsoft("QLinearConv"), opset=PER_AXIS_OPSET, target="cuda")
 def spell_qlinear_conv(build: Builder, operands: _Operands) -> Value:
     """QLinearConv is a Conv between DequantizeLinear and QuantizeLinear."""
     x, w, (y_scale, y_zero, bias) = _triples(operands, 3)
@@ -42,14 +40,14 @@ def spell_qlinear_conv(build: Builder, operands: _Operands) -> Value:
     return _levels(build, build.Conv(*inputs, **_attributes(build)), y_scale, y_zero)
 
 
-@rule(op.QLinearMatMul(Rest("operands")), opset=_PER_AXIS_OPSET, target="cuda")
+@rule(op.QLinearMatMul(Rest("operands")), opset=PER_AXIS_OPSET, target="cuda")
 def spell_qlinear_matmul(build: Builder, operands: _Operands) -> Value:
     """QLinearMatMul is a MatMul between DequantizeLinear and QuantizeLinear."""
     a, b, (y_scale, y_zero, _) = _triples(operands, 3)
     return _levels(build, build.MatMul(_real(build, *a), _real(build, *b, axis=-1)), y_scale, y_zero)
 
 
-@rule(_microsoft("QGemm"), opset=_PER_AXIS_OPSET, target="cuda")
+@rule(_microsoft("QGemm"), opset=PER_AXIS_OPSET, target="cuda")
 def spell_qgemm(build: Builder, operands: _Operands) -> Value:
     """QGemm is a Gemm of dequantized operands. Its bias is added to the integer sums."""
     a, b, (bias, y_scale, y_zero) = _triples(operands, 3)
@@ -64,7 +62,7 @@ def spell_qgemm(build: Builder, operands: _Operands) -> Value:
     return _levels(build, y, y_scale, y_zero, like=a[0]) if y_scale else y
 
 
-@rule(_microsoft("QLinearAdd", "QLinearMul"), opset=_PER_AXIS_OPSET, target="cuda")
+@rule(_microsoft("QLinearAdd", "QLinearMul"), opset=PER_AXIS_OPSET, target="cuda")
 def spell_qlinear_arithmetic(build: Builder, operands: _Operands) -> Value:
     """QLinearAdd and QLinearMul are Add and Mul between DequantizeLinear and QuantizeLinear."""
     a, b, (y_scale, y_zero, _) = _triples(operands, 3)
@@ -72,18 +70,18 @@ def spell_qlinear_arithmetic(build: Builder, operands: _Operands) -> Value:
     return _levels(build, y, y_scale, y_zero, like=a[0])
 
 
-@rule(_microsoft(*(f"QLinear{name}" for name in _UNARY)), opset=_PER_AXIS_OPSET, target="cuda")
+@rule(_microsoft(*(f"QLinear{name}" for name in _UNARY)), opset=PER_AXIS_OPSET, target="cuda")
 def spell_qlinear_function(build: Builder, operands: _Operands) -> Value:
     """QLinearSigmoid, QLinearSoftmax, the QLinear pools and their like are the float operators between the two."""
     x, (y_scale, y_zero, _) = _triples(operands, 2)
     attributes, real = _attributes(build), _real(build, *x)
-    if attributes.pop("opset", _PER_AXIS_OPSET) < _PER_AXIS_OPSET:
+    if attributes.pop("opset", PER_AXIS_OPSET) < PER_AXIS_OPSET:
         is_last = attributes.setdefault("axis", 1) in (-1, len(build.shape(real)) - 1)
         build.require(is_last, "the softmax runs over several axes")
     return _levels(build, build.node(_float_operator(build), real, **attributes)[0], y_scale, y_zero, like=x[0])
 
 
-@rule(_microsoft("QLinearConcat"), opset=_PER_AXIS_OPSET, target="cuda")
+@rule(_microsoft("QLinearConcat"), opset=PER_AXIS_OPSET, target="cuda")
 def spell_qlinear_concat(build: Builder, operands: _Operands) -> Value:
     """QLinearConcat is a Concat between DequantizeLinear and QuantizeLinear."""
     y_scale, y_zero, *rest = operands
@@ -91,14 +89,14 @@ def spell_qlinear_concat(build: Builder, operands: _Operands) -> Value:
     return _levels(build, build.Concat(*parts, **_attributes(build)), y_scale, y_zero)
 
 
-@rule(_microsoft("QLinearWhere"), opset=_PER_AXIS_OPSET, target="cuda")
+@rule(_microsoft("QLinearWhere"), opset=PER_AXIS_OPSET, target="cuda")
 def spell_qlinear_where(build: Builder, operands: _Operands) -> Value:
     """QLinearWhere is a Where between DequantizeLinear and QuantizeLinear."""
     a, b, (y_scale, y_zero, _) = _triples(operands[1:], 3)
     return _levels(build, build.Where(operands[0], _real(build, *a), _real(build, *b)), y_scale, y_zero)
 
 
-@rule(_microsoft("MatMulIntegerToFloat", "DynamicQuantizeMatMul"), opset=_PER_AXIS_OPSET, target="cuda")
+@rule(_microsoft("MatMulIntegerToFloat", "DynamicQuantizeMatMul"), opset=PER_AXIS_OPSET, target="cuda")
 def spell_scaled_integer_product(build: Builder, operands: _Operands) -> Value:
     """MatMulIntegerToFloat and DynamicQuantizeMatMul are MatMulInteger and the arithmetic around it."""
     padded: _Operands = [*operands, None, None, None]

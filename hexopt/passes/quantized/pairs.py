@@ -3,10 +3,12 @@
 import numpy as np
 from onnx_ir import DataType, Value
 
+from hexopt.expr.scalar import NIBBLES
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import is_standard, is_used_once
 from hexopt.ops import TensorInfo
-from hexopt.passes.quantized.scheme import BYTES, Scheme, along, dequantized, quantized
+from hexopt.ops.levels import BYTES
+from hexopt.passes.quantized.scheme import Scheme, dequantized, quantized
 from hexopt.passes.simplify.constants import lazily
 from hexopt.rewrite import Builder, Const, rule
 
@@ -33,16 +35,16 @@ def quantize_weight(build: Builder, weight: Value) -> Value:
     """A float weight that the model quantizes, as after quantization-aware training, is stored quantized."""
     scheme, tensor, shape = Scheme.of(build, build.result), constant_of(weight), build.shape(weight)
     assert tensor is not None
-    build.require(scheme.levels in _LEVELS and not scheme.block, "it is not quantized to whole bytes, without blocks")
+    build.require(scheme.levels in (*_LEVELS, *NIBBLES), f"{scheme.levels} is no integer of 4, 8 or 16 bits")
     readers = (is_standard(reader, "QuantizeLinear") for reader in weight.consumers())
     build.require(is_used_once(weight) or all(readers), "the float weight would be stored too")
-    scales, zeros = (along(each, scheme.axis, len(shape)) for each in (scheme.scales(build), scheme.zeros(build)))
+    scales, zeros = scheme.scales(build), scheme.zeros(build).astype(np.float32)
     build.require(np.isfinite(scales).all() and scales.all(), "a scale is 0 or not finite")
     build.require(not np.isnan(tensor.numpy()).any(), "runtimes differ on the level of NaN")
 
     def compute(array: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
-            levels = np.rint(array / scales) + zeros.astype(np.float32)
+            levels = np.rint(array / scheme.spread(scales, array.shape)) + scheme.spread(zeros, array.shape)
         return np.asarray(np.clip(levels, scheme.levels.min, scheme.levels.max)).astype(scheme.levels.numpy())
 
     if not shape:

@@ -1,5 +1,6 @@
 """How a QuantizeLinear or a DequantizeLinear relates integer levels to real numbers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from hexopt.graph.constants import constant_of
 from hexopt.rewrite import Builder, Rest, op
 from hexopt.rewrite.pattern import Op, Pattern
 
-BYTES = (DataType.INT8, DataType.UINT8)
+PER_AXIS_OPSET = 13  # from which a scale may have an axis, moves take bytes, and Softmax works along one axis
 
 
 def dequantized(levels: Pattern, name: str) -> Op:
@@ -62,6 +63,14 @@ class Scheme:
         shape = () if self.axis is None else self.scales(build).shape
         return build.array(self.zero).reshape(shape) if self.zero else np.zeros(shape, self.levels.numpy())
 
+    def spread(self, parameter: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+        """The scales or the zero points, shaped to broadcast against their tensor."""
+        if self.axis is None:
+            return parameter
+        if self.block:
+            return parameter.take(np.arange(shape[self.axis]) // self.block, self.axis)
+        return parameter.reshape(-1, *(1,) * (len(shape) - self.axis - 1))
+
     def equals(self, build: Builder, other: "Scheme") -> bool:
         if (self.axis, self.block, self.levels, self.real) != (other.axis, other.block, other.levels, other.real):
             return False
@@ -73,8 +82,3 @@ class Scheme:
             and np.array_equal(self.scales(build), other.scales(build))
             and np.array_equal(self.zeros(build), other.zeros(build))
         )
-
-
-def along(vector: np.ndarray, axis: int | None, rank: int) -> np.ndarray:
-    """Scales or zero points, shaped to broadcast against their tensor."""
-    return vector if axis is None else vector.reshape(-1, *(1,) * (rank - axis - 1))

@@ -11,13 +11,11 @@ from onnx_ir import DataType, Value
 from hexopt.graph.constants import constant_of, operation_key
 from hexopt.graph.edit import is_standard, is_used_once
 from hexopt.ops import TensorInfo
-from hexopt.passes.quantized.scheme import Scheme, dequantized
+from hexopt.passes.quantized.scheme import PER_AXIS_OPSET, Scheme, dequantized
 from hexopt.passes.simplify.constants import lazily
 from hexopt.passes.weights.siblings import DEEP
 from hexopt.passes.weights.storage import require_room
 from hexopt.rewrite import AnyOf, Builder, Const, Maybe, Siblings, op, rule
-
-_PER_AXIS_OPSET = 13
 
 _WEIGHT = Const("weight", rank=2)
 _SUMS = op.MatMulInteger("x", _WEIGHT, Maybe("zero"), Maybe(Const("weight_zero")))
@@ -51,7 +49,7 @@ def combine_integer_products_on_gpu(build: Builder) -> list[Value | None]:
 @rule(
     Siblings(op.MatMul("x", _REAL), sharing="x"),
     Siblings(op.Gemm("x", _REAL, Maybe("bias")).any_attributes(), sharing="x"),
-    opset=_PER_AXIS_OPSET,
+    opset=PER_AXIS_OPSET,
     target="cuda",
 )
 def combine_dequantized_products(build: Builder, x: Value) -> list[Value | None]:

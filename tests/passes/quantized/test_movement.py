@@ -84,6 +84,15 @@ def test_a_weight_from_quantization_aware_training_is_stored_as_levels():
     assert_becomes("float[n,16] x", body, None, target="onnx")
 
 
+@pytest.mark.parametrize("level", [onnx.TensorProto.INT4, onnx.TensorProto.UINT4, onnx.TensorProto.INT8])
+def test_a_weight_that_is_trained_in_ragged_blocks_is_stored_as_levels(level):
+    floats = "`np.random.default_rng(0).standard_normal((37, 6), np.float32)`"
+    scales, blocks = "`np.linspace(0.1, 0.4, 18, dtype=np.float32).reshape(3, 6)`", "axis=0, block_size=16"
+    body = f"q = Q<{blocks}, output_dtype={level}>({floats}, {scales})  w = DQ<{blocks}>(q, {scales})  y = MatMul(x, w)"
+    result = assert_becomes("float[n,37] x", body, "DQ MatMul")
+    assert [each.data_type for each in result.graph.initializer if each.dims == [37, 6]] == [level]
+
+
 @pytest.mark.parametrize(("outputs", "level"), [("", onnx.TensorProto.UINT8), ("y1 = Neg(q)", onnx.TensorProto.INT8)])
 def test_signed_levels_after_a_relu_become_unsigned_if_nothing_can_tell(outputs, level):
     body = f"q = Q(x, `0.01`, {s8(-128)})  r = DQ(q, `0.01`, {s8(-128)})  y = Exp(r)  {outputs}"
