@@ -20,6 +20,8 @@ from hexopt import optimize
 from hexopt.base.errors import HexoptError
 from hexopt.optimizer import Result
 from hexopt.passes.opset import ConversionError
+from models import architectures
+from models.architectures import Build
 from models.lengths import simulate_lengths
 from models.reference import Reference
 from models.simulation import Simulation, simulate, simulate_quantized
@@ -27,6 +29,7 @@ from models.zoo import ZOO, Entry, RecipeError
 
 RECORD = Path(__file__).with_name("recorded.json")
 MOST_GROWTH = 1.01
+MOST_COMPILED = 200  # of the kernels, unless all are asked for; each takes about 0.4 CPU seconds
 
 Counts = dict[str, int]  # fewer is better
 T = TypeVar("T")
@@ -38,6 +41,12 @@ class Configuration:
     target: str
     opset: int | None = None
     simulated: bool = False
+    compiled: bool = False
+
+    @property
+    def is_for_kernels(self) -> bool:
+        """Then it takes the file that an earlier row has optimized, if there is one."""
+        return self.simulated or self.compiled
 
     def goal(self, entry: Entry) -> int | None:
         return {None: entry.goal, 23: entry.goal_at_23}[self.opset] if self.target == "onnx" else None
@@ -48,6 +57,7 @@ CONFIGURATIONS = (
     Configuration("onnx-23", "onnx", 23),
     Configuration("cuda", "cuda"),
     Configuration("sim", "cuda", simulated=True),
+    Configuration("compile", "cuda", compiled=True),
 )
 TARGETS = tuple(configuration.name for configuration in CONFIGURATIONS)
 
@@ -61,6 +71,7 @@ class Outcome:
     faults: list[str] = field(default_factory=list)
     convertible: bool = True
     simulation: Simulation | None = None
+    builds: list[Build] = field(default_factory=list)  # for the end, since models share kernels
 
 
 def examine(entry: Entry, configuration: Configuration, reference: Callable[[], Reference], scratch: str) -> Outcome:
@@ -68,10 +79,12 @@ def examine(entry: Entry, configuration: Configuration, reference: Callable[[], 
     outcome = Outcome()
     optimized = Path(scratch, f"{configuration.target}.onnx")
     try:
-        if not (configuration.simulated and optimized.exists()):
+        if not (configuration.is_for_kernels and optimized.exists()):
             result = optimize(entry.path(), optimized, target=configuration.target, opset=configuration.opset)
         if configuration.simulated:
             _examine_kernels(entry, optimized, outcome)
+        elif configuration.compiled:
+            outcome.builds = _builds(entry, optimized)
         else:
             outcome.original_nodes, outcome.counts = result.nodes_before, _counts(result, configuration)
             _examine_graph(reference(), optimized, outcome)
@@ -109,6 +122,23 @@ def _examine_kernels(entry: Entry, optimized: Path, outcome: Outcome) -> None:
     outcome.faults += outcome.simulation.faults
     if entry.most_launches and launches > entry.most_launches:
         outcome.faults.append(f"{launches} launches are more than the {entry.most_launches} allowed")
+
+
+def _builds(entry: Entry, optimized: Path) -> list[Build]:
+    feed = entry.feeds()["usual"]
+    if entry.unquantized:
+        return architectures.builds_of(optimized, feed, entry.name, "int8")
+    builds = architectures.builds_of(optimized, feed, entry.name, "tf32")
+    return builds + architectures.builds_of(optimize(entry.path(), precision="fp16").model, feed, entry.name, "fp16")
+
+
+def _compile(builds: Collection[Build], most: int | None, jobs: int) -> bool:
+    compiled = architectures.sample_of(builds, most)
+    faults = list(architectures.faults_of(builds, compiled, jobs))
+    targets = ", ".join(f"sm_{number}" for number in architectures.ARCHITECTURES)
+    headline = f"compiled {len(compiled)} of {len(builds)} distinct kernels for {targets}"
+    print(f"{headline}: {'FAILED' if faults else 'passed'}", *faults, sep="\n    ", flush=True)
+    return not faults
 
 
 def regressions(counts: Counts, recorded: Counts) -> Iterator[str]:
@@ -154,7 +184,8 @@ def _figures(simulation: Simulation, entry: Entry) -> str:
         f"{launches}; "
         f"{simulation.utilization['usual']:.1%} of the sectors' bytes used; "
         f"modelled bytes off by at most {simulation.bytes_error:.1%}; "
-        f"pool at most {simulation.pool_ratio:.3f} times the live bytes"
+        f"pool at most {simulation.pool_ratio:.3f} times the live bytes; "
+        f"wavefronts at most {simulation.wavefront_ratio:.3f} times the conflict-free ones"
     )
 
 
@@ -171,7 +202,7 @@ def _check_model(
     cases = []
     with tempfile.TemporaryDirectory(prefix="hexopt-") as scratch:
         for configuration in CONFIGURATIONS:
-            if configuration.name in names and (entry.most_launches or not configuration.simulated):
+            if configuration.name in names and (entry.most_launches or not configuration.is_for_kernels):
                 outcome = examine(entry, configuration, reference, scratch)
                 outcome.faults += [] if record else regressions(outcome.counts, recorded.get(configuration.name, {}))
                 cases.append((configuration, outcome))
@@ -179,11 +210,18 @@ def _check_model(
 
 
 def check(
-    entries: Sequence[Entry], record_file: Path, *, record: bool, targets: Collection[str] = TARGETS, jobs: int = 1
+    entries: Sequence[Entry],
+    record_file: Path,
+    *,
+    record: bool,
+    targets: Collection[str] = TARGETS,
+    jobs: int = 1,
+    most_compiled: int | None = MOST_COMPILED,
 ) -> bool:
     """Prints a row for each case. With `record`, the counts of the cases that pass replace those in `record_file`."""
     records: dict[str, dict[str, Counts]] = json.loads(record_file.read_text())
     tally: Counter[str] = Counter()
+    builds: dict[Build, None] = {}
     for entry in entries:
         entry.path()  # made here, since two workers may need one model
     print(_ROW.format(*_HEADINGS).rstrip(), flush=True)
@@ -191,12 +229,15 @@ def check(
     for entry, cases in zip(entries, _results(tasks, jobs), strict=True):
         for configuration, outcome in cases:
             recorded = records.get(entry.name, {}).get(configuration.name, {})
-            if record and not outcome.faults:
+            builds |= dict.fromkeys(outcome.builds)
+            if record and outcome.counts and not outcome.faults:
                 records.setdefault(entry.name, {})[configuration.name] = outcome.counts
                 record_file.write_text(json.dumps(records, indent=2) + "\n")
             status = _status(outcome, recorded)
             tally[status] += 1
             print(_report(entry, configuration, outcome, recorded, status), flush=True)
+    if builds:
+        tally["passed" if _compile(builds, most_compiled, jobs) else "FAILED"] += 1
     print(f"{tally['passed']} passed, {tally['FAILED']} failed")
     return not tally["FAILED"]
 
@@ -215,11 +256,19 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", action="extend", choices=ZOO, metavar="NAME", help=", ".join(ZOO))
     parser.add_argument("--targets", nargs="+", choices=TARGETS, default=TARGETS, help="check only these rows")
     parser.add_argument("--jobs", type=int, default=2, metavar="N", help="models to check at once (default: 2)")
+    parser.add_argument("--all-kernels", action="store_true", help=f"compile all, not only {MOST_COMPILED}")
     parser.add_argument("--record", action="store_true", help=f"write the counts of correct results to {RECORD.name}")
     arguments = parser.parse_args()
     entries = [ZOO[name] for name in arguments.only or ZOO]
     try:
-        passed = check(entries, RECORD, record=arguments.record, targets=arguments.targets, jobs=arguments.jobs)
+        passed = check(
+            entries,
+            RECORD,
+            record=arguments.record,
+            targets=arguments.targets,
+            jobs=arguments.jobs,
+            most_compiled=None if arguments.all_kernels else MOST_COMPILED,
+        )
     except RecipeError as error:
         sys.exit(str(error))
     return 0 if passed else 1

@@ -12,7 +12,7 @@ from hexopt.base.wording import first_few
 from hexopt.graph.load import load
 from hexopt.verifier.agreement import BOUNDS, Agreement
 from hexopt.verifier.runner import Runner
-from models.simulation import Simulation, placement_faults
+from models.simulation import Simulation, conflict_faults, placement_faults
 from models.synthetic.builder import Arrays
 
 
@@ -33,7 +33,7 @@ def simulate_lengths(original: Path, optimized: Path, usual: Arrays, short: Mapp
         for name, wanted in reference.run(feed).items():
             if rounded[name].shape != wanted.shape:
                 found.faults.append(f"{size}: rounding turns the shape {wanted.shape} into {rounded[name].shape}")
-        found.faults += [*placement_faults(exact), *placement_faults(rounding)]
+        found.faults += [*placement_faults(exact), *placement_faults(rounding), *conflict_faults(launches)]
     if (planned := plan(optimized, inputs=feed).launches) != len(launches):
         found.faults.append(f"{size}: the plan has {planned} launches, and the simulator counted {len(launches)}")
     found.launches["usual"] = plan(optimized, inputs=usual).launches

@@ -20,6 +20,7 @@ from hexopt.verifier.runner import Runner
 from hexopt.verifier.sensitivity import Sensitivity
 from models.check import RECORD
 from models.decoding import MOST_READ, bytes_read, bytes_stored
+from models.simulation import conflict_faults
 from models.synthetic.builder import Arrays
 from models.zoo import ZOO, Entry, RecipeError
 
@@ -96,6 +97,7 @@ class Trial:
             with sim.recording() as launches:
                 got = runner.run(feed)
             agreement.compare_run(f"{label} inputs", wanted[label], got, functools.partial(sensitivity.run, feed))
+            yield from (f"{label} inputs: {fault}" for fault in conflict_faults(launches))
             if (device, label) == ("sim", "usual"):
                 self.launches = len(launches)
                 yield from self._faults_of_a_step(launches, feed) if ZOO[self._case.name].has_cache else ()

@@ -21,6 +21,7 @@ from models.synthetic.builder import Arrays
 
 MOST_BYTES_ERROR = 0.1
 MOST_POOL_RATIO = 1.1
+MOST_WAVEFRONT_RATIO = 1.1
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Simulation:
     relative_error: float | None = None
     bytes_error: float = 0  # of the cost model, on its worst kernel
     pool_ratio: float = 1  # to the peak of live bytes, on the worst feed
+    wavefront_ratio: float = 1  # to the count with no bank conflicts, on the worst feed
     launches: dict[str, int] = field(default_factory=dict)  # by the name of the feed
     utilization: dict[str, float] = field(default_factory=dict)  # of the global sectors that warps touch
     faults: list[str] = field(default_factory=list)
@@ -87,8 +89,23 @@ def _run(
     found.launches[size] = len(launches)
     found.utilization[size] = sum((launch.traffic for launch in launches), sim.Traffic()).utilization
     faults = _against_the_plan(report := plan(optimized, inputs=feed), launches, found)
-    found.faults += [f"{size} size: {fault}" for fault in first_few(list(faults))]
+    found.faults += [f"{size} size: {fault}" for fault in (*first_few(list(faults)), *conflict_faults(launches))]
+    found.wavefront_ratio = max(found.wavefront_ratio, wavefront_ratio(*launches))
     return outputs, launches, report
+
+
+def wavefront_ratio(*launches: sim.Launch) -> float:
+    """Of the shared-memory wavefronts, to those that there would be with no bank conflict."""
+    conflicts = sum(launch.counters.bank_conflicts for launch in launches)
+    wavefronts = sum(launch.counters.shared_wavefronts for launch in launches)
+    return wavefronts / (wavefronts - conflicts) if conflicts else 1
+
+
+def conflict_faults(run: Sequence[sim.Launch]) -> Iterator[str]:
+    if (ratio := wavefront_ratio(*run)) > MOST_WAVEFRONT_RATIO:
+        worst = max(run, key=lambda launch: launch.counters.bank_conflicts)
+        cause = f"kernel {run.index(worst)} ({worst.kernel}) has the most conflicts"
+        yield f"shared memory takes {ratio:.2f} times the conflict-free wavefronts; {cause}"
 
 
 def placement_faults(device: Runner) -> Iterator[str]:

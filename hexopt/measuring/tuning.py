@@ -10,6 +10,7 @@ from typing import Any
 from hexopt.base.errors import DeviceError, UsageError
 from hexopt.base.options import check_choice
 from hexopt.base.progress import announce
+from hexopt.base.wording import first_few
 from hexopt.bisection.excerpts import Example
 from hexopt.ep import winners
 from hexopt.ep.device import KINDS, Device, Simulator, open_device
@@ -64,7 +65,7 @@ def tune(
     """`candidates` are patterns of the names to try. The `keywords` are those of `Workload`."""
     deadline = None if seconds is None else time.monotonic() + seconds
     if unknown := [pattern for pattern in candidates if not any(fnmatchcase(name, pattern) for name in NAMES)]:
-        raise UsageError(f"no candidate matches {unknown[0]!r}; there are: {', '.join(NAMES)}")
+        raise UsageError(f"no candidate matches {unknown[0]!r}; some are {', '.join(first_few(NAMES[::-1]))}")
     names = [name for name in NAMES if any(fnmatchcase(name, pattern) for pattern in candidates or ["*"])]
     opened = _open(device)
     path = winners.check_storable(opened)
