@@ -54,7 +54,7 @@ struct TensorProducts {
       const auto these = keys.shifted(stage);
       unrolled<SLICES>([&](auto n) {
         constexpr int N = decltype(n)::VALUE;
-        Fragment lefts[DOWN];
+        [[maybe_unused]] Fragment lefts[DOWN];
         if constexpr (!HOLDS_QUERIES) queries.template read_all<N>(lefts);
         unrolled<GROUPS / 2>([&](auto j) {
           constexpr int J = decltype(j)::VALUE;
