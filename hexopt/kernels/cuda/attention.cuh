@@ -102,7 +102,7 @@ struct Stream {
       const unsigned chunk = threadIdx.x % Stage::CHUNKS;
       const bool exists = chunk * Stage::WIDTH < size;
       top = threadIdx.x / Stage::CHUNKS, bytes = exists ? CHUNK_BYTES : 0;
-      pin(place = shared_address(first.base) + first.offset(top, chunk));
+      pin(place = first.address() + first.offset(top, chunk));
       origin = source.hook(0, exists ? chunk : 0).address;
       pitch = source.hook(1, 0).address - source.hook(0, 0).address;
     }
@@ -124,7 +124,7 @@ struct Stream {
       if (key + Stage::LINES <= to) copy(Number<false>{});
       else if (key < to) copy(Number<true>{});
     } else if (key < to) {
-      const Stage tile{first.base + stage};
+      const Stage tile{first.base, stage};
       if constexpr (USUAL == Major::depth) tile.template fill<THREADS>(source, key, keys, 0, size);
       else tile.template fill<THREADS>(source, 0, size, key, keys);
     }

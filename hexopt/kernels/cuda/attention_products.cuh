@@ -111,7 +111,7 @@ struct StrictProducts {
 
     template <int GROUPS>
     INLINE void score(float (&scores)[DOWN][GROUPS][4], unsigned stage) const {
-      const Keys keys{first_keys.base + stage};
+      const Keys keys{first_keys.base, stage};
       const unsigned lane = threadIdx.x % 32;
 #pragma unroll 1
       for (int chunk = 0; chunk < Keys::CHUNKS; ++chunk) {
@@ -134,7 +134,7 @@ struct StrictProducts {
     template <int COLUMN_GROUPS, int GROUPS>
     INLINE void mix(float (&sums)[DOWN][COLUMN_GROUPS][4], const float (&weights)[DOWN][GROUPS][4],
                     unsigned stage) const {
-      const Values values{first_values.base + stage};
+      const Values values{first_values.base, stage};
       const unsigned quarter = threadIdx.x % 4;
 #pragma unroll 1
       for (int turn = 0; turn < 4; ++turn) {

@@ -34,8 +34,14 @@ struct Matmul {
     // Blocks go down a band of tiles before they go across, so that those which run together share both operands.
     constexpr unsigned BAND = 8;
     const unsigned across = quotient(columns + COLUMNS - 1, COLUMNS), down = quotient(rows + ROWS - 1, ROWS);
-    matrix = number / (across * down);
-    const unsigned tile = number % (across * down), top = tile / BAND / across * BAND;
+    // The first copies wait for this, and dividing by a dynamic size takes long. Few rows and one matrix skip that.
+    if (down == 1) {
+      matrix = number / across, first_row = 0, first_column = Index(number % across) * COLUMNS;
+      return;
+    }
+    matrix = 0;
+    if (number >= across * down) matrix = number / (across * down);
+    const unsigned tile = number - matrix * across * down, top = tile / BAND / across * BAND;
     const unsigned height = min(BAND, down - top), in_band = tile - top * across;
     first_row = Index(top + in_band % height) * ROWS;
     first_column = Index(in_band / height) * COLUMNS;
@@ -51,9 +57,10 @@ struct Matmul {
     extern __shared__ __align__(128) char shared[];
     using LeftTile = typename Core::template Stage<ROWS, DEPTH, Left::MAJOR>;
     using RightTile = typename Core::template Stage<COLUMNS, DEPTH, Right::MAJOR>;
-    const auto left_tile = [&](int stage) { return LeftTile{shared + stage * STAGE_BYTES}; };
-    const auto right_tile = [&](int stage) { return RightTile{shared + stage * STAGE_BYTES + LeftTile::BYTES}; };
-    const auto fetch = [&](int stage, Index k) {
+    // A stage is so many bytes after the first.
+    const auto left_tile = [&](unsigned stage) { return LeftTile{shared, stage}; };
+    const auto right_tile = [&](unsigned stage) { return RightTile{shared + LeftTile::BYTES, stage}; };
+    const auto fetch = [&](unsigned stage, Index k) {
       if (k < end_k) {
         start(left_tile(stage), left, first_row, rows, k);
         start(right_tile(stage), right, first_column, columns, k);
@@ -63,10 +70,11 @@ struct Matmul {
     const unsigned warp = threadIdx.x / 32, layer = warp / (WARPS_DOWN * WARPS_ACROSS) % WARPS_DEEP;
     const int warp_row = warp / WARPS_ACROSS % WARPS_DOWN * Core::ROWS, warp_column = warp % WARPS_ACROSS * Core::COLUMNS;
 
-#pragma unroll 1
-    for (int stage = 0; stage < STAGES - 1; ++stage) fetch(stage, first_k + stage * DEPTH);
+#pragma unroll(is_plain<Left>() && is_plain<Right>() ? STAGES : 1)
+    for (int ahead = 0; ahead < STAGES - 1; ++ahead) fetch(ahead * STAGE_BYTES, first_k + ahead * DEPTH);
     Core core;
-    int ready = 0, spent = STAGES - 1;
+    constexpr unsigned LAST = (STAGES - 1) * STAGE_BYTES;
+    unsigned ready = 0, spent = LAST;
 #pragma unroll 1
     for (Index k = first_k; k < end_k; k += DEPTH) {
       await_copies<STAGES - 2>();
@@ -76,7 +84,7 @@ struct Matmul {
       fetch(spent, k + (STAGES - 1) * DEPTH);
       core.template accumulate<SLICES>(left_tile(ready), warp_row, right_tile(ready), warp_column, layer * SLICES);
       spent = ready;
-      ready = ready == STAGES - 1 ? 0 : ready + 1;
+      ready = ready == LAST ? 0 : ready + STAGE_BYTES;
     }
     if constexpr (sizeof...(Correction) > 0) {
       core.correct([&](int row, int column, auto... sums) {
@@ -93,6 +101,13 @@ struct Matmul {
       if (pieces.count > 1 && !hand_over(staged)) return;
     }
     finish<WIDTH, STRANDS_DOWN, STRANDS_ACROSS>(staged, epilogue);
+  }
+
+  // Whether the code that fetches an operand is short enough to repeat.
+  template <class Source>
+  static INLINE constexpr bool is_plain() {
+    if constexpr (Source::IS_COMPRESSED) return false;
+    else return Source::FETCH == Fetch::copies;
   }
 
   // A thread's share of filling a tile: before its copies arrive, and after.
@@ -152,6 +167,7 @@ struct Matmul {
         sums[strand] = total<WIDTH>(staged, interleaved<DOWN>(row) + down, interleaved<ACROSS>(column) + across);
       }
       epilogue(quotient(first_row, DOWN) + row, quotient(whole_column, WIDTH), sums);
+      if (THREADS / CHUNKS >= ROWS / DOWN) break;  // which the compiler cannot tell
     }
   }
 

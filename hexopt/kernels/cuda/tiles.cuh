@@ -193,7 +193,10 @@ struct Tile {
   template <int THREADS>
   static constexpr bool IS_REGULAR = THREADS % (CHUNKS * 8 * SPACING) == 0 && LINES * CHUNKS % THREADS == 0;
 
-  char* base;  // a multiple of 128
+  char* base;          // a multiple of 128
+  unsigned shift = 0;  // and so is this, which leads to the tile's stage
+
+  INLINE unsigned address() const { return shared_address(base) + shift; }
 
   // Each line's chunks are permuted, so that the lines that a warp reads together fall in different banks.
   static INLINE unsigned offset(unsigned line, unsigned chunk) {
@@ -204,7 +207,7 @@ struct Tile {
                                                        : turn % 8 / APART;     // 8 lines by 1 chunk
     return (line * CHUNKS + (chunk ^ twist)) * CHUNK_BYTES;
   }
-  INLINE char* at(unsigned line, unsigned chunk) const { return base + offset(line, chunk); }
+  INLINE char* at(unsigned line, unsigned chunk) const { return base + shift + offset(line, chunk); }
 
   // Past the end of the depth the tile holds zeros. Past the end of the outer axis it holds anything, since those
   // sums are never stored. `first_k` is a multiple of DEPTH below `depth`. The caller commits and awaits the copies.
@@ -220,7 +223,7 @@ struct Tile {
   template <int THREADS, class Source>
   INLINE void copy_lines(const Source& source, Index first_outer, Index outers, Index first_k, Index depth) const {
     const Index top = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS;
-    const unsigned place = shared_address(base) + offset(top, chunk);
+    const unsigned place = address() + offset(top, chunk);
     unrolled<LINES * CHUNKS / THREADS>([&](auto i) {
       constexpr int FIRST = decltype(i)::VALUE * THREADS;
       const Index line = top + FIRST / CHUNKS, position = chunk * WIDTH;
@@ -257,7 +260,7 @@ struct Tile {
           }
         }
         const int count = Source::FETCH == Fetch::ragged_copies ? smaller(PIECE, depth - k) : PIECE;
-        const unsigned target = shared_address(base) + offset(line, position / WIDTH) + position % WIDTH * sizeof(T);
+        const unsigned target = address() + offset(line, position / WIDTH) + position % WIDTH * sizeof(T);
         copy_async<PIECE * sizeof(T)>(target, origin.address, origin.real & (k < depth) ? count * sizeof(T) : 0);
       }
     }
@@ -269,7 +272,7 @@ struct Tile {
     return offset(line, first_chunk % 8 + chunk) + (first_line * CHUNKS + first_chunk / 8 * 8) * CHUNK_BYTES;
   }
   INLINE char* at(unsigned first_line, unsigned first_chunk, unsigned line, unsigned chunk) const {
-    return base + offset(first_line, first_chunk, line, chunk);
+    return base + shift + offset(first_line, first_chunk, line, chunk);
   }
 };
 
@@ -297,7 +300,7 @@ struct Fragments {
     const unsigned part = threadIdx.x % 32 / 8, line = threadIdx.x % 8;
 #pragma unroll
     for (int n = 0; n < 4; ++n) {
-      places[n] = shared_address(tile.base) +
+      places[n] = tile.address() +
                   (BY_DEPTH ? tile.offset(outer, (slice + n) * 2, farther(part) * 8 + ordered(line), deeper(part))
                             : tile.offset(slice * 16, outer / 8 + n * 2, deeper(part) * 8 + line, farther(part)));
     }
@@ -313,7 +316,7 @@ struct Fragments {
   // The same in the tile that lies so many bytes further on.
   INLINE Fragments shifted(unsigned bytes) const {
     Fragments copy = *this;
-    copy.tile.base += bytes;
+    copy.tile.shift += bytes;
 #pragma unroll
     for (unsigned& place : copy.places) place += bytes;
     return copy;
