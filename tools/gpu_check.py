@@ -75,6 +75,7 @@ def steps(device: str) -> list[Step]:
         Step("machine", ["-m", "tools.gpu_cases", device, "machine"], 30),
         Step("tests", ["-m", "pytest", "-m", "device and not zoo", "-q", "--tb=short", *tests], 150),
         Step("minilm_no_graphs", ["-m", "tools.gpu_cases", device, "minilm"], 60, {"HEXOPT_CUDA_GRAPHS": "0"}),
+        Step("minilm_no_overlap", ["-m", "tools.gpu_cases", device, "minilm"], 60, {"HEXOPT_DEPENDENT_LAUNCH": "0"}),
         Step("decode", ["-m", "tools.gpu_cases", device, "decode"], 60),
         *(
             Step(name, ["-m", "tools.gpu_cases", device, name], 120 if name in SLOW_CASES else 60)

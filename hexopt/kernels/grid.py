@@ -3,11 +3,12 @@
 import functools
 from collections.abc import Iterator, Sequence
 
-from hexopt.expr.facts import Facts, at_least
+from hexopt.expr.facts import Facts
 from hexopt.expr.scalar import Buffer
 from hexopt.expr.size import Size
 from hexopt.kernels.kernel import Kernel
 from hexopt.kernels.map import Map
+from hexopt.kernels.nominal import roughly_at_least
 from hexopt.kernels.prefetching import weights_in
 from hexopt.kernels.schedule import Schedule, Target
 from hexopt.kernels.writer import Writer
@@ -88,4 +89,4 @@ def _may_join(part: Schedule, greediest: Schedule, target: Target) -> bool:
     if taken <= max(2 * part.shared_bytes, _STATIC_SHARED_BYTES):
         return True
     resident = gpu.multiprocessors * (gpu.shared_bytes // taken)
-    return bool(target.facts.decide(at_least(_MOST_WAVES * resident, part.blocks)))
+    return roughly_at_least(_MOST_WAVES * resident, part.blocks, target.facts)

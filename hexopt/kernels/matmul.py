@@ -6,7 +6,6 @@ from dataclasses import replace
 from onnx_ir import DataType
 
 from hexopt.expr.anchors import Contraction, anchors
-from hexopt.expr.facts import at_least
 from hexopt.expr.index import loop_index
 from hexopt.expr.scalar import HALVES, Buffer, walk
 from hexopt.expr.size import Size, ceil_div, if_zero
@@ -14,6 +13,7 @@ from hexopt.kernels.access import bytes_of
 from hexopt.kernels.compressed import as_compressed, headers_for, levels_in
 from hexopt.kernels.epilogue import GRANULE, Epilogue
 from hexopt.kernels.gpu import WIDEST_ACCESS
+from hexopt.kernels.nominal import roughly_at_least
 from hexopt.kernels.operands import (
     Operand,
     fetching,
@@ -125,7 +125,7 @@ class Matmul(Schedule):
         repeated = (uses - 1) * elements * _INSTRUCTIONS_PER_OPERATION * len(list(walk(operand.sample)))
         waiting = ceil_div(operand.depth * itemsize, self.tiling.step_bytes) * round(_CACHE_LATENCY_SECONDS * rate)
         storing = round(gpu.launch_seconds * rate) + 2 * elements * round(itemsize * rate / gpu.bytes_per_second)
-        return bool(self.target.facts.decide(at_least(repeated + waiting, storing)))
+        return roughly_at_least(repeated + waiting, storing, self.target.facts)
 
     def work(self) -> Work:
         tiling, epilogue, steps = self.tiling, self.epilogue, self.steps

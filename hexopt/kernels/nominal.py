@@ -7,9 +7,10 @@ few places, where a threshold for each would make a variant for each.
 import math
 
 from hexopt.expr.facts import Facts, at_least
-from hexopt.expr.size import Size, terms
+from hexopt.expr.size import Size, evaluate, substitute, terms
 
 SHORT = 64  # the rows up to which there is a single class
+_CLASSES = 24
 
 
 def nominal(size: Size, facts: Facts, *, least: int, most: int) -> int:
@@ -25,3 +26,20 @@ def nominal(size: Size, facts: Facts, *, least: int, most: int) -> int:
     while scale * top + constant < most and not facts.decide(at_least(top, count)):
         top *= 2
     return scale * top + constant
+
+
+def roughly_at_least(a: Size, b: Size, facts: Facts) -> bool:
+    """Whether `a >= b` at the bottom of the class, if both depend on one dimension or on one product of dimensions."""
+    excess = a - b
+    if isinstance(excess, int):
+        return excess >= 0
+    first, *others = sorted(excess.symbols, key=lambda symbol: symbol.order)
+    count, ones = math.prod(others, start=first), dict.fromkeys(others, 1)
+    if substitute(excess, {**ones, first: count}) != excess:
+        return bool(facts.decide(at_least(a, b)))
+    answer = evaluate(excess, {**ones, first: 1}) >= 0
+    for top in (1 << power for power in range(_CLASSES)):
+        if (above := evaluate(excess, {**ones, first: top + 1}) >= 0) != answer and facts.decide(at_least(top, count)):
+            break
+        answer = above
+    return answer

@@ -3,7 +3,7 @@ import pytest
 from hexopt.expr.facts import Guards
 from hexopt.expr.size import Symbol
 from hexopt.kernels.gpu import gpu_named
-from hexopt.kernels.nominal import nominal
+from hexopt.kernels.nominal import nominal, roughly_at_least
 from tests.harness import optimized, parse, random
 from tests.kernels.inspection import program_for
 
@@ -16,6 +16,13 @@ N = Symbol("n")
 )
 def test_a_size_stands_for_its_class(size, value, expected):
     assert nominal(size, Guards({N: value}), least=64, most=1000) == expected
+
+
+def test_a_threshold_moves_to_a_power_of_two():
+    batch = Symbol("batch")
+    found = [roughly_at_least(528, 7 * batch * N, Guards({batch: 2, N: n})) for n in (1, 37, 38, 64, 65)]
+    assert found == [True, True, True, True, False]
+    assert not roughly_at_least(528, 7 * N + batch, Guards({batch: 2, N: 76}))  # no function of one product
 
 
 def test_products_of_many_widths_change_their_tiles_together():
