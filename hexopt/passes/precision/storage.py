@@ -28,6 +28,9 @@ class Storage:
         self._half = None if policy is None else policy.half
         nodes = [step.node for step in flow.steps if step.node is not None and is_product(step.node)]
         self._products = {node: DataType.BFLOAT16 for node in nodes if flow.dtype(node.inputs[0]) == DataType.BFLOAT16}
+        # By the analysis, since the values of a subgraph need not declare a type.
+        values = (value for node in nodes_in(flow.graph) for value in (*node.inputs, *node.outputs) if value)
+        self._own_halves = {value.name for value in values if flow.dtype(value) == DataType.BFLOAT16}
         self._names: set[str | None] = set()
         if policy is not None:
             products = {node for node in nodes if policy.narrows_product(node) and not _has_cache(node)}
@@ -42,7 +45,8 @@ class Storage:
         for call in calls:
             inputs, outputs = (self._halves(side, narrow) for side in (call.inputs, call.outputs))
             products = self._halves_of_products(call, context.members[call])
-            if any((*inputs, *products, *outputs)) or any(map(_makes_bfloat16, context.members[call])):
+            results = (value.name for node in context.members[call] for value in node.outputs)
+            if any((*inputs, *products, *outputs)) or not self._own_halves.isdisjoint(results):
                 redefine(model, call, with_halves(fused.body_of(call), inputs, products, outputs))
                 changed += 1
         for value in narrow:
@@ -58,7 +62,7 @@ class Storage:
         def half_of(value: ir.Value | None) -> DataType | None:
             if value in narrow:
                 return self._half
-            return DataType.BFLOAT16 if value is not None and value.dtype == DataType.BFLOAT16 else None
+            return DataType.BFLOAT16 if value is not None and value.name in self._own_halves else None
 
         return tuple(map(half_of, values))
 
@@ -116,7 +120,3 @@ def _only_multiplied(flow: Dataflow, products: set[ir.Node]) -> set[ir.Value]:
 def _has_cache(node: ir.Node) -> bool:
     """Past keys and values are copied into the kernel as they are, and present ones must not come out rounded."""
     return node.op_type == "Attention" and (any(node.inputs[4:6]) or any(value.name for value in node.outputs[1:]))
-
-
-def _makes_bfloat16(node: ir.Node) -> bool:
-    return any(value.dtype == DataType.BFLOAT16 for value in node.outputs)

@@ -123,3 +123,15 @@ def test_compressed_weights_meet_narrow_activations(weights):
     assert hexopt.verify(wide.model, result.model, device=os.environ["HEXOPT_DEVICE"], inputs={"x": random(40, 64)})
     assert stored_types(result)[0] == "FLOAT16"
     assert "HMMA.16816.F32 " in machine_code(kernels_for(result.model, (40, 64))[1])
+
+
+def test_a_branch_in_bf16_need_not_declare_its_result():
+    text = """g (float[4,64] wide, bool which) => (float[4,128] result) { x = Cast<to=16>(wide)
+        y = If(which) <
+            then_branch = a () => (t) { t = MatMul(x, up) },
+            else_branch = b () => (e) { h = MatMul(x, up)  e = Relu(h) }>
+        result = Cast<to=1>(y) }"""
+    proto = to_proto(hexopt.optimize(parse(text, up=WEIGHTS["up"].astype(ml_dtypes.bfloat16))).model)
+    onnx.checker.check_model(proto, full_check=True)
+    x = random(4, 64)
+    assert_close(cpu_session(proto).run(None, {"wide": x, "which": np.array(True)}), [x @ WEIGHTS["up"]], 5e-2)
