@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -30,11 +31,19 @@ def integer_product(rows, columns, depth, signs=(U8, S8), by_depth=(True, True),
 def test_every_tiling_is_exact_in_every_sign_and_order_without_bank_conflicts(number, monkeypatch):
     force(ALL_TILINGS[number // 2], monkeypatch)
     by_depth = [(True, True), (False, False), (True, False), (False, True)][number % 4]
-    case, expected = integer_product(48, 144, (560, 176)[number % 3 == 1], SIGNS[number // 3], by_depth)
+    case, expected = integer_product(48, 144, (560, 176)[number % 3 == 1], SIGNS[number // 3 % 4], by_depth)
     counted = case.check(expected())
     assert "Fetch::elements>(" not in case.kernels[0].source.partition("__global__")[2]
     assert counted.shared_wavefronts > 0
     assert counted.bank_conflicts == 0
+
+
+@pytest.mark.device
+def test_each_piece_of_the_depth_corrects_for_its_own_zero_points(monkeypatch):
+    force(replace(tilings.DEEP_TILINGS[1], most_pieces=2), monkeypatch)
+    case, expected = integer_product(40, 48, 560)
+    case.check(expected())
+    assert case.kernels[-1].name.endswith("_split")
 
 
 @pytest.mark.device
@@ -75,7 +84,7 @@ def test_a_very_deep_product_is_split_and_wraps_around():
     case = Quantized("r = Transpose(b)  y = MatMulInteger(a, r, za, zb)", feed, za=U8(3), zb=U8(5))
     exact = 252 * (feed["b"].astype(np.int64) - 5).sum(1) * np.ones((2, 1), np.int64)
     assert exact.min() > 2**31
-    assert case.schedules == ["int8_matmul", "map"]
+    assert case.kernels[-1].name.endswith("_split")
     case.check(exact.astype(np.int32))
 
 

@@ -1,6 +1,7 @@
 """Products with 4- and 8-bit weights, in every form of DequantizeLinear, against a float64 reference."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -38,10 +39,10 @@ class Compressed:
         self.model = parse(text, **arrays)
 
     def kernel(self, rows, precision="tf32"):
-        (kernel,) = kernels_for(as_one_node(self.model, precision), (rows, self.depth))
+        *_, kernel = kernels_for(as_one_node(self.model, precision), (rows, self.depth))
         return kernel
 
-    def check(self, *all_rows, precision="tf32", in_pieces=True):
+    def check(self, *all_rows, precision="tf32", in_pieces=True, launches=1):
         session = device_session(as_one_node(self.model, precision))
         for rows in all_rows:
             x = (np.round(random(rows, self.depth) * 4) / 4).astype(self.dtype)
@@ -49,7 +50,7 @@ class Compressed:
             (found,) = session.run(None, {"x": x})
             counted = sim.counters() - before
             np.testing.assert_array_equal(found, (x.astype(np.float64) @ self.exact.T).astype(self.dtype))
-            assert counted.launches == 1
+            assert counted.launches == launches
             assert ("compressed<Piece<" in self.kernel(rows, precision).source) == in_pieces
             assert counted.bank_conflicts == 0 or not in_pieces
         return counted
@@ -84,10 +85,15 @@ def test_in_strict_float32():
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("tiling", [tilings.TILINGS[0], tilings.TILINGS[2]], ids=["128x128", "64x64"])
-def test_larger_tiles(tiling, monkeypatch):
+@pytest.mark.parametrize(
+    "tiling",
+    [tilings.TILINGS[0], tilings.TILINGS[2], *(replace(tilings.DEEP_TILINGS[n], most_pieces=2) for n in (1, 3))],
+    ids=lambda tiling: tiling.name,
+)
+def test_other_tilings(tiling, monkeypatch):
     force(tiling, monkeypatch)
-    Compressed("int4", 130, 288, 32, zero=True, dtype="float16").check(66)
+    launches = 1 if tiling.most_pieces == 1 else 2  # a lone product clears its own tickets
+    Compressed("int4", 130, 288, 32, zero=True, dtype="float16").check(66, launches=launches)
 
 
 @pytest.mark.device

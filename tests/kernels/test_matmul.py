@@ -156,7 +156,7 @@ def test_strict_float32_keeps_every_bit():
         ((4096, 4096, 4096), "128x128"),
         ((50000, 64, 576), "128x64"),
         ((50000, 24, 576), "64x32"),
-        ((32, 768, 1024), "16x16"),
+        ((32, 512, 1024), "16x16"),
         ((128, 768, 1024), "32x32_deep"),
     ],
 )
@@ -174,7 +174,7 @@ def test_tiles_fit_the_card():
 def test_a_very_deep_product_with_few_sums_is_split(rows, depth):
     case = Case("g (T[M,K] a, T[K,N] b) => (c) { p = MatMul(a, b)  c = Relu(p) }", M=rows, N=12)
     assert case.check(K=depth).launches == 2
-    assert ("Fetch::copies>(left)" in case.kernels(K=depth)[0].source) == (depth % 8 == 0)
+    assert any("Fetch::copies>(left)" in kernel.source for kernel in case.kernels(K=depth)) == (depth % 8 == 0)
     assert len(case.names(K=depth // 4)) == 1
 
 
