@@ -99,7 +99,7 @@ def optimize(
         context.fired.clear()
     if options.target == "onnx" and options.opset is None:
         notes += gain_from_a_higher_opset(model, options)
-    verification = _verified(source, model, device, feeds) if verify else None
+    verification = _verified(source, model, options, device, feeds) if verify else None
 
     outputs: dict[Path, ir.Model | bytes] = {}
     if page_file:
@@ -147,10 +147,10 @@ def _feeds(inputs: Inputs | Iterable[Inputs], model: ir.Model) -> list[Feed]:
     return given_feeds(inputs, model)
 
 
-def _verified(source: Source, model: ir.Model, device: str, feeds: list[Feed]) -> Verification:
+def _verified(source: Source, model: ir.Model, options: Options, device: str, feeds: list[Feed]) -> Verification:
     from hexopt.verifier.verification import Comparison
 
-    comparison = Comparison(source, model, device)
+    comparison = Comparison(source, model, device, options)
     comparison.run(feeds)
     if not (found := comparison.summary()):
         cure = "`hexopt bisect` with the same options finds the cause"

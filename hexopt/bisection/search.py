@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from hexopt.base.collecting import rare_garbage_collection
 from hexopt.base.errors import HexoptError
+from hexopt.base.options import Options
 from hexopt.base.progress import announce
 from hexopt.bisection.excerpts import Example, Excerpts
 from hexopt.bisection.history import History
@@ -49,10 +50,10 @@ def bisect(
     if device == "cpu" or all(node.domain != fused.DOMAIN for node in nodes_in(original.graph)):
         history = History(original, request)
         result = history.result
-        if failure := _failure(original, result, "cpu", feeds):
+        if failure := _failure(original, result, "cpu", feeds, request.options):
             return _wrong_change(original, history, request, failure.feed or itself.runs[0])
     if device != "cpu":
-        comparison = Comparison(original, result, device)
+        comparison = Comparison(original, result, device, request.options)
         if not comparison.run(feeds):
             return _wrong_kernel(Example(result, comparison.failed or comparison.runs[0]), device, comparison)
     return None
@@ -65,9 +66,11 @@ class _Failure:
     comparison: Comparison | None = None
 
 
-def _failure(a: ir.Model, b: ir.Model, device: str, feeds: Sequence[Feed]) -> _Failure | None:
+def _failure(
+    a: ir.Model, b: ir.Model, device: str, feeds: Sequence[Feed], made_with: Options | None = None
+) -> _Failure | None:
     try:
-        comparison = Comparison(a, b, device)
+        comparison = Comparison(a, b, device, made_with)
         return None if comparison.run(feeds) else _Failure(comparison.differences[0], comparison.failed, comparison)
     except HexoptError as error:
         return _Failure(str(error))
@@ -76,7 +79,7 @@ def _failure(a: ir.Model, b: ir.Model, device: str, feeds: Sequence[Feed]) -> _F
 def _wrong_change(original: ir.Model, history: History, request: Request, feed: Feed) -> Culprit:
     def failure_after(changes: int) -> _Failure | None:
         announce(f"checking the first {changes} of {len(history.steps)} changes")
-        return _failure(original, history.after(changes), "cpu", [feed])
+        return _failure(original, history.after(changes), "cpu", [feed], request.options)
 
     changes = bisect_left(range(len(history.steps)), True, lo=1, key=lambda count: bool(failure_after(count)))
     step, before, after = history.steps[changes - 1], history.after(changes - 1), history.after(changes)
@@ -129,7 +132,7 @@ def _failure_of(step: str, excerpt: Example, request: Request) -> _Failure | Non
     except HexoptError:
         return None
     is_telling = step in history.steps and not _failure(excerpt.model, excerpt.model, "cpu", feeds)
-    return _failure(excerpt.model, history.result, "cpu", feeds) if is_telling else None
+    return _failure(excerpt.model, history.result, "cpu", feeds, request.options) if is_telling else None
 
 
 def _wrong_kernel(whole: Example, device: str, comparison: Comparison) -> Culprit:

@@ -25,9 +25,9 @@ _FILL_GAP = 100
 _HALF_TYPES = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
 
 
-def precision_of(model: ir.Model, *, on_device: bool) -> str:
+def precision_of(model: ir.Model, *, on_device: bool, halves: bool = True) -> str:
     """The coarsest precision that `model` computes in. A fused node's TF32 takes effect only on a device."""
-    found = {"fp32", *(_HALF_TYPES[dtype] for dtype in _types(model) if dtype in _HALF_TYPES)}
+    found = {"fp32", *(_HALF_TYPES[dtype] for dtype in _types(model) if halves and dtype in _HALF_TYPES)}
     fused = (node for node in model.graph.all_nodes() if node.domain == DOMAIN)
     if on_device and any(node.attributes.get_string("precision") == "tf32" for node in fused):
         found.add("tf32")

@@ -27,8 +27,9 @@ class RunError(Exception):
 
 
 class Runner:
-    def __init__(self, source: Source, model: ir.Model, device: str, scratch: Path) -> None:
+    def __init__(self, source: Source, model: ir.Model, device: str, scratch: Path, name: str | None = None) -> None:
         """`model` is `source`, loaded. `scratch` is the start of the names of any files that the session needs."""
+        name = name or describe(source)
         try:
             import onnxruntime as ort
         except ImportError as error:
@@ -37,7 +38,7 @@ class Runner:
         for value in (*model.graph.inputs, *model.graph.outputs):
             if is_foreign(value.dtype):
                 raise ModelError(
-                    f"{describe(source)}: ONNX Runtime cannot pass {value.name!r}, a {value.dtype} tensor, to or from "
+                    f"{name}: ONNX Runtime cannot pass {value.name!r}, a {value.dtype} tensor, to or from "
                     "Python; verify a model that casts it"
                 )
         options = ort.SessionOptions()
@@ -58,7 +59,7 @@ class Runner:
             self._session = ort.InferenceSession(path, options, [provider], enable_fallback=False)
         except Exception as error:  # ONNX Runtime's errors have no common base class
             kind = ModelError if device == "cpu" else DeviceError
-            raise kind(f"{describe(source)}: ONNX Runtime cannot load it on {device}: {one_line(error)}") from error
+            raise kind(f"{name}: ONNX Runtime cannot load it on {device}: {one_line(error)}") from error
 
     def interface(self) -> dict[str, list[str]]:
         """The names and types of the inputs and outputs, in order."""

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from hexopt import sim
 from hexopt.base.errors import ModelError, UsageError
+from hexopt.base.options import Options
 from hexopt.base.progress import announce
 from hexopt.graph.load import Source, describe, load
 from hexopt.passes.compression import compression_of
@@ -64,16 +65,22 @@ def check_device(device: str) -> None:
 class Comparison:
     """`a` and `b` are the models as they are run, with their random numbers pinned."""
 
-    def __init__(self, a: Source, b: Source, device: str) -> None:
+    def __init__(self, a: Source, b: Source, device: str, made_with: Options | None = None) -> None:
+        """If `b` is what the optimizer has made of `a`, a half type that was not asked for excuses no error."""
         check_device(device)
         self.a, self.b = self._unpinned = load(a), load(b)
         self.runs: list[Feed] = []
         self.failed: Feed | None = None  # the first run that shows a difference
-        self._sources, self._name, self._device = (a, b), describe(a), device
+        self._sources, self._device = (a, b), device
+        self._names = describe(a), "the optimized model" if made_with else describe(b)
         self._is_random = is_random(self.a)
         if self._is_random:
             self.a, self.b = self._sources = pinned(self.a), pinned(self.b)
-        precisions = precision_of(self.a, on_device=False), precision_of(self.b, on_device=device != "cpu")
+        halves = made_with is None or made_with.precision not in ("fp32", "tf32")
+        precisions = (
+            precision_of(self.a, on_device=False),
+            precision_of(self.b, on_device=device != "cpu", halves=halves),
+        )
         self._precision = max(precisions, key=BOUNDS.__getitem__)
         self._weights = None if compression_of(self.a) else compression_of(self.b)  # that only B has rounded
         self._agreement = Agreement(BOUNDS[self._precision])
@@ -91,15 +98,15 @@ class Comparison:
         """Draws inputs if there are no `feeds`. Returns whether the models agree."""
         with tempfile.TemporaryDirectory(prefix="hexopt-") as folder:
             announce("loading both models in ONNX Runtime")
-            reference = Runner(self._sources[0], self.a, "cpu", Path(folder, "a"))
-            candidate = Runner(self._sources[1], self.b, self._device, Path(folder, "b"))
+            reference = Runner(self._sources[0], self.a, "cpu", Path(folder, "a"), self._names[0])
+            candidate = Runner(self._sources[1], self.b, self._device, Path(folder, "b"), self._names[1])
             sensitivity = Sensitivity(self.a, self._precision, Path(folder, "rounded"), self._weights)
             trials = given_trials(reference, feeds) if feeds else drawn_trials(reference, self.a, self.b, self._notes)
             try:
                 for trial in trials if self._have_one_interface(reference, candidate) else ():
                     self._compare(trial, reference, candidate, sensitivity)
             except Rejected as refusal:
-                raise ModelError(f"{self._name}: {refusal}") from refusal
+                raise ModelError(f"{self._names[0]}: {refusal}") from refusal
             self._host_nodes = None if self._device == "cpu" else candidate.host_nodes()
             if self._is_random and self.runs:
                 self._check_randomness(Path(folder))

@@ -70,3 +70,27 @@ def test_a_wrong_kernel_is_narrowed_to_one_node(hexopt, monkeypatch, precision):
     assert "Gelu" in found["operators"]
     assert [each for each in op_types(onnx.load("small.onnx")) if each != "Cast"] == ["FusedMatMul"]
     assert "DIFFERS" in hexopt(shlex.split(found["command"])[1:], status=1)
+
+
+@pytest.fixture
+def tanh_becomes(hexopt):
+    def write(expression):
+        Path("tanh.onnxtxt").write_text(
+            '<ir_version: 9, opset_import: ["" : 18]> g (float[N,4] x) => (y) {y = Tanh(x)}'
+        )
+        rule = f"@rule(op.Tanh('x'))\ndef mine(build, x):\n    return {expression}\n"
+        Path("mine.py").write_text(f"from hexopt.rules import op, rule\n{rule}")
+
+    return write
+
+
+def test_a_half_type_that_was_not_asked_for_excuses_no_error(hexopt, tanh_becomes):
+    tanh_becomes("build.Cast(build.Cast(build.Div(build.Sinh(x), build.Cosh(x)), to=10), to=1)")
+    assert "fp32 bound" in hexopt("optimize tanh.onnxtxt out.onnx --rules mine.py --verify", status=1)
+    assert hexopt("bisect tanh.onnxtxt --rules mine.py --json", status=1)["step"] == "mine"
+    hexopt("optimize tanh.onnxtxt out.onnx --rules mine.py --verify --precision fp16")
+
+
+def test_a_result_that_cannot_be_loaded_is_not_taken_for_the_input(hexopt, tanh_becomes):
+    tanh_becomes("build.Unknown(x, domain='nobody')")
+    assert "the optimized model: " in hexopt("optimize tanh.onnxtxt out.onnx --rules mine.py --verify", status=2)
