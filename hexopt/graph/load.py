@@ -51,7 +51,7 @@ def describe(source: Source) -> str:
 
 def text_format(path: Path) -> str | None:
     """The name of the ONNX text format that the suffix of `path` stands for."""
-    name = onnx.serialization.registry.get_format_from_file_extension(path.suffix)
+    name = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
     return None if name == "protobuf" else name
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from hexopt import HexoptError, optimize
 from hexopt.graph.save import save
-from hexopt.kernels import spelling
+from hexopt.kernels import spelling, writer
 from models.synthetic import TINY
 from tests.harness import op_types, parse
 
@@ -65,6 +65,7 @@ def test_a_wrong_kernel_is_narrowed_to_one_node(hexopt, monkeypatch, precision):
     device = os.environ["HEXOPT_DEVICE"]
     save(TINY["minilm"].build(), "in.onnx")
     monkeypatch.setitem(spelling._OPERATORS, "erf", "-erf({})")
+    monkeypatch.setattr(writer, "forms", lambda value, is_narrow: iter(()))  # or GELU would not use that spelling
     found = hexopt(f"bisect in.onnx small.onnx --precision {precision} --device {device} --json", status=1)
     assert found["step"] is None
     assert "Gelu" in found["operators"]

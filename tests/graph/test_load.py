@@ -134,6 +134,7 @@ def test_text_as_windows_saves_it(tmp_path, name):
     onnx.save(weighty(), path := tmp_path / name)
     text = path.read_text()
     path.write_text(text, "utf-8-sig", newline="\r\n")
+    path = path.rename(tmp_path / name.upper())
     assert len(load(path).graph) == len(weighty().graph.node)
     path.write_text(text, "utf-16")
     assert_refused(path, "not UTF-8")
