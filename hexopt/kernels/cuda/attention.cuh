@@ -273,17 +273,20 @@ struct Attention {
     const auto row = [&](int i) { return smaller(first_row + own_row(i), rows - 1); };
     const auto at = [&](int i, int n) -> float& { return scores[i / 2][n / 2][i % 2 * 2 + n % 2]; };
     const float rate = weights.gain * LOG2_E;
+    // All the scores come before any shuffle, so that rows share their loads of a mask.
+#pragma unroll
+    for (int number = 0; number < DOWN * 2 * ACROSS * 4; ++number) {
+      const int i = number % (DOWN * 2), n = number / (DOWN * 2);
+      at(i, n) = weights.score(row(i), key(n), at(i, n));
+      if (!exists(n)) at(i, n) = -infinity();
+    }
     float offsets[DOWN * 2];
     bool are_small = true;
 #pragma unroll
     for (int i = 0; i < DOWN * 2; ++i) {
       float peak = running.peak[i];
 #pragma unroll
-      for (int n = 0; n < ACROSS * 4; ++n) {
-        at(i, n) = weights.score(row(i), key(n), at(i, n));
-        if (!exists(n)) at(i, n) = -infinity();
-        peak = fmaxf(peak, at(i, n));  // a NaN reaches the total by way of its own exponential
-      }
+      for (int n = 0; n < ACROSS * 4; ++n) peak = fmaxf(peak, at(i, n));  // a NaN reaches the total by its exponential
       peak = across_row(peak, [](float a, float b) { return fmaxf(a, b); });
       const float kept = share(running.peak[i], peak, weights.gain);
       running.peak[i] = peak;
