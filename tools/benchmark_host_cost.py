@@ -62,12 +62,12 @@ def stock_model_like(model: Path) -> tuple[bytes, Arrays]:
         onnx.helper.make_node("Concat", inputs[: len(outputs)], ["all"], axis=0),
         onnx.helper.make_node("Split", ["all"], outputs, num_outputs=len(outputs)),
     ]
-    sides = (
+    takes, gives = (
         [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["n"]) for name in side]
         for side in (inputs, outputs)
     )
     stock = onnx.parser.parse_model(_ONE_NODE)
-    stock.graph.CopyFrom(onnx.helper.make_graph(nodes, "stock", *sides))
+    stock.graph.CopyFrom(onnx.helper.make_graph(nodes, "stock", takes, gives))
     return stock.SerializeToString(), {name: noise(1) for name in inputs}
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from hexopt.ep.plan import Argument, Launch, Space, Variant
 from hexopt.ep.pool import rivals_of
-from hexopt.ep.shape_program import Operand, ShapeProgram
+from hexopt.ep.shape_program import Instruction, Operand, ShapeProgram
 
 
 class NativeInstruction(ctypes.Structure):
@@ -107,14 +107,26 @@ def link(variant: Variant, functions: Sequence[int], weights: Sequence[int]) -> 
         geometry = 0, each.threads, each.shared_bytes, each.is_dependent
         return NativeLaunch(each.name.encode(), functions[each.kernel], *geometry, len(arguments), arguments)
 
+    def instruction(each: Instruction) -> NativeInstruction:
+        operands: list[Operand] = [*each.operands, 0, 0]
+        return NativeInstruction(each.opcode, *map(register, operands[:3]))
+
     def shapes(program: ShapeProgram) -> NativeShapeProgram:
-        code = [(opcode, *map(register, (*operands, 0, 0)[:3])) for opcode, operands in program.instructions]
+        code = list(map(instruction, program.instructions))
         guards = [(*map(register, (value, low, high)), inside) for value, low, high, inside in program.guards]
         key = list(map(register, program.key))
         halves = [(number % 2**64, number >> 64) for number in constants]
-        counts = len(halves), len(key), len(code), len(guards), program.checked
-        tables = map(array, (NativeConstant, c_int32, NativeInstruction, NativeGuard), (halves, key, code, guards))
-        return NativeShapeProgram(*counts, *tables)
+        return NativeShapeProgram(
+            constant_count=len(halves),
+            key_length=len(key),
+            instruction_count=len(code),
+            guard_count=len(guards),
+            checked=program.checked,
+            constants=array(NativeConstant, halves),
+            key=array(c_int32, key),
+            instructions=array(NativeInstruction, code),
+            guards=array(NativeGuard, guards),
+        )
 
     outputs = [(len(shape), array(c_int32, map(register, shape))) for shape in variant.output_shapes]
     temporaries = [
