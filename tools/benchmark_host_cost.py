@@ -80,9 +80,9 @@ def repeated(sessions: Sequence[Bound], rounds: int) -> list[float]:
 def decode(decoder: Bound, cache: Iterable[str], lengths: Iterable[int]) -> Iterator[float]:
     """A step for each length of the cache, which must follow that of the last run."""
     carried = {name: name.replace("past", "present") for name in cache}
+    step = {name: array for name, array in decoding_step(past=0).items() if name not in carried}
     for past in lengths:
-        step = decoding_step(past=0) | {"attention_mask": decoding_step(sequence=past + 1, past=0)["attention_mask"]}
-        decoder.bind({name: array for name, array in step.items() if name not in carried}, carried)
+        decoder.bind(step | {"attention_mask": step["attention_mask"].repeat(past + 1, axis=1)}, carried)
         yield decoder.run()
 
 
