@@ -113,7 +113,7 @@ def link(variant: Variant, functions: Sequence[int], weights: Sequence[int]) -> 
 
     def shapes(program: ShapeProgram) -> NativeShapeProgram:
         code = list(map(instruction, program.instructions))
-        guards = [(*map(register, (value, low, high)), inside) for value, low, high, inside in program.guards]
+        guards = [(register(g.value), register(g.low), register(g.high), g.inside) for g in program.guards]
         key = list(map(register, program.key))
         halves = [(number % 2**64, number >> 64) for number in constants]
         return NativeShapeProgram(
