@@ -59,6 +59,7 @@ def with_tickets_cleared(calls: Sequence[Call], facts: Facts) -> list[Call]:
     joins = not any(part.is_solitary or part.scratch for part in first.grid.parts)
     grid = clearing(list(tickets.values()), first.grid if joins else None, facts)
     kernel = grid.kernel(facts, first.operators)
-    storage = {**first.storage, **dict(zip(grid.parts[-1].outputs, tickets, strict=True))}
+    storage = dict(first.storage)
+    storage.update(zip(grid.parts[-1].outputs, tickets, strict=True))
     call = replace(first, grid=grid, kernel=kernel, storage={b: storage[b] for b in (*kernel.outputs, *kernel.inputs)})
     return [call, *calls[joins:]]
