@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
@@ -48,13 +48,20 @@ def builds_of(optimized: Source, feed: Arrays, name: str, precision: str) -> lis
 
 
 def sample_of(builds: Collection[Build], most: int | None) -> list[Build]:
-    """Takes the longest of each family in turn: an architecture, a precision, a schedule and its tiling."""
-    families = defaultdict(list)
+    """A family is a schedule with its tiling, in one precision. The families take turns, and so do the architectures
+    within each, starting with another one from family to family. The longest sources go first."""
+    families: defaultdict[tuple[str, str], defaultdict[int, list[Build]]] = defaultdict(lambda: defaultdict(list))
     for each in sorted(builds, key=lambda each: (-len(each.source), each.source, each.architecture)):
-        families[each.architecture, each.precision, each.name, each.shared_bytes].append(each)
-    # Registers run out first where the tiles are largest.
-    ordered = sorted(families.values(), key=lambda family: -family[0].shared_bytes)
-    return list(filter(None, chain(*zip_longest(*ordered))))[:most]
+        families[each.precision, each.name][each.architecture].append(each)
+    queues = []
+    for number, family in enumerate(families.values()):
+        first = number % len(ARCHITECTURES)
+        queues.append(_in_turns(family[each] for each in (*ARCHITECTURES[first:], *ARCHITECTURES[:first])))
+    return _in_turns(queues)[:most]
+
+
+def _in_turns(queues: Iterable[list[Build]]) -> list[Build]:
+    return list(filter(None, chain(*zip_longest(*queues))))
 
 
 def faults_of(builds: Collection[Build], compiled: Collection[Build], jobs: int) -> Iterator[str]:

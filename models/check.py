@@ -10,7 +10,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -29,7 +29,9 @@ from models.zoo import ZOO, Entry, RecipeError
 
 RECORD = Path(__file__).with_name("recorded.json")
 MOST_GROWTH = 1.01
-MOST_COMPILED = 200  # of the kernels, unless all are asked for; each takes about 0.4 CPU seconds
+# Unless all kernels are asked for, so many are compiled, at about 0.4 CPU seconds each, and these plans are not made.
+MOST_COMPILED = 160
+SLOW_TO_PLAN = (("piper", "fp16"), ("resnet50_bn_dyn", "tf32"), ("resnet50_bn_dyn", "fp16"))
 
 Counts = dict[str, int]  # fewer is better
 T = TypeVar("T")
@@ -42,6 +44,7 @@ class Configuration:
     opset: int | None = None
     simulated: bool = False
     compiled: bool = False
+    all_kernels: bool = False
 
     @property
     def is_for_kernels(self) -> bool:
@@ -84,7 +87,7 @@ def examine(entry: Entry, configuration: Configuration, reference: Callable[[], 
         if configuration.simulated:
             _examine_kernels(entry, optimized, outcome)
         elif configuration.compiled:
-            outcome.builds = _builds(entry, optimized)
+            outcome.builds = list(_builds(entry, optimized, configuration.all_kernels))
         else:
             outcome.original_nodes, outcome.counts = result.nodes_before, _counts(result, configuration)
             _examine_graph(reference(), optimized, outcome)
@@ -124,12 +127,12 @@ def _examine_kernels(entry: Entry, optimized: Path, outcome: Outcome) -> None:
         outcome.faults.append(f"{launches} launches are more than the {entry.most_launches} allowed")
 
 
-def _builds(entry: Entry, optimized: Path) -> list[Build]:
+def _builds(entry: Entry, optimized: Path, all_kernels: bool) -> Iterator[Build]:
     feed = entry.feeds()["usual"]
-    if entry.unquantized:
-        return architectures.builds_of(optimized, feed, entry.name, "int8")
-    builds = architectures.builds_of(optimized, feed, entry.name, "tf32")
-    return builds + architectures.builds_of(optimize(entry.path(), precision="fp16").model, feed, entry.name, "fp16")
+    for precision in ("int8",) if entry.unquantized else ("tf32", "fp16"):
+        if all_kernels or (entry.name, precision) not in SLOW_TO_PLAN:
+            model = optimize(entry.path(), precision=precision).model if precision == "fp16" else optimized
+            yield from architectures.builds_of(model, feed, entry.name, precision)
 
 
 def _compile(builds: Collection[Build], most: int | None, jobs: int) -> bool:
@@ -194,7 +197,7 @@ def _cell(number: float | None, spec: str) -> str:
 
 
 def _check_model(
-    entry: Entry, names: Collection[str], recorded: Mapping[str, Counts], record: bool
+    entry: Entry, names: Collection[str], recorded: Mapping[str, Counts], record: bool, all_kernels: bool
 ) -> list[tuple[Configuration, Outcome]]:
     """One model's cases, in a worker process. `names` picks the configurations."""
     unquantized = entry.unquantized.path() if entry.unquantized else None
@@ -203,7 +206,7 @@ def _check_model(
     with tempfile.TemporaryDirectory(prefix="hexopt-") as scratch:
         for configuration in CONFIGURATIONS:
             if configuration.name in names and (entry.most_launches or not configuration.is_for_kernels):
-                outcome = examine(entry, configuration, reference, scratch)
+                outcome = examine(entry, replace(configuration, all_kernels=all_kernels), reference, scratch)
                 outcome.faults += [] if record else regressions(outcome.counts, recorded.get(configuration.name, {}))
                 cases.append((configuration, outcome))
     return cases
@@ -216,7 +219,7 @@ def check(
     record: bool,
     targets: Collection[str] = TARGETS,
     jobs: int = 1,
-    most_compiled: int | None = MOST_COMPILED,
+    all_kernels: bool = False,
 ) -> bool:
     """Prints a row for each case. With `record`, the counts of the cases that pass replace those in `record_file`."""
     records: dict[str, dict[str, Counts]] = json.loads(record_file.read_text())
@@ -225,7 +228,7 @@ def check(
     for entry in entries:
         entry.path()  # made here, since two workers may need one model
     print(_ROW.format(*_HEADINGS).rstrip(), flush=True)
-    tasks = [functools.partial(_check_model, e, targets, records.get(e.name, {}), record) for e in entries]
+    tasks = [functools.partial(_check_model, e, targets, records.get(e.name, {}), record, all_kernels) for e in entries]
     for entry, cases in zip(entries, _results(tasks, jobs), strict=True):
         for configuration, outcome in cases:
             recorded = records.get(entry.name, {}).get(configuration.name, {})
@@ -237,7 +240,7 @@ def check(
             tally[status] += 1
             print(_report(entry, configuration, outcome, recorded, status), flush=True)
     if builds:
-        tally["passed" if _compile(builds, most_compiled, jobs) else "FAILED"] += 1
+        tally["passed" if _compile(builds, None if all_kernels else MOST_COMPILED, jobs) else "FAILED"] += 1
     print(f"{tally['passed']} passed, {tally['FAILED']} failed")
     return not tally["FAILED"]
 
@@ -267,7 +270,7 @@ def main() -> int:
             record=arguments.record,
             targets=arguments.targets,
             jobs=arguments.jobs,
-            most_compiled=None if arguments.all_kernels else MOST_COMPILED,
+            all_kernels=arguments.all_kernels,
         )
     except RecipeError as error:
         sys.exit(str(error))

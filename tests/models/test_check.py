@@ -181,3 +181,8 @@ def test_an_int8_model_stays_near_both_its_original_and_the_float_model(tmp_path
 
 def test_every_model_has_a_record():
     assert sorted(json.loads(check.RECORD.read_text())) == sorted(ZOO)
+
+
+def test_kernels_are_compiled_for_every_architecture(suite):
+    assert "compiled 4 of 4 distinct kernels" in suite(record=True, targets=["compile"], most_launches=1)
+    assert "toy" not in json.loads(suite.record.read_text())
