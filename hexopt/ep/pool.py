@@ -44,13 +44,16 @@ def pack(temporaries: Sequence[Temporary], sizes: Sequence[int]) -> tuple[list[i
     """Each buffer's offset, and the size of the pool.
 
     The largest go first, each into the lowest gap that fits. Those that stick out above the peak then go first instead.
+    If that leads nowhere, it starts again with each size multiplied by the number of rivals.
     """
     rivals, padded = rivals_of(temporaries), [-(-size // ALIGNMENT) * ALIGNMENT for size in sizes]
     least = peak(temporaries, padded)
     enough = least + least // _SLACK
     order = sorted(range(len(sizes)), key=lambda position: -sizes[position])
     attempts = []
-    for _ in range(_MOST_ROUNDS):
+    for attempt in range(2 * _MOST_ROUNDS):
+        if attempt == _MOST_ROUNDS:
+            order = sorted(range(len(sizes)), key=lambda position: -sizes[position] * len(rivals[position]))
         offsets = _place(order, padded, rivals)
         ends = [offset + size for offset, size in zip(offsets, sizes, strict=True)]
         attempts.append((offsets, max(ends, default=0)))

@@ -111,6 +111,15 @@ def test_1000_launches_have_the_shape_program_and_the_pool_of_10():
     assert in_the_bridge(long.shapes, [2, 6, 64], temporaries=long.temporaries)[3] == 2 * 6 * 64 * 4
 
 
+def test_both_packers_start_again_where_the_largest_first_leads_nowhere():
+    lives = [(4, 0, 2), (3, 1, 4), (2, 2, 5), (3, 3, 6), (2, 4, 6), (2, 5, 6), (4, 6, 7), (1, 7, 9)]
+    temporaries = [Temporary("t", lines * ALIGNMENT, 8, first, last) for lines, first, last in lives]
+    sizes = [each.length for each in temporaries]
+    offsets, pool_bytes = pack(temporaries, sizes)
+    assert in_the_bridge(ShapeProgram((), (), (), 0), [], temporaries=temporaries)[2:] == (offsets, pool_bytes)
+    assert pool_bytes == peak(temporaries, sizes)
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_both_packers_agree_and_keep_apart_what_is_live_together(seed):
     chance = random.Random(seed)

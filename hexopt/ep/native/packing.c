@@ -13,6 +13,7 @@ static const size_t UNPLACED = SIZE_MAX;
 
 typedef struct {
   size_t bytes, position;
+  Number weight;  // for the order that a search starts from
 } Item;
 
 typedef struct {
@@ -34,7 +35,7 @@ static bool measure(Packing* packing, const Number* registers) {
     Number length = registers[packing->temporaries[i].length];
     Number bytes = 0 <= length && length <= MOST_BYTES ? (length * packing->temporaries[i].bits + 7) / 8 : MOST_BYTES;
     if (total + bytes >= MOST_BYTES) return fail("the size of the scratch memory overflows; use smaller inputs");
-    packing->order[i] = (Item){(size_t)bytes, i};
+    packing->order[i] = (Item){(size_t)bytes, i, bytes};
     total += padded((size_t)bytes);
   }
   return true;
@@ -54,9 +55,9 @@ static size_t peak(const Packing* packing) {
   return most;
 }
 
-static int largest_first(const void* left, const void* right) {
+static int heaviest_first(const void* left, const void* right) {
   const Item *a = left, *b = right;
-  if (a->bytes != b->bytes) return a->bytes > b->bytes ? -1 : 1;
+  if (a->weight != b->weight) return a->weight > b->weight ? -1 : 1;
   return a->position < b->position ? -1 : a->position > b->position;
 }
 
@@ -102,10 +103,17 @@ static void promote_above(Packing* packing, size_t limit) {
   memcpy(packing->order + above, packing->spare, below * sizeof(Item));
 }
 
+static void weigh_by_rivals(Packing* packing) {
+  for (Item* item = packing->order; item < packing->order + packing->count; item++) {
+    item->weight *= packing->temporaries[item->position].rival_count;
+  }
+}
+
 static size_t search(Packing* packing, size_t* offsets) {
   size_t least = peak(packing), enough = least + least / SLACK, best = SIZE_MAX;
-  qsort(packing->order, packing->count, sizeof(Item), largest_first);
-  for (int round = 0; round < MOST_ROUNDS && best > enough; round++) {
+  for (int round = 0; round < 2 * MOST_ROUNDS && best > enough; round++) {
+    if (round == MOST_ROUNDS) weigh_by_rivals(packing);
+    if (round % MOST_ROUNDS == 0) qsort(packing->order, packing->count, sizeof(Item), heaviest_first);
     size_t top = place(packing);
     if (top < best) {
       best = top;
