@@ -68,7 +68,9 @@ def test_a_split_adds_no_launch_after_the_first(layers):
     kernels = kernels_for(layers[1], (16, DEEP), (16, DEEP))
     assert sum(kernel.name.endswith("_split") for kernel in kernels) == 2
     assert not any(kernel.name == "clear_tickets" for kernel in kernels)
-    assert "LDG.E.128.STRONG.GPU" in machine_code(kernels[-1])
+    code = machine_code(kernels[-1])
+    assert "LDG.E.128.STRONG.GPU" in code
+    assert "STG.E.128.STRONG.GPU" in code
 
 
 def test_a_lone_product_is_split_only_if_that_pays_for_a_launch():

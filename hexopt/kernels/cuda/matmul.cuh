@@ -128,7 +128,7 @@ struct Matmul {
     const int column = threadIdx.x % CHUNKS * WIDTH, height = smaller(ROWS, rows - first_row);
 #pragma unroll 2
     for (int row = spread(threadIdx.x / CHUNKS); row < height; row += THREADS / CHUNKS) {
-      store(partial + row * COLUMNS + column, add_layers<WARPS_DEEP, WIDTH>(staged + row * PITCH + column, ROWS * PITCH));
+      pieces.write(partial + row * COLUMNS + column, add_layers<WARPS_DEEP, WIDTH>(staged + row * PITCH + column, ROWS * PITCH));
     }
     return pieces.is_last(number);
   }

@@ -39,6 +39,12 @@ struct Pieces {
     return sums;
   }
 
+  // In one instruction, which a plain store is not sure to be.
+  template <int WIDTH>
+  static INLINE void write(Sum* address, const Vector<Sum, WIDTH>& sums) {
+    __stcg(reinterpret_cast<uint4*>(address), sums.pieces[0]);
+  }
+
   // From L2, where the other multiprocessors have written.
   template <int WIDTH>
   static INLINE Vector<Sum, WIDTH> read(const Sum* address) {
