@@ -69,9 +69,9 @@ def configurations(case: cases.Case, tile: list[int], has_tma: bool) -> Iterator
         case cases.Softmax() | cases.LayerNorm(), [rows]:
             is_norm = isinstance(case, cases.LayerNorm)
             kernel = triton_kernels.layer_norm if is_norm else triton_kernels.softmax
-            given = {**vars(case), "tile_rows": rows, "padded": triton.next_power_of_2(case.columns)}
-            given |= {"epsilon": cases.EPSILON} if is_norm else {}
-            yield from (Configuration(kernel, (math.ceil(case.rows / rows),), given, warps) for warps in (2, 4, 8))
+            constants = {**vars(case), "tile_rows": rows, "padded": triton.next_power_of_2(case.columns)}
+            constants |= {"epsilon": cases.EPSILON} if is_norm else {}
+            yield from (Configuration(kernel, (math.ceil(case.rows / rows),), constants, warps) for warps in (2, 4, 8))
         case cases.Rows(), [elements]:
             kernel = triton_kernels.gated_silu if isinstance(case, cases.GatedSilu) else triton_kernels.residual_relu
             grid, constants = (case.rows * case.columns // elements,), {"columns": case.columns, "tile": elements}

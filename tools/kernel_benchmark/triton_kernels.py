@@ -2,7 +2,8 @@
 
 Every size is a constant, as `torch.compile` has it for static shapes, and a mask is left out wherever it is idle.
 """
-# mypy: allow-untyped-defs, allow-untyped-decorators, allow-untyped-calls
+# Triton's language only looks like Python, and its annotations are not types.
+# mypy: ignore-errors
 
 import triton
 import triton.language as tl
