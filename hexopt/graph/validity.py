@@ -6,6 +6,7 @@ ONNX's own checker is too strict for that: it refuses unsorted nodes, and operat
 import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import cast
 
 import onnx
 
@@ -77,7 +78,7 @@ def _schema(op_type: str, opset: int) -> _Schema | None:
         range(schema.min_input, schema.max_input + 1),
         range(schema.min_output, schema.max_output + 1),
         frozenset(n for n, each in enumerate(schema.inputs) if each.option == schema.FormalParameterOption.Optional),
-        {name: int(attribute.type) for name, attribute in schema.attributes.items()},
+        {name: int(cast(int, each.type)) for name, each in schema.attributes.items()},  # the stub omits __int__
         frozenset(name for name, attribute in schema.attributes.items() if attribute.required),
     )
 

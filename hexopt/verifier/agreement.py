@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from hexopt.graph.edit import nodes_in
 from hexopt.graph.fused import DOMAIN
 from hexopt.passes.compression import holds_narrowed_scales
 
@@ -39,7 +40,7 @@ def _types(model: ir.Model) -> Iterator[ir.DataType | None]:
     for graph in model.graphs():
         halves = (value for value in graph.initializers.values() if value.dtype in _HALF_TYPES)
         yield from (value.dtype for value in halves if not holds_narrowed_scales(value))
-    for node in (node for graph in (model.graph, *model.functions.values()) for node in graph.all_nodes()):
+    for node in (node for graph in (model.graph, *model.functions.values()) for node in nodes_in(graph)):
         if node.op_type == "Cast" and (to := node.attributes.get("to")) is not None and not to.is_ref():
             yield ir.DataType(to.as_int())
 

@@ -36,7 +36,8 @@ def first_divergence(
         in_order = sorted(values, key=compared.__getitem__)
         return next((each for each in in_order if differ(*_alike(wanted[each.name or ""], got[each.name or ""]))), None)
 
-    found = min((common[name] for name in outputs if common.get(name) in compared), key=compared.get, default=None)
+    wrong = [common[name] for name in outputs if common.get(name) in compared]
+    found = min(wrong, key=compared.__getitem__, default=None)
     while found and (earlier := earliest_wrong(_sources(found, compared))):
         found = earlier
     node = found and found.producer()

@@ -29,7 +29,7 @@ def drawn_runs(model: ir.Model, narrowed: Mapping[str, ir.Shape]) -> list[Iterat
     """
     values = required_inputs(model)
     stand_ins = {ir.Value(name=each.name, type=each.type, shape=each.shape): each for each in values}
-    named = {}
+    named: dict[str, int] = {}
     for stand_in in stand_ins:
         if stand_in.shape is not None and (other := narrowed.get(stand_in.name or "")) is not None:
             pairs = [(own, new if _is_fixed(new) else own) for own, new in zip(stand_in.shape, other, strict=True)]
@@ -74,6 +74,7 @@ def _feed(shapes: Shapes, roles: Mapping[ir.Value, Role | Indices], run: int, *,
     for value, shape in shapes.items():
         assert value.dtype is not None
         dtype = value.dtype.numpy()
+        array: NDArray[Any]
         match roles[value]:
             case Indices(table):
                 array = rng.integers(min(table, np.iinfo(dtype).max + 1), size=shape)
@@ -100,7 +101,7 @@ def _is_parameter(value: ir.Value, shapes: Shapes) -> bool:
 
 def _data(dtype: ir.DataType, shape: tuple[int, ...], rng: np.random.Generator, *, tame: bool) -> NDArray[Any]:
     if dtype in (ir.DataType.UINT8, ir.DataType.INT8):  # pixels, or quantized data
-        return rng.integers(dtype.min, dtype.max, shape, endpoint=True)
+        return rng.integers(int(dtype.min), int(dtype.max), shape, endpoint=True)
     if dtype.is_integer():
         return np.ones(shape) if tame else rng.integers(1, _LARGEST_INTEGER, shape, endpoint=True)
     return rng.uniform(0.25, 1, shape) if tame else rng.standard_normal(shape)
