@@ -1,8 +1,10 @@
 """The manual's examples run, on a small model, and its links lead somewhere."""
 
+import dataclasses
 import os
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -36,17 +38,23 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """Those that the examples take for granted."""
+    folder, model = tmp_path_factory.mktemp("files"), load(dataclasses.replace(TINY["minilm"], layers=1).build())
+    np.savez(folder / "typical.npz", **next(drawn_runs(model, {})[0])[0].arrays)
+    result = hexopt.optimize(model).model
+    for name, each in (("model", model), ("in", model), ("fast", result), ("out", result)):
+        save(each, folder / f"{name}.onnx")
+    return folder
+
+
 @pytest.mark.device
 @pytest.mark.filterwarnings("ignore:Specified provider 'CUDAExecutionProvider'")
 @pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
-def test_examples(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    model = load(TINY["minilm"].build())
-    feed = next(drawn_runs(model, {})[0])[0].arrays
-    np.savez("typical.npz", **feed)
-    for plain, optimized in (("model.onnx", "fast.onnx"), ("in.onnx", "out.onnx")):
-        save(model, plain)
-        hexopt.optimize(plain, optimized)
+def test_examples(page, files, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(files, tmp_path / "folder"))
+    feed = dict(np.load("typical.npz"))
     hexopt.register()
     names = {
         "hexopt": hexopt,

@@ -63,10 +63,10 @@ def test_spaces_accents_and_a_data_file_for_each_tensor(tmp_path):
 
 
 @BOTH_TARGETS
-@pytest.mark.parametrize("name", ["minilm", "llama", "resnet50"])
+@pytest.mark.parametrize("name", TINY)
 def test_optimizing_twice_changes_nothing_more(tmp_path, name, target):
     once, twice = tmp_path / "once.onnx", tmp_path / "twice.onnx"
-    hexopt.optimize(TINY[name].build(), once, target=target)
+    hexopt.optimize(TINY[name].build(), once, target=target, opset=23)
     hexopt.optimize(once, twice, target=target)
     assert twice.read_bytes() == once.read_bytes()
 

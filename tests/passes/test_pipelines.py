@@ -5,8 +5,6 @@ import onnx
 import onnx.parser
 import pytest
 
-import hexopt
-from models.synthetic import TINY
 from tests.harness import assert_close, cpu_session, feeds_for, op_types, optimized, parse, random
 
 pytestmark = pytest.mark.parametrize("target", ["onnx", "cuda"])
@@ -94,12 +92,6 @@ def test_a_small_result_folds_through_a_large_temporary(target):
     result = optimized(model, target=target)
     assert op_types(result) in (["Add"], ["FusedMap"])
     assert_same_results(model, result)
-
-
-@pytest.mark.parametrize("name", TINY)
-def test_optimizing_twice_removes_nothing_more(target, name):
-    once = hexopt.optimize(TINY[name].build(), target=target, opset=23)
-    assert hexopt.optimize(once.model, target=target).nodes_after == once.nodes_after
 
 
 def test_an_operator_that_runs_only_at_its_own_opset_still_runs(target):
