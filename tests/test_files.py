@@ -129,6 +129,7 @@ def test_a_model_that_onnx_runtime_has_optimized(tmp_path, name, target):
     saving.save(TINY[name].build(), tmp_path / "in.onnx")
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.register_custom_ops_library(hexopt.library_path())  # which the saved model then imports
     options.optimized_model_filepath = str(tmp_path / "contrib.onnx")
     ort.InferenceSession(tmp_path / "in.onnx", options, ["CPUExecutionProvider"])
     assert "com.microsoft" in {node.domain for node in onnx.load(tmp_path / "contrib.onnx").graph.node}

@@ -18,8 +18,10 @@ def first_call(monkeypatch):
 
 def test_registering_twice_registers_once():
     provider.register()
+    once = [device.ep_name for device in ort.get_ep_devices()]
     provider.register()
-    assert [device.ep_name for device in ort.get_ep_devices()].count("HexoptExecutionProvider") == 1
+    assert "HexoptExecutionProvider" in once
+    assert [device.ep_name for device in ort.get_ep_devices()] == once
 
 
 @pytest.mark.usefixtures("first_call")

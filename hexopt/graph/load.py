@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError, Message
 
 from hexopt.base.errors import ModelError
 from hexopt.graph import fused, wire
+from hexopt.graph.edit import nodes_in
 from hexopt.graph.limits import TOO_DEEP, check_rank
 from hexopt.graph.lookalikes import lookalike
 from hexopt.graph.mapped import DataFiles, Origin, map_file, tensor_at
@@ -23,6 +24,9 @@ Source = str | os.PathLike[str] | onnx.ModelProto | ir.Model
 
 # From this IR version on, an initializer that is also an input is a default that the caller may override.
 _OVERRIDABLE_INITIALIZERS = 4
+
+# What ONNX Runtime writes, in a model that it saves, for each domain that is registered in its process.
+_ANY_VERSION = 1000
 
 # Packed floats and doubles are laid out just as raw data is.
 _RAW_FIELDS = (
@@ -171,6 +175,8 @@ def _build(proto: onnx.ModelProto, resolve: Callable[[ir.ExternalTensor], ir.Ten
     for graph in (model.graph, *(function.graph for function in model.functions.values())):
         if "ai.onnx" in graph.opset_imports:
             graph.opset_imports.setdefault("", graph.opset_imports.pop("ai.onnx"))
+        if graph.opset_imports.get(fused.DOMAIN) == _ANY_VERSION and not any(map(_is_fused, nodes_in(graph))):
+            del graph.opset_imports[fused.DOMAIN]
         try:
             graph.sort()
         except ValueError as error:
@@ -181,6 +187,10 @@ def _build(proto: onnx.ModelProto, resolve: Callable[[ir.ExternalTensor], ir.Ten
                 graph.inputs.remove(weight)
         model.ir_version = _OVERRIDABLE_INITIALIZERS
     return model
+
+
+def _is_fused(node: ir.Node) -> bool:
+    return node.domain == fused.DOMAIN
 
 
 def _deserialize(proto: onnx.ModelProto) -> ir.Model:

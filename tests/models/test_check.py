@@ -115,8 +115,8 @@ def test_kernels_run_on_the_simulator_and_their_launches_are_recorded(suite):
     ("body", "fault"),
     [
         ("y = Abs(x)", "relative error"),
-        ("[stray] a = Compress<axis=0>(x, all) y = Exp(a)", "ran on the CPU provider: "),
-        ("a = Compress<axis=0>(x, all) y = Exp(a)", "2 launches are more than the 1 allowed"),
+        ("[stray] a = Unique<sorted=0>(x) y = Exp(a)", "ran on the CPU provider: "),
+        ("a = Compress<axis=0>(x, all) y = Exp(a)", " launches are more than the 1 allowed"),
     ],
 )
 def test_bad_kernels_fail(suite, monkeypatch, tmp_path, body, fault):

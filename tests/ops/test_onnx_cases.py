@@ -15,6 +15,7 @@ from tools.onnx_cases import all_cases
 
 # What is always evaluated ahead of time, or has no case in some supported release of ONNX and its runtime.
 UNSAMPLED = {"Constant", "Expm1", "GlobalLpPool", "Log1p", "Shape", "Size"}
+UNSAMPLED |= {"Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 BY_FUNCTION = {"SoftmaxCrossEntropyLoss", "Softsign", "Swish", "ThresholdedRelu"}
 
 

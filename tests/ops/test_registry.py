@@ -1,5 +1,6 @@
 import pytest
 
+from hexopt.base.errors import ModelError
 from hexopt.graph.load import load
 from hexopt.graph.shapes import Analysis
 from hexopt.ops import Unsupported
@@ -41,7 +42,6 @@ def test_the_kind_follows_from_the_lowering(node, kind):
         ("y = Det(x)", 21),
         ("y = BitCast<to=7>(x)", 26),
         ('y = Einsum<equation="...i->i">(x)', 23),
-        ("y = Neg(x, x)", 23),
         ("y = com.microsoft.Gelu(x)", 23),
         ("y = Gelu(x)", 19),
         ("y = Add(x, row)", 6),
@@ -50,3 +50,8 @@ def test_the_kind_follows_from_the_lowering(node, kind):
 def test_what_a_lowering_does_not_know_of_is_refused(node, opset):
     with pytest.raises(Unsupported):
         lowered(node, opset)
+
+
+def test_a_node_with_too_many_inputs_reaches_no_lowering():
+    with pytest.raises(ModelError, match="cannot have 2 input"):
+        lowered("y = Neg(x, x)", 23)

@@ -130,7 +130,7 @@ def test_long_chains_and_nested_stencils_are_cut_into_kernels():
         ("a = MatMul(x, w)  r = Relu(a)  y = MatMul(r, w)", "whole rows or columns"),
         ("a = MatMul(x, w)  y = Softmax(a)", "no attention"),
         ("a = Softmax<axis=0>(x)  y = Softmax<axis=1>(a)", "no schedule does both"),
-        ("a = Softmax(x)  y = LRN<size=99>(a)", "LRN gets no kernel"),
+        ("a = Softmax(x)  y = LRN<size=99>(a)", "LRN gets no fused kernel"),
         ("a = Softmax(x)  b = LRN<size=99>(a)  y = Add(a, b)", "another path"),
     ],
 )
