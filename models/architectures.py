@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 
 from hexopt.base.errors import DeviceError
-from hexopt.ep import cache, nvrtc
+from hexopt.ep import nvrtc
+from hexopt.ep.caching import cache
 from hexopt.graph.load import Source, load
 from hexopt.kernels.gpu import gpu_named
 from hexopt.planner.programs import stages_of

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from hexopt import sim
-from hexopt.ep.calls import Call
-from hexopt.ep.program import Program
+from hexopt.ep.programs.calls import Call
+from hexopt.ep.programs.program import Program
 from hexopt.graph import fused
 from hexopt.graph.constants import constant_info
 from hexopt.kernels import Gpu

@@ -12,4 +12,4 @@ os.environ.setdefault("HEXOPT_CACHE_DIR", str(Path(__file__).parents[1] / "build
 @pytest.fixture(autouse=True)
 def stored_results(monkeypatch):
     """Tests replace parts of hexopt, which what it stores on disk does not allow for. Its own tests turn that on."""
-    monkeypatch.setattr("hexopt.ep.stored.is_enabled", False)
+    monkeypatch.setattr("hexopt.ep.caching.stored.is_enabled", False)

@@ -51,7 +51,7 @@ def files(tmp_path_factory):
 
 @pytest.mark.device
 @pytest.mark.filterwarnings("ignore:Specified provider 'CUDAExecutionProvider'")
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples(page, files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "folder"))
     feed = dict(np.load("typical.npz"))

@@ -7,9 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from hexopt.ep.device import Device, DeviceBuffer
-from hexopt.ep.domains import is_read
-from hexopt.ep.plan import Variant
-from hexopt.ep.program import COUNTERS, Program
+from hexopt.ep.programs.domains import is_read
+from hexopt.ep.programs.plan import Variant
+from hexopt.ep.programs.program import COUNTERS, Program
 from hexopt.ep.weights import weight_on
 from hexopt.expr.interning import forget
 from hexopt.graph import fused

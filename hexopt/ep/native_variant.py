@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint, c_uint32, c_uint64, c_void_p
 from typing import Any
 
-from hexopt.ep.plan import Argument, Launch, Space, Variant
-from hexopt.ep.pool import rivals_of
-from hexopt.ep.shape_program import Instruction, Operand, ShapeProgram
+from hexopt.ep.programs.plan import Argument, Launch, Space, Variant
+from hexopt.ep.programs.pool import rivals_of
+from hexopt.ep.programs.shape_program import Instruction, Operand, ShapeProgram
 
 
 class NativeInstruction(ctypes.Structure):

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from types import ModuleType
 
 from hexopt.base.errors import DeviceError
-from hexopt.ep import cache
+from hexopt.ep.caching import cache
 
 # What hexopt asks of every compile.
 OPTIONS = ("--std=c++17",)

@@ -13,7 +13,7 @@ from hexopt.base.errors import UsageError
 from hexopt.base.options import Options
 from hexopt.ep import device_options
 from hexopt.ep.bridge import PROVIDER_NAME
-from hexopt.ep.placing import chosen_placement
+from hexopt.ep.placement.placing import chosen_placement
 from hexopt.request import Request
 from hexopt.rewrite.rule import Rule
 from hexopt.rewrite.rule_files import load_rules

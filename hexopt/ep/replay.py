@@ -11,11 +11,11 @@ from itertools import islice
 import onnx_ir as ir
 
 from hexopt.base.collecting import rare_garbage_collection
+from hexopt.ep.caching.stored_variants import StoredVariants
 from hexopt.ep.device import Device
 from hexopt.ep.executable import Executable
 from hexopt.ep.native_variant import array, link
-from hexopt.ep.plan import Space, Variant
-from hexopt.ep.stored_variants import StoredVariants
+from hexopt.ep.programs.plan import Space, Variant
 from hexopt.ep.winners import gpu_for
 
 

@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from hexopt.base.errors import ModelError
 from hexopt.ep.device import Device, DeviceBuffer
-from hexopt.ep.domains import domains_of
 from hexopt.ep.native_variant import array
-from hexopt.ep.premises import NativePremise, premises_of
+from hexopt.ep.placement.premises import NativePremise, premises_of
+from hexopt.ep.programs.domains import domains_of
 from hexopt.ep.replay import NativeProgram, Replayable
 from hexopt.ep.weights import weight_on
 from hexopt.graph.constants import constant_of

@@ -8,15 +8,15 @@ import onnx_ir as ir
 from hexopt.base.collecting import rare_garbage_collection
 from hexopt.ep import device_options, ort_api
 from hexopt.ep.bridge import PROVIDER_NAME
-from hexopt.ep.claims import Decision
 from hexopt.ep.ort_api import Handle
 from hexopt.ep.ort_graph import OrtGraph
 from hexopt.ep.overrides import Overrides
+from hexopt.ep.placement.claims import Decision
+from hexopt.ep.placement.session_log import SessionLog, may_be_inlined
+from hexopt.ep.placement.verdict import Optimized
 from hexopt.ep.provider_options import ProviderOptions
 from hexopt.ep.rivals import Rivals
 from hexopt.ep.sequence import Sequence
-from hexopt.ep.session_log import SessionLog, may_be_inlined
-from hexopt.ep.verdict import Optimized
 from hexopt.graph import fused
 from hexopt.passes.placement import CONTROL_FLOW
 

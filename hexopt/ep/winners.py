@@ -20,7 +20,7 @@ from typing import Any
 import onnx_ir as ir
 
 from hexopt.base.errors import UsageError
-from hexopt.ep import cache
+from hexopt.ep.caching import cache
 from hexopt.ep.device import Device
 from hexopt.graph import fused
 from hexopt.kernels.gpu import Gpu, Winner

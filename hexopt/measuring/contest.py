@@ -10,9 +10,9 @@ import numpy as np
 from hexopt.base.errors import DeviceError
 from hexopt.base.progress import announce
 from hexopt.bisection.excerpts import Example
-from hexopt.ep.calls import Call
 from hexopt.ep.device import Device, Simulator
-from hexopt.ep.program import Program
+from hexopt.ep.programs.calls import Call
+from hexopt.ep.programs.program import Program
 from hexopt.ep.timing import Profiler
 from hexopt.ep.winners import gpu_for, trying
 from hexopt.graph import fused

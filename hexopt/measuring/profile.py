@@ -8,7 +8,7 @@ from statistics import median
 
 from hexopt.base.options import GPUS
 from hexopt.ep.device import Device
-from hexopt.ep.program import Program
+from hexopt.ep.programs.program import Program
 from hexopt.ep.timing import Lap, Profiler
 from hexopt.expr.size import evaluate
 from hexopt.graph.edit import label

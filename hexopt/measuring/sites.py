@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from hexopt.bisection.excerpts import Example, Excerpts
-from hexopt.ep.program import Program
+from hexopt.ep.programs.program import Program
 from hexopt.expr.size import Size, evaluate
 from hexopt.graph import fused
 from hexopt.graph.constants import RANDOM

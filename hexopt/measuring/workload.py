@@ -11,7 +11,7 @@ import onnx_ir as ir
 from hexopt.base.errors import ModelError, UsageError
 from hexopt.base.options import Options
 from hexopt.base.progress import announce
-from hexopt.ep.optimizing import is_plain
+from hexopt.ep.placement.optimizing import is_plain
 from hexopt.graph import fused
 from hexopt.graph.load import Source, describe, load
 from hexopt.graph.save import save

@@ -5,10 +5,10 @@ from itertools import islice
 
 import onnx_ir as ir
 
-from hexopt.ep.plan import Argument, Launch, Space, Temporary, Variant
-from hexopt.ep.pool import pack, peak, sizes_of
-from hexopt.ep.shape_program import HIGHEST, LOWEST, Guard, Opcode, Operand, Register, ShapeProgram
-from hexopt.ep.signature import key_of
+from hexopt.ep.programs.plan import Argument, Launch, Space, Temporary, Variant
+from hexopt.ep.programs.pool import pack, peak, sizes_of
+from hexopt.ep.programs.shape_program import HIGHEST, LOWEST, Guard, Opcode, Operand, Register, ShapeProgram
+from hexopt.ep.programs.signature import key_of
 from hexopt.graph.edit import label
 from hexopt.ops import TensorInfo
 from hexopt.ops.registry import COUNTING_DOMAIN

@@ -8,9 +8,9 @@ import onnx_ir as ir
 from hexopt.base.collecting import rare_garbage_collection
 from hexopt.base.errors import ModelError, UsageError
 from hexopt.base.options import PRODUCT_PRECISIONS, Options
-from hexopt.ep.calls import Call
-from hexopt.ep.placing import chosen_placement
-from hexopt.ep.trace import Trace
+from hexopt.ep.placement.placing import chosen_placement
+from hexopt.ep.programs.calls import Call
+from hexopt.ep.programs.trace import Trace
 from hexopt.expr.facts import Guards
 from hexopt.expr.size import evaluate
 from hexopt.graph import fused

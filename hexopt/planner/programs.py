@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from hexopt.ep.domains import domains_of
-from hexopt.ep.placing import Placement, chosen_placement, place
-from hexopt.ep.program import Program
+from hexopt.ep.placement.placing import Placement, chosen_placement, place
+from hexopt.ep.programs.domains import domains_of
+from hexopt.ep.programs.program import Program
 from hexopt.graph import fused
 from hexopt.graph.constants import constant_info
 from hexopt.graph.edit import Editor

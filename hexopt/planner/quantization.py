@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Container
 
-from hexopt.ep.calls import Call
-from hexopt.ep.trace import Computation, Trace
+from hexopt.ep.programs.calls import Call
+from hexopt.ep.programs.trace import Computation, Trace
 from hexopt.expr.anchors import Contraction, anchors
 from hexopt.graph.edit import label
 from hexopt.kernels.compressed import Compressed, levels_in

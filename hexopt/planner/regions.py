@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
 
-from hexopt.ep.partition import Partition
+from hexopt.ep.placement.partition import Partition
 from hexopt.graph.edit import reads
 
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from hexopt.base.errors import ModelError, UsageError
 from hexopt.base.options import Options
-from hexopt.ep.domains import Domain
+from hexopt.ep.programs.domains import Domain
 from hexopt.expr.facts import ShapeError
 from hexopt.expr.size import Size
 from hexopt.graph import fused

@@ -12,7 +12,8 @@ import onnxruntime as ort
 import pytest
 
 from hexopt.base.errors import UsageError
-from hexopt.ep import cache, compiling, fingerprints, nvrtc, stored
+from hexopt.ep import compiling, nvrtc
+from hexopt.ep.caching import cache, fingerprints, stored
 from hexopt.ep.executable import Executable
 from hexopt.passes import pipelines
 from tests.harness import assert_close, device_session, parse, random

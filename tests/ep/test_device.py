@@ -10,7 +10,7 @@ from hexopt import sim
 from hexopt.base.errors import DeviceError, UsageError
 from hexopt.ep import device
 from hexopt.ep.device import default_kind, open_device
-from hexopt.ep.plan import Argument, Code, Launch, Space
+from hexopt.ep.programs.plan import Argument, Code, Launch, Space
 from tests.ep import toy
 
 # Writes to the last word of its dynamic shared memory.

@@ -6,7 +6,7 @@ import pytest
 
 from hexopt import sim
 from hexopt.ep import replay
-from hexopt.ep.domains import domains_of
+from hexopt.ep.programs.domains import domains_of
 from tests.harness import assert_close, cpu_session, device_session, optimized, parse, random, run_on_device
 
 pytestmark = pytest.mark.device

@@ -10,8 +10,9 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 from hexopt import sim
 from hexopt.base.errors import ModelError
-from hexopt.ep import claims, device
-from hexopt.ep.plan import Argument, Space
+from hexopt.ep import device
+from hexopt.ep.placement import claims
+from hexopt.ep.programs.plan import Argument, Space
 from tests.ep import toy
 from tests.ep.toy import DOUBLE, PROVIDER, open_session, parse, ramp
 

@@ -8,8 +8,8 @@ import onnxruntime as ort
 import pytest
 from numpy.testing import assert_array_equal
 
-from hexopt.ep import claims
-from hexopt.ep.placing import Placement
+from hexopt.ep.placement import claims
+from hexopt.ep.placement.placing import Placement
 from tests.ep.toy import open_session, parse, ramp
 
 pytestmark = [pytest.mark.usefixtures("toy_compiler")]

@@ -10,8 +10,8 @@ import pytest
 
 import hexopt
 from hexopt import sim
-from hexopt.ep.partition import partitions
-from hexopt.ep.placing import ARITHMETIC, place
+from hexopt.ep.placement.partition import partitions
+from hexopt.ep.placement.placing import ARITHMETIC, place
 from hexopt.graph.load import load
 from hexopt.kernels import Gpu
 from tests.ep.placement import ops_by_provider, profiling_options

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
-from hexopt.ep.placing import place
+from hexopt.ep.placement.placing import place
 from hexopt.graph.load import load
 from hexopt.kernels import Gpu
 from tests.harness import (

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from hexopt.ep import bridge
-from hexopt.ep.assembler import Assembler
 from hexopt.ep.native_variant import NativePlan, array, link
-from hexopt.ep.plan import Argument, Launch, Space, Temporary, Variant
-from hexopt.ep.pool import ALIGNMENT, pack, peak
-from hexopt.ep.shape_program import ShapeProgram
+from hexopt.ep.programs.assembler import Assembler
+from hexopt.ep.programs.plan import Argument, Launch, Space, Temporary, Variant
+from hexopt.ep.programs.pool import ALIGNMENT, pack, peak
+from hexopt.ep.programs.shape_program import ShapeProgram
 from hexopt.expr.facts import at_least, divisible, equal
 from hexopt.expr.size import Symbol, evaluate, if_zero, maximum, minimum
 from tests.ep.fused_models import with_fused_nodes

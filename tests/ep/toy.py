@@ -13,10 +13,10 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 import hexopt.provider
-from hexopt.ep.partition import Partition, Wiring
-from hexopt.ep.placing import Placement
-from hexopt.ep.plan import Argument, Code, Launch, Space, Temporary, Variant
-from hexopt.ep.shape_program import ShapeProgram
+from hexopt.ep.placement.partition import Partition, Wiring
+from hexopt.ep.placement.placing import Placement
+from hexopt.ep.programs.plan import Argument, Code, Launch, Space, Temporary, Variant
+from hexopt.ep.programs.shape_program import ShapeProgram
 
 PROVIDER = "HexoptExecutionProvider"
 THREADS = 64
@@ -123,8 +123,8 @@ class Executable:
 
 def install(set_attribute=setattr):
     hexopt.provider.register()
-    set_attribute(hexopt.ep.claims, "place", place)
-    set_attribute(hexopt.ep.stored, "is_enabled", False)
+    set_attribute(hexopt.ep.placement.claims, "place", place)
+    set_attribute(hexopt.ep.caching.stored, "is_enabled", False)
     set_attribute(hexopt.ep.replay, "Executable", Executable)
     Executable.planned.clear()
 

@@ -5,7 +5,7 @@ import re
 import onnx_ir as ir
 
 from hexopt.ep import nvrtc
-from hexopt.ep.program import Program
+from hexopt.ep.programs.program import Program
 from hexopt.graph.constants import constant_info
 from hexopt.graph.load import load
 from hexopt.kernels import Gpu

@@ -6,7 +6,8 @@ import onnx
 import pytest
 
 from hexopt import sim
-from hexopt.ep import stored, winners
+from hexopt.ep import winners
+from hexopt.ep.caching import stored
 from hexopt.ep.device import open_device
 from hexopt.ep.executable import Executable
 from hexopt.kernels import candidates

@@ -7,9 +7,10 @@ import pytest
 
 import hexopt
 from hexopt.base.errors import UsageError
-from hexopt.ep import cache, winners
+from hexopt.ep import winners
+from hexopt.ep.caching import cache
 from hexopt.ep.device import open_device
-from hexopt.ep.program import Program
+from hexopt.ep.programs.program import Program
 from hexopt.kernels.gpu import Winner
 from hexopt.ops import TensorInfo
 from tests.harness import parse

@@ -1,4 +1,4 @@
-// Packs temporaries into one pool by their lifetimes. hexopt/ep/pool.py is its twin, and describes the method.
+// Packs temporaries into one pool by their lifetimes. hexopt/ep/programs/pool.py is its twin, and describes the method.
 #pragma once
 
 #include "shape_program.h"

@@ -1,4 +1,4 @@
-// A plan: a variant with every size filled in. It is all that one run needs. hexopt/ep/plan.py explains the fields.
+// A plan: a variant with every size filled in. It is all that one run needs. hexopt/ep/programs/plan.py explains the fields.
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-// What the optimizer took for granted of a partition's inputs. Mirrored in hexopt/ep/premises.py.
+// What the optimizer took for granted of a partition's inputs. Mirrored in hexopt/ep/placement/premises.py.
 #pragma once
 
 #include "ort.h"

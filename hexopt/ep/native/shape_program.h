@@ -1,4 +1,4 @@
-// Evaluates a shape program. hexopt/ep/shape_program.py says what the fields mean.
+// Evaluates a shape program. hexopt/ep/programs/shape_program.py says what the fields mean.
 #pragma once
 
 #include <stdbool.h>

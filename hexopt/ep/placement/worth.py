@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from hexopt.ep.partition import Partition
+from hexopt.ep.placement.partition import Partition
 from hexopt.expr.facts import Guesses
 from hexopt.graph import fused
 from hexopt.graph.shapes import Analysis

@@ -10,8 +10,8 @@ import onnx_ir as ir
 from hexopt.ep import ort_api
 from hexopt.ep.bridge import PROVIDER_NAME
 from hexopt.ep.ort_api import Handle
-from hexopt.ep.placing import ARITHMETIC
-from hexopt.ep.verdict import Verdict
+from hexopt.ep.placement.placing import ARITHMETIC
+from hexopt.ep.placement.verdict import Verdict
 from hexopt.graph import fused
 from hexopt.graph.edit import label
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from hexopt.ep.shape_program import Operand, ShapeProgram
+from hexopt.ep.programs.shape_program import Operand, ShapeProgram
 
 
 class Space(IntEnum):

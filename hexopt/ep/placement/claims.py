@@ -8,12 +8,12 @@ import onnx
 import onnx_ir as ir
 
 from hexopt.base.progress import showing_progress
-from hexopt.ep import cache, fingerprints, stored
-from hexopt.ep.optimizing import Optimizer, is_plain, precision_of
-from hexopt.ep.partition import Partition
-from hexopt.ep.placing import place
+from hexopt.ep.caching import cache, fingerprints, stored
+from hexopt.ep.placement.optimizing import Optimizer, is_plain, precision_of
+from hexopt.ep.placement.partition import Partition
+from hexopt.ep.placement.placing import place
+from hexopt.ep.placement.verdict import Claim, Optimized, Verdict
 from hexopt.ep.provider_options import ProviderOptions
-from hexopt.ep.verdict import Claim, Optimized, Verdict
 from hexopt.graph.skeleton import LEFT_OUT, replace_tensors, skeleton
 from hexopt.kernels.gpu import gpu_named
 

@@ -15,7 +15,7 @@ from hexopt.graph.skeleton import graphs
 
 def _digest_of_the_code() -> str:
     digest = hashlib.sha256(repr((sys.version, np.__version__, onnx.__version__, ir.__version__)).encode())
-    package = Path(__file__).parents[1]
+    package = Path(__file__).parents[2]
     for path in sorted(path for path in package.rglob("*") if path.suffix in (".py", ".cuh")):
         digest.update(repr(path.relative_to(package).as_posix()).encode() + hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()

@@ -7,7 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hexopt.base.errors import ModelError
-from hexopt.ep.shape_program import HIGHEST, LOWEST, Guard, Instruction, Opcode, Operand, Register, ShapeProgram
+from hexopt.ep.programs.shape_program import (
+    HIGHEST,
+    LOWEST,
+    Guard,
+    Instruction,
+    Opcode,
+    Operand,
+    Register,
+    ShapeProgram,
+)
 from hexopt.expr.facts import Condition
 from hexopt.expr.size import Call, Size, Symbol, Symbolic, polynomial
 

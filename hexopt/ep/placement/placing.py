@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from hexopt.base.options import PLACEMENTS, check_choice
 from hexopt.ep.bridge import PROVIDER_NAME
-from hexopt.ep.partition import Partition, partitions
-from hexopt.ep.worth import Sides, losers
+from hexopt.ep.placement.partition import Partition, partitions
+from hexopt.ep.placement.worth import Sides, losers
 from hexopt.graph import fused
 from hexopt.graph.shapes import opset_of
 from hexopt.kernels import Gpu

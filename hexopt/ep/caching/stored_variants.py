@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
-from hexopt.ep import fingerprints, stored
-from hexopt.ep.plan import Variant
-from hexopt.ep.shape_program import ShapeProgram
+from hexopt.ep.caching import fingerprints, stored
+from hexopt.ep.programs.plan import Variant
+from hexopt.ep.programs.shape_program import ShapeProgram
 
 _MOST_VARIANTS = 64  # of a domain; the newest stay
 

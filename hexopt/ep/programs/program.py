@@ -7,12 +7,12 @@ from itertools import chain
 import onnx_ir as ir
 
 from hexopt.base.errors import ModelError
-from hexopt.ep.assembler import Assembler
-from hexopt.ep.calls import Call, Storage, updating_in_place, with_tickets_cleared
-from hexopt.ep.plan import Argument, Code, Launch, Space, Temporary, Variant
-from hexopt.ep.shape_program import Operand
-from hexopt.ep.signature import Signature, key_of
-from hexopt.ep.trace import Computation, Misfit, Trace
+from hexopt.ep.programs.assembler import Assembler
+from hexopt.ep.programs.calls import Call, Storage, updating_in_place, with_tickets_cleared
+from hexopt.ep.programs.plan import Argument, Code, Launch, Space, Temporary, Variant
+from hexopt.ep.programs.shape_program import Operand
+from hexopt.ep.programs.signature import Signature, key_of
+from hexopt.ep.programs.trace import Computation, Misfit, Trace
 from hexopt.expr.facts import Guards, ShapeError
 from hexopt.expr.scalar import Buffer
 from hexopt.graph import fused

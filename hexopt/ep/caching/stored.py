@@ -5,13 +5,13 @@ import pickle
 import sys
 from typing import Any
 
-from hexopt.ep import cache, fingerprints
+from hexopt.ep.caching import cache, fingerprints
 
 # False while hexopt's code is not what its files say, as when a test has replaced a part of it.
 is_enabled = True
 
 # An entry can hold instances of the classes of these modules, and so it cannot call anything else.
-_PLAIN_MODULES = ("hexopt.ep.plan", "hexopt.ep.shape_program", "hexopt.ep.verdict")
+_PLAIN_MODULES = ("hexopt.ep.programs.plan", "hexopt.ep.programs.shape_program", "hexopt.ep.placement.verdict")
 
 
 def name_of(kind: str, *parts: object) -> str:

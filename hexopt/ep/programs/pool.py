@@ -6,8 +6,8 @@
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 
-from hexopt.ep.plan import Temporary
-from hexopt.ep.shape_program import Operand
+from hexopt.ep.programs.plan import Temporary
+from hexopt.ep.programs.shape_program import Operand
 
 ALIGNMENT = 128  # a cache line
 _MOST_ROUNDS = 16

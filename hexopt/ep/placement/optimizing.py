@@ -7,7 +7,7 @@ from functools import cached_property
 import onnx_ir as ir
 
 from hexopt.base.options import Options
-from hexopt.ep.partition import Partition
+from hexopt.ep.placement.partition import Partition
 from hexopt.graph import fused
 from hexopt.graph.annotations import declare_shapes
 from hexopt.graph.constants import constant_of

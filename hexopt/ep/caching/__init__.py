@@ -1,0 +1,1 @@
+"""What one process leaves on disk for the next."""
