@@ -83,9 +83,9 @@ def test_a_prologue_that_many_tiles_would_repeat_is_kept():
 
 
 @pytest.mark.device
-def test_a_norm_of_many_rows_is_kept():
+def test_a_norm_that_is_too_long_to_repeat_is_kept():
     text = "g (T[M,K] x, T[K] gain, T[K,N] w) => (y) { n = RMSNormalization(x, gain)  y = MatMul(n, w) }"
-    case = Case(text, precision="fp32", N=16, K=24)
+    case = Case(text, precision="fp32", N=16, K=4096)
     case.check(1e-6, M=20)
     first, second = case.kernels(M=20)
     assert (first.name, fetches(second)) == ("rows", ["copies", "copies"])
