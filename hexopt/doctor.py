@@ -124,7 +124,7 @@ def _trial(kind: str) -> Finding:
     subject = f"a kernel on {kind}"
     with tempfile.TemporaryDirectory(prefix="hexopt-") as folder:
         (path := Path(folder, "trial.onnxtxt")).write_text(_MODEL)
-        command = [sys.executable, "-m", "hexopt", "verify", path, path, "--device", kind, "--json"]
+        command = [sys.executable, "-m", "hexopt", "verify", str(path), str(path), "--device", kind, "--json"]
         try:
             ended = subprocess.run(command, capture_output=True, text=True, timeout=_TRIAL_SECONDS, check=False)
         except subprocess.TimeoutExpired:

@@ -202,7 +202,7 @@ class Rehearsal(Analysis):
         given = [ir.Value() if tensor else None for tensor in tensors]
         outputs = [ir.Value(name=value.name) for value in node.outputs]
         copy = ir.Node("", node.op_type, given, node.attributes.values(), outputs=outputs)
-        found: dict[ir.Value, Tensor] = {v: tensor for v, tensor in zip(given, tensors, strict=True) if v and tensor}
+        found = dict(zip(filter(None, given), filter(None, tensors), strict=True))
         results = _checked(lower(copy, found.__getitem__, self.opset, facts), operands)
         if not has_rank:
             return _Unranked([each.dtype for each in results])

@@ -46,7 +46,7 @@ def _axes(node: ir.Node, slot: int, shape: tuple[int, ...]) -> _Axes | None:
 def _of_convolution(node: ir.Node, shape: tuple[int, ...]) -> _Axes:
     """The direct schedule's threads take neighbouring output channels, so for it a line runs along those."""
     groups, taps = node.attributes.get_int("group", 1), tuple(range(2, len(shape)))
-    sources = (value and value.producer() for value in node.inputs[:2])
+    sources = (value.producer() if value else None for value in node.inputs[:2])
     of_bytes = node.op_type == "ConvInteger" or all(is_standard(each, "DequantizeLinear") for each in sources)
     if node.op_type != "ConvTranspose":
         is_direct = direct.is_narrow(shape[1], shape[0] // groups, math.prod(shape[1:]), phases=1, of_bytes=of_bytes)
