@@ -5,17 +5,18 @@ import math
 from dataclasses import dataclass, replace
 
 from hexopt.expr.anchors import Contraction, Reduce, anchors
-from hexopt.expr.facts import Facts, at_least, divisible
+from hexopt.expr.facts import Facts, at_least
 from hexopt.expr.index import loop_index
 from hexopt.expr.scalar import DATA, HALVES
 from hexopt.expr.size import Size, ceil_div, variables
 from hexopt.kernels.access import bytes_of
 from hexopt.kernels.compressed import Compressed, as_compressed, headers_for
 from hexopt.kernels.epilogue import Epilogue
-from hexopt.kernels.gpu import WARP, WIDEST_ACCESS
+from hexopt.kernels.folding import fold_share
+from hexopt.kernels.gpu import WARP
 from hexopt.kernels.operands import Operand, fetching, keeping_left, keeping_right, right_of, sum_type, transposed
 from hexopt.kernels.schedule import Schedule, Target, Work
-from hexopt.kernels.spelling import TYPES, combiner, operation
+from hexopt.kernels.spelling import TYPES, combiner
 from hexopt.kernels.teams import power_of_two_from
 from hexopt.kernels.writer import Writer
 
@@ -196,16 +197,6 @@ class Gemv(Schedule):
         )
 
     def _fold(self, writer: Writer, reduction: Reduce) -> str:
-        source, dtype = writer.source, reduction.dtype
-        combine, extent = reduction.family.combine, reduction.family.extent
-        width = WIDEST_ACCESS // bytes_of(reduction.family.dtype)
-        width = width if writer.facts.decide(divisible(extent, width)) else 1
-        partial, chunk, lane = writer.accumulator(reduction), loop_index("chunk", extent // width), writer.lane(width)
-        with source.block(
-            f"for (Index chunk = gemv.member; chunk < {writer.index(extent // width)}; chunk += gemv.TEAM)"
-        ):
-            writer.bind(chunk, "chunk")
-            with writer.each(lane):
-                term = writer.value(reduction.element(chunk * width + lane))
-                source.line(f"{partial} = {operation(combine, dtype, [partial, term])};")
+        source, dtype, combine = writer.source, reduction.dtype, reduction.family.combine
+        partial = fold_share(writer, reduction, bytes_of(reduction.family.dtype), "gemv.member", "gemv.TEAM")
         return source.define(TYPES[dtype], "folded", f"gemv.fold_row({partial}, {combiner(combine, dtype)})")

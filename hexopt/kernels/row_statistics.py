@@ -14,14 +14,13 @@ from onnx_ir import DataType
 
 from hexopt.expr import scalar
 from hexopt.expr.anchors import Contraction, Reduce, anchors
-from hexopt.expr.facts import divisible
 from hexopt.expr.index import loop_index
 from hexopt.expr.scalar import DATA, Apply, Buffer, Load, Scalar, walk
 from hexopt.expr.size import Size, variables
 from hexopt.kernels.access import bytes_of
-from hexopt.kernels.gpu import WIDEST_ACCESS
+from hexopt.kernels.folding import fold_share
 from hexopt.kernels.schedule import Work
-from hexopt.kernels.spelling import TYPES, combiner, operation
+from hexopt.kernels.spelling import TYPES, combiner
 from hexopt.kernels.tilings import Tiling
 from hexopt.kernels.writer import Writer
 
@@ -126,17 +125,8 @@ class Statistics:
                 yield buffer
 
     def _fold(self, writer: Writer, reduction: Reduce) -> str:
-        source, dtype = writer.source, reduction.dtype
-        combine, extent = reduction.family.combine, reduction.family.extent
-        width = WIDEST_ACCESS // bytes_of(self._product.dtype)
-        width = width if writer.facts.decide(divisible(extent, width)) else 1
-        partial, chunk, lane = writer.accumulator(reduction), loop_index("chunk", extent // width), writer.lane(width)
-        loop = f"for (Index chunk = member; chunk < {writer.index(extent // width)}; chunk += {self._team})"
-        with source.block(f'_Pragma("unroll 8") {loop}'):
-            writer.bind(chunk, "chunk")
-            with writer.each(lane):
-                term = writer.value(reduction.element(chunk * width + lane))
-                source.line(f"{partial} = {operation(combine, dtype, [partial, term])};")
+        source, dtype, combine = writer.source, reduction.dtype, reduction.family.combine
+        partial = fold_share(writer, reduction, bytes_of(self._product.dtype), "member", str(self._team), "unroll 8")
         return source.define(
             TYPES[dtype], "folded", f"fold_team<{self._team}, 1>({partial}, {combiner(combine, dtype)})"
         )

@@ -110,7 +110,8 @@ class Rehearsal(Analysis):
         def operand(value: ir.Value) -> Tensor:
             if (info := self.get(value)) is None or not may_hold_sizes(info.dtype, info.shape):
                 raise Unsupported("an operand is data")
-            unknown = tuple(Symbol("size", (-math.inf, math.inf)) for _ in range(math.prod(info.shape)))  # type: ignore[arg-type]
+            length = math.prod(size for size in info.shape if isinstance(size, int))
+            unknown = tuple(Symbol("size", (-math.inf, math.inf)) for _ in range(length))
             return Tensor.described(facts, TensorInfo(info.dtype, info.shape, info.values or unknown))
 
         facts = Facts()
@@ -190,7 +191,7 @@ class Rehearsal(Analysis):
         if not deciding and not is_standard(node, "Squeeze"):
             _checked(self.lower(node), operands)
         # A value may be two of the inputs, so the lowering is given a copy of the node with one value for each.
-        tensors = [value and self._as_is(value, facts) for value in node.inputs]
+        tensors = [self._as_is(value, facts) if value else None for value in node.inputs]
         has_rank = node.op_type in _KEEPING_RANK or bool(deciding)
         if is_counted(node, operands[0].dtype):
             tensors.append(Tensor.literal(facts, ir.DataType.INT64, (), [Symbol("count")]))
