@@ -193,7 +193,9 @@ class Writer:
         for buffer, name in self._inputs.items():
             if buffer in prefetched:
                 yield f"prefetch<{buffer.length * buffer.dtype.bitwidth // 8}>({name});"
-        yield f"await_predecessor({', '.join(self._inputs.values())});"
+        # A restricted pointer that the wait is not given may be read ahead of it, so an output that is read counts too.
+        read = [*self._inputs.values(), *([] if self._overwritten is None else [self.pointer(self._overwritten)])]
+        yield f"await_predecessor({', '.join(read)});"
 
     def _host_size(self, size: Size) -> str:
         return str(size) if isinstance(size, int) else self._sizes.setdefault(size, f"size{len(self._sizes)}")

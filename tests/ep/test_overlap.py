@@ -103,3 +103,14 @@ def test_only_the_prefetch_of_the_weights_precedes_the_wait(fused):
     assert not any(access in before for access in ("LDG", "STG"))
     assert "CONSTANT" not in after
     assert "griddepcontrol" not in nvrtc.image(kernel.source, "compute_80").decode()
+
+
+@pytest.mark.usefixtures("hopper")
+def test_the_wait_covers_an_input_that_is_overwritten():
+    """Its pointer is an output's. Unless the wait is told of it, the compiler is free to read it earlier."""
+    model = parse("g (float[N] x) => (float[N] y) <int64 axis = {0}> { a = CumSum(x, axis)  y = Sin(a) }")
+    result, feed = optimized(model), feeds_for(model)
+    kernel = kernels_for(result, (3,), gpu=gpu_named("h100"))[-1]
+    assert not kernel.inputs
+    assert "await_predecessor(output0);" in kernel.source
+    assert_close(device_session(result).run(None, feed), cpu_session(model).run(None, feed))
