@@ -83,7 +83,7 @@ def _print_latencies(latencies: Sequence[Latency]) -> None:
         if each.median_seconds and each.p99_seconds:
             gain = f"{baseline / each.median_seconds:.2f}×"
             times = in_seconds(each.median_seconds), in_seconds(each.p99_seconds), gain
-            remark = f"{each.runs} runs, by {_CLOCKS[each.clock or '']}"
+            remark = f"{each.runs} run{'s' * (each.runs > 1)}, by {_CLOCKS[each.clock or '']}"
         elif each.status == "ok":
             remark = f"simulated, so not timed: {each.instructions or 0:,} instructions"
         error = "" if each.relative_error is None else f"{each.relative_error:.1e}"
@@ -99,6 +99,6 @@ def _summary(found: Benchmark) -> list[tuple[str, str]]:
         rows.append(("GPU", f"{found.card}; the rooflines are those of a nominal {found.modelled_gpu}"))
         rows.append(("copies", "none: inputs and outputs stay on it" if found.resident else "to and from it are timed"))
         rows += [("kernels", f"{in_seconds(total)}, measured one by one")] if total else []
-    else:
+    elif found.modelled_seconds:
         rows.append(("GPU time", f"{in_seconds(found.modelled_seconds)}, modelled for {found.modelled_gpu}"))
     return rows + [("note", note) for note in found.notes]

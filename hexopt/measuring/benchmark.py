@@ -12,6 +12,7 @@ from hexopt.ep.bridge import PROVIDER_NAME
 from hexopt.ep.device import Device, Simulator, default_kind, open_device
 from hexopt.ep.timing import Stopwatch
 from hexopt.ep.winners import gpu_for
+from hexopt.graph.edit import subgraphs
 from hexopt.graph.load import Source
 from hexopt.kernels.gpu import gpu_named, model_named
 from hexopt.measuring import profile, sessions
@@ -91,6 +92,8 @@ def bench(
             lambda domain: gpu_for(domain, opened) if opened else gpu_named(gpu),
         )
         kernels = planned = list(profile.modelled(programs, gpu_named(rated)))
+        if any(map(subgraphs, workload.model.graph)):
+            notes.append("the modelled time leaves out what is inside control flow")
         if opened:
             latency, session = timer.measure("optimized", sessions.hexopt_on(kind))
             latencies.append(latency)
@@ -98,6 +101,8 @@ def bench(
                 announce("profiling")
                 budget = ONCE if isinstance(opened, Simulator) else _PROFILED
                 kernels = profile.measured(planned, session.run, opened, budget, notes)
+                if not kernels:
+                    notes.append("hexopt launched no kernel, so its row says nothing of the GPU; see `hexopt plan`")
 
     ours = (each for each in latencies if each.model == "optimized" and each.provider in (sessions.CPU, PROVIDER_NAME))
     return Benchmark(

@@ -93,6 +93,17 @@ def test_launches_under_control_flow_have_no_roofline(hexopt):
     assert all(each["instructions"] and each["roofline_seconds"] is None for each in found["kernels"])
 
 
+def test_what_the_figures_leave_out_is_said(hexopt):
+    text = """g (float[64] x, bool c) => (float[64] y) { y = If(c) <
+        then_branch = a () => (float[64] s) { s = Sin(x) }, else_branch = b () => (float[64] t) { t = Cos(x) }> }"""
+    onnx.save(parse(text), "if.onnx")
+    printed = hexopt("bench if.onnx --runs 1")
+    assert "leaves out what is inside control flow" in printed
+    assert "GPU time" not in printed
+    assert "launched no kernel" in hexopt("bench layers.onnx --dim rows=0 --device sim")
+    assert not hexopt(f"{BENCH} --device sim --json")["notes"]
+
+
 @pytest.mark.parametrize(
     ("flags", "complaint"),
     [
