@@ -26,6 +26,7 @@ class Site:
     shapes: list[tuple[Size, ...]]  # of the operands, as the program has them
     result: str  # names the node in the model
     nodes: set[ir.Node] = field(default_factory=set)
+    is_first: bool = True  # whether each of them opens a program, so that no earlier launch can clear its tickets
 
 
 def sites_in(programs: Sequence[Program]) -> list[Site]:
@@ -41,6 +42,7 @@ def sites_in(programs: Sequence[Program]) -> list[Site]:
             key = _key_of(node, shapes, program)
             site = sites.setdefault(key, Site(label(node), call.operators, key, [], shapes, node.outputs[0].name or ""))
             site.nodes.add(node)
+            site.is_first &= program.target_of(node).is_first
             if call.grid not in asked:
                 asked.add(call.grid)
                 names = (name for part in call.grid.parts for name in candidates(part, program.target_of(node)))

@@ -128,7 +128,7 @@ class _Tuner:
             try:
                 if (example := next(examples)) is None:
                     raise RunError("it cannot run by itself")
-                contest = Contest(example, workload.saved(example.model), site.key, self._kind, self._device, profiler)
+                contest = Contest(example, workload.saved(example.model), site, self._kind, self._device, profiler)
                 usual, *others = contest.attempts(site.offered)
             except RunError as error:
                 self._notes.append(f"node {site.node!r} was not tuned: {error}")

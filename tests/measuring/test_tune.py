@@ -120,6 +120,17 @@ def _everything_wins(nodes):
     return lambda *arguments: ((key, tuning.replace(n, winner=n.candidates[0])) for key, n in nodes(*arguments))
 
 
+def test_the_usual_schedule_is_the_one_that_a_session_runs(hexopt):
+    """This product is split anywhere but in the first launch of a run."""
+    model = parse("g (float[16,3072] x) => (float[16,32] y) { y = MatMul(x, w) }", w=random(3072, 32))
+    onnx.save(model, "deep.onnx")
+    with sim.recording() as launches:
+        device_session(model).run(None, {"x": random(16, 3072)})
+    (node,) = hexopt("tune deep.onnx --device sim --candidates matmul_16x16_split --json")["nodes"]
+    assert [node["usual"]["schedule"]] == [each.kernel for each in launches] == ["matmul_16x16"]
+    assert [each["rejection"] for each in node["candidates"]] == [None]
+
+
 def test_bfloat16_operands_and_a_time_limit(hexopt, planted):
     found = hexopt("tune layers.onnx --dim rows=40 --device sim --precision bf16 --candidates slow --seconds 0 --json")
     ((slow,),) = (node["candidates"] for node in found["nodes"])
