@@ -12,7 +12,7 @@ from hexopt.expr.size import Size, ceil_div, if_zero
 from hexopt.kernels.access import bytes_of
 from hexopt.kernels.compressed import as_compressed, headers_for, levels_in
 from hexopt.kernels.epilogue import GRANULE, Epilogue
-from hexopt.kernels.gpu import WIDEST_ACCESS
+from hexopt.kernels.gpu import WARP, WIDEST_ACCESS
 from hexopt.kernels.nominal import roughly_at_least
 from hexopt.kernels.operands import (
     Operand,
@@ -33,6 +33,7 @@ from hexopt.kernels.writer import Writer
 
 _CACHE_LATENCY_SECONDS = 0.3e-6
 _INSTRUCTIONS_PER_OPERATION = 2  # in a typical prologue
+_MOST_UNROLLED = 8  # steps; more would be slow to compile, and to fetch into the instruction cache
 
 
 def fits_tensor_cores(product: Contraction, precision: str) -> bool:
@@ -146,19 +147,32 @@ class Matmul(Schedule):
         down, across, deep = tiling.warps
         core = self._core(tiling.rows // down, tiling.columns // across)
         shape = ", ".join(map(writer.index, (self.left.outers, self.right.outers, self.left.depth)))
-        pipeline = f"{tiling.stages}, {tiling.step_bytes}"
+        pipeline = f"{tiling.stages}, {tiling.step_bytes}, {self._unrolled}"
         if self.pieces != 1:
             fields = ", ".join([f"unsigned({writer.index(self.pieces)})", *map(writer.pointer, self.scratch)])
             pipeline, shape = f"{pipeline}, Pieces<{TYPES[sums]}>", f"{shape}, {{{fields}}}"
-        writer.source.line(f"const Matmul<{core}, {down}, {across}, {deep}, {pipeline}> matmul(block, {shape});")
+        arguments = f"block, {str(self.product.batch != 1).lower()}, {shape}"
+        writer.source.line(f"const Matmul<{core}, {down}, {across}, {deep}, {pipeline}> matmul({arguments});")
         writer.bind(self.matrix, "matmul.matrix")
         if self.statistics:
             self.statistics.write(writer)
-        operands = f"{self.left.write(writer, 'left')}, {self.right.write(writer, 'right')}"
+        operands = self._write_operand(writer, self.left, "left"), self._write_operand(writer, self.right, "right")
         width = epilogue.write(writer, self.matrix, WIDEST_ACCESS // bytes_of(sums), down=self.swapped)
         strands = f"{epilogue.strands}, 1" if self.swapped else f"1, {epilogue.strands}"
-        hooks = ", ".join([operands, "epilogue", *self._further_hooks(writer)])
+        hooks = ", ".join([*operands, "epilogue", *self._further_hooks(writer)])
         writer.source.line(f"matmul.run<{width}, {strands}>({hooks});")
+
+    @property
+    def _unrolled(self) -> int:
+        """Warps that only divide the depth do little in a step, and would spend as much on the ring and the bounds."""
+        steps = ceil_div(self.left.depth * bytes_of(self.product.dtype), self.tiling.step_bytes)
+        is_light = self.on_tensor_cores and self.tiling.warps[2] == self.tiling.threads // WARP and self.pieces == 1
+        return steps if is_light and isinstance(steps, int) and 0 < steps <= _MOST_UNROLLED else 1
+
+    def _write_operand(self, writer: Writer, operand: Operand, name: str) -> str:
+        hook = operand.write(writer, name)
+        period = operand.period(self.tiling.step_bytes // bytes_of(self.product.dtype)) if self._unrolled > 1 else None
+        return hook if period is None else f"periodic({hook}, {writer.index(period)})"
 
     def _core(self, rows: int, columns: int) -> str:
         """The C++ type of a warp with so many sums."""

@@ -116,13 +116,28 @@ class Operand:
         return f"operand<{self.major}, Fetch::{self._fetch}>({name})"
 
     @property
-    def is_linear(self) -> bool:
-        """Whether its lines are copied from evenly spaced addresses."""
-        element = self._in_chunk(Variable("lane", self.width))
+    def pitch(self) -> Size | None:
+        """In elements, if its lines are copied from evenly spaced addresses."""
+        return self._spacing(self._in_chunk(Variable("lane", self.width)), self._line)
+
+    def period(self, step: int) -> Size | None:
+        """In elements, if the depth is made of whole steps, which are copied from evenly spaced addresses."""
+        if not isinstance(self.depth, int) or self.depth % step:
+            return None
+        number, lane = loop_index("step", self.depth // step), Variable("lane", self.width)
+        if self.by_depth:
+            element = self.at(self._line, number * step + loop_index("chunk", step // self.width) * self.width + lane)
+        else:
+            element = self.at(self._chunk * self.width + lane, number * step + loop_index("line", step))
+        return self._spacing(element, number)
+
+    def _spacing(self, element: Scalar, index: Size) -> Size | None:
+        """How far a copied element moves for each 1 that is added to an index, if that is always the same."""
         if self._fetch != "copies" or not isinstance(element, Load) or DATA in element.variables:
-            return False
-        parts = (part for part in strides(element.offset) if any(self._line in atom.variables for atom in part))
-        return all(part == (self._line,) for part in parts)
+            return None
+        found = strides(element.offset)
+        parts = [part for part in found if any(index in atom.variables for atom in part)]
+        return sum(found[part] for part in parts) if all(part == (index,) for part in parts) else None
 
     def _origin_of(self, element: Scalar) -> _Origin | None:
         return _origin(element, self.dtype, *self._padding)

@@ -134,6 +134,12 @@ def test_lengths_of_one_and_zero():
         np.testing.assert_array_equal(found, np.zeros_like(feed["q"]))
 
 
+def with_fixed_keys(model, keys):
+    for value, axis in zip(model.graph.input[1:], (2, 2, 3), strict=True):
+        value.type.tensor_type.shape.dim[axis].dim_value = keys
+    return model
+
+
 def masked_rows(keys):
     """Rows that are hidden throughout, or up to the last key, or that hold a NaN or an infinity."""
     feed = operands(9, keys)
@@ -142,6 +148,22 @@ def masked_rows(keys):
     mask[..., 4, 1], mask[..., 5, -2] = np.nan, np.inf
     mask[..., 6, :], mask[..., 6, 3] = -np.inf, LOWEST
     return feed
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(("weights", "keys", "steps"), [(MASKED, 67, 2), (NAN_GUARD, 256, 4), (MASKED, 257, 1)])
+def test_a_few_fixed_steps_of_keys_are_written_out(weights, keys, steps):
+    model, feed = with_fixed_keys(longhand(weights), keys), masked_rows(keys)
+    assert_as_original(model, feed)
+    assert f", {steps}> attention{{" in kernels(model, feed)[0].source
+
+
+@pytest.mark.parametrize(("size", "steps"), [(64, 4), (256, 1)])
+def test_steps_that_are_written_out_do_not_spill(size, steps):
+    feed = operands(100, 250, size, dtype="float16", heads=16) | {"mask": np.zeros((1, 1, 100, 250))}
+    (kernel,) = kernels(with_fixed_keys(longhand(MASKED, "float16", size), 250), feed)
+    assert f", {steps}> attention{{" in kernel.source
+    assert "HMMA" in machine_code(kernel, "sm_90")
 
 
 @pytest.mark.device

@@ -42,6 +42,34 @@ def test_every_tiling_is_exact_and_free_of_bank_conflicts(tiling, kind, monkeypa
         assert counted.bank_conflicts == 0
 
 
+JOINED = "g (T[M,K] a, T[M,K] b, T[L,N] c) => (d) { x = Concat<axis=1>(a, b)  d = MatMul(x, c) }"
+FOLDED = "g (T[4,M,K] a, T[L,N] b) => (c) { x = Transpose<perm=[1,0,2]>(a)  y = Flatten(x)  c = MatMul(y, b) }"
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(
+    ("name", "text", "dtype", "sizes", "steps", "periodic"),
+    [
+        ("32x32_deep", PLAIN, "float16", {"K": 768, "N": 64}, 6, 2),
+        ("16x32", TRANSPOSED, "float", {"K": 512, "N": 72}, 4, 2),
+        ("16x16", PLAIN, "float16", {"K": 520, "N": 24}, 3, 0),
+        ("32x32", PLAIN, "float16", {"K": 576, "N": 32}, 1, 0),
+        ("32x32", JOINED, "float16", {"K": 128, "L": 256, "N": 32}, 4, 1),
+        ("32x32", FOLDED, "float16", {"K": 48, "L": 192, "N": 32}, 3, 1),
+    ],
+    ids=["plain", "transposed", "ragged", "long", "joined", "folded"],
+)
+def test_a_short_fixed_depth_is_written_out(name, text, dtype, sizes, steps, periodic, monkeypatch):
+    """An operand shares its addresses among the steps only if those are whole and evenly spaced."""
+    (tiling,) = (each for each in ALL_TILINGS if each.name == name)
+    force(tiling, monkeypatch)
+    case = Case(text, dtype, **sizes)
+    assert case.check(M=40).bank_conflicts == 0
+    (kernel,) = case.kernels(M=40)
+    assert f"{tiling.step_bytes}, {steps}> matmul(" in kernel.source
+    assert kernel.source.count("periodic(operand<") == periodic
+
+
 @pytest.mark.parametrize(("architecture", "size"), [("sm_80", 4096), ("sm_90", 4095)])
 @pytest.mark.parametrize(("dtype", "precision"), KINDS)
 def test_the_largest_tile_does_not_spill(dtype, precision, size, architecture):

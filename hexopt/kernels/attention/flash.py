@@ -13,7 +13,7 @@ from hexopt.expr.size import Size, Symbol, ceil_div, clamp, substitute, variable
 from hexopt.kernels.attention.horizon import TAME, horizon_of
 from hexopt.kernels.attention.pattern import Attention, Guard
 from hexopt.kernels.attention.prologue import scaling
-from hexopt.kernels.attention.tiling import THREADS, Tiling
+from hexopt.kernels.attention.tiling import THREADS, WARPS, Tiling
 from hexopt.kernels.operands import Operand, fetching
 from hexopt.kernels.placing import Placement
 from hexopt.kernels.schedule import Schedule, Store, Work
@@ -22,6 +22,8 @@ from hexopt.kernels.writer import Writer
 
 RESULTS_AT_ONCE = 4  # floats in a full-width read of the staged results
 _SOFTMAX_FLOPS = 16  # for each score, with its exponential at the rate that the hardware has for those
+_MOST_UNROLLED = 4  # steps; more would be slow to compile, and to fetch into the instruction cache
+_MOST_UNROLLED_BYTES = 256  # of a key and a value; with more, the steps together run out of registers
 
 
 class Flash(Schedule):
@@ -100,12 +102,12 @@ class Flash(Schedule):
         products = "StrictProducts" if attention.is_strict else f"TensorProducts<{TYPES[attention.mix.dtype]}>"
         source.line(
             f"const Attention<{products}, {tiling.rows}, {tiling.keys}, {tiling.depth}, "
-            f"{tiling.columns}, {tiling.warps_across}, {tiling.stages}> "
+            f"{tiling.columns}, {tiling.warps_across}, {tiling.stages}, {self._unrolled}> "
             f"attention{{{', '.join(map(writer.index, shape))}, {first_row}, {first_key}, {end_key}}};"
         )
         operands = {"queries": attention.queries, "keys": attention.keys, "values": self._values}
-        written = ((operand, operand.write(writer, name)) for name, operand in operands.items())
-        hooks = [f"linear({hook})" if operand.is_linear else hook for operand, hook in written]
+        written = ((operand.write(writer, name), operand.pitch) for name, operand in operands.items())
+        hooks = [hook if pitch is None else f"linear({hook}, {writer.index(pitch)})" for hook, pitch in written]
         hooks += self._write_weights(writer)
         width = self._width(writer.facts)
         chunk, lane = loop_index("chunk", columns // width), writer.lane(width)
@@ -116,6 +118,20 @@ class Flash(Schedule):
             column = self._first_column + chunk * width + lane
             self.write_stores(writer, (*attention.locate(attention.group, attention.row), column), lane)
         source.line(f"attention.run<{width}>({', '.join(hooks)}, epilogue);")
+
+    @property
+    def _unrolled(self) -> int:
+        """Warps that divide the keys do little in a step, and would spend as much again on the stages and bounds."""
+        attention, tiling = self.attention, self.tiling
+        steps = ceil_div(attention.mix.depth, tiling.keys)
+        is_light = (
+            not attention.is_strict
+            and tiling.warps_across == WARPS
+            and (tiling.depth + tiling.columns) * attention.mix.dtype.itemsize <= _MOST_UNROLLED_BYTES
+            and attention.keys.pitch is not None
+            and self._values.pitch is not None
+        )
+        return steps if is_light and self.splits == 1 and isinstance(steps, int) and 0 < steps <= _MOST_UNROLLED else 1
 
     def _width(self, facts: Facts) -> int:
         """Of the epilogue's chunks. Halves fill a store with twice as many, if a row has eight of those."""

@@ -93,7 +93,6 @@ struct Stream {
   // This thread's first chunk of a tile.
   unsigned place, top;
   const T* origin;
-  Index pitch;
   int bytes;
 
   INLINE Stream(const Stage& first, const Source& source, Index keys, Index size)
@@ -103,8 +102,8 @@ struct Stream {
       const bool exists = chunk * Stage::WIDTH < size;
       top = threadIdx.x / Stage::CHUNKS, bytes = exists ? CHUNK_BYTES : 0;
       pin(place = first.address() + first.offset(top, chunk));
-      origin = source.hook(0, exists ? chunk : 0).address;
-      pitch = source.hook(1, 0).address - source.hook(0, 0).address;
+      origin = source.hook(0, exists ? chunk : 0).address + Int64(top) * source.pitch;
+      pin(origin);
     }
   }
 
@@ -112,13 +111,13 @@ struct Stream {
   INLINE void fetch(Index key, Index to, unsigned stage) const {
     if constexpr (IS_DIRECT) {
       const Index line = key + top;
-      const T* address = origin + Int64(line) * pitch;
+      const T* address = origin + Int64(key) * source.pitch;
       const auto copy = [&](auto is_ragged) {
         unrolled<Stage::LINES / APART>([&](auto i) {
           constexpr int FURTHER = decltype(i)::VALUE * APART;
           const bool exists = !decltype(is_ragged)::VALUE || line + FURTHER < keys;
           copy_async<CHUNK_BYTES, FURTHER * Stage::CHUNKS * CHUNK_BYTES>(
-              place + stage, address + Int64(FURTHER) * pitch, exists ? bytes : 0);
+              place + stage, address + Int64(FURTHER) * source.pitch, exists ? bytes : 0);
         });
       };
       if (key + Stage::LINES <= to) copy(Number<false>{});
@@ -132,8 +131,9 @@ struct Stream {
   }
 };
 
-// DEPTH and COLUMNS are the padded sizes of a key and of a value.
-template <class Products, int ROWS, int KEYS, int DEPTH, int COLUMNS, int WARPS_ACROSS, int STAGES>
+// DEPTH and COLUMNS are the padded sizes of a key and of a value. The loop over the keys is written out UNROLLED times:
+// once, or for each of its steps.
+template <class Products, int ROWS, int KEYS, int DEPTH, int COLUMNS, int WARPS_ACROSS, int STAGES, int UNROLLED>
 struct Attention {
   using T = typename Products::T;
   static constexpr int THREADS = 128;
@@ -164,6 +164,7 @@ struct Attention {
   INLINE void run(const Q& q, const K& k, const V& v, const W& weights, const H& horizon,
                   const Epilogue& epilogue) const {
     extern __shared__ __align__(128) char shared[];
+    __builtin_assume(threadIdx.x < THREADS);
     const Tile<T, ROWS, DEPTH, Q::MAJOR> queries{shared};
     queries.template fill<THREADS>(q, first_row, rows, 0, depth);  // committed with the first keys
     Running running = {};
@@ -184,7 +185,7 @@ struct Attention {
     __syncthreads();
 #pragma unroll
     for (float& peak : running.peak) peak = multiply(peak, weights.gain);
-    finish<WIDTH>(running, reinterpret_cast<float*>(shared), epilogue);
+    finish<WIDTH>(running, shared_address(shared), epilogue);
   }
 
   // The end of the last step in which any of the block's rows may see a key.
@@ -247,10 +248,13 @@ struct Attention {
       __syncthreads();
     }
     const Warp warp{queries, key_tile, value_tile, warp_row(), warp_key()};
-#pragma unroll 1
+#pragma unroll(UNROLLED)
     for (Index key = from; key < to; key += KEYS) {
-      await_copies<2 * STAGES - 2>();
-      __syncthreads();  // these keys have arrived, and no warp still reads the last values
+      const bool is_fresh = UNROLLED > 1 && key == first_key;
+      if (!(is_fresh && Warp::HOLDS_QUERIES)) {
+        await_copies<2 * STAGES - 2>();
+        __syncthreads();  // these keys have arrived, and no warp still reads the last values
+      }
       const Index last = key + (STAGES - 1) * KEYS;
       value_stream.fetch(last, to, stage(last));
       Scores scores = {};
@@ -258,16 +262,17 @@ struct Attention {
       await_copies<2 * STAGES - 2>();
       __syncthreads();  // these values have arrived, and no warp still reads these keys
       key_stream.fetch(last + KEYS, to, stage(key));
-      if (key + KEYS <= keys) weigh<false>(scores, running, weights, key);
-      else if (WARPS_ACROSS == 1 || key + warp_key() < keys) weigh<true>(scores, running, weights, key);
+      if (key + KEYS <= keys) weigh<false>(scores, running, weights, key, is_fresh);
+      else if (WARPS_ACROSS == 1 || key + warp_key() < keys) weigh<true>(scores, running, weights, key, is_fresh);
       else continue;
       warp.mix(running.sums, scores, stage(key));
     }
   }
 
-  // Turns products into weights. Only the RAGGED last step has keys past the end, which weigh 0.
+  // Turns products into weights. Only the RAGGED last step has keys past the end, which weigh 0. Fresh sums are
+  // known to be 0, and need no scaling.
   template <bool RAGGED, class W>
-  INLINE void weigh(Scores& scores, Running& running, const W& weights, Index first) const {
+  INLINE void weigh(Scores& scores, Running& running, const W& weights, Index first, bool is_fresh) const {
     const auto exists = [&](int n) { return !RAGGED || first + own_key(n) < keys; };
     const auto key = [&](int n) { return exists(n) ? first + own_key(n) : first; };
     const auto row = [&](int i) { return smaller(first_row + own_row(i), rows - 1); };
@@ -288,7 +293,7 @@ struct Attention {
 #pragma unroll
       for (int n = 0; n < ACROSS * 4; ++n) peak = fmaxf(peak, at(i, n));  // a NaN reaches the total by its exponential
       peak = across_row(peak, [](float a, float b) { return fmaxf(a, b); });
-      const float kept = share(running.peak[i], peak, weights.gain);
+      const float kept = is_fresh ? 1 : share(running.peak[i], peak, weights.gain);
       running.peak[i] = peak;
       running.total[i] *= kept;
 #pragma unroll
@@ -320,43 +325,43 @@ struct Attention {
 
   // The sums pass through shared memory, so that the epilogue sees whole rows, merged over the warps that shared them.
   template <int WIDTH, class Epilogue>
-  INLINE void finish(const Running& running, float* staged, const Epilogue& epilogue) const {
+  INLINE void finish(const Running& running, unsigned staged, const Epilogue& epilogue) const {
     constexpr int PITCH = COLUMNS + 8;  // four rows of eight sums are written together; the gap holds peak and total
     // Eight lanes read half of a chunk of eight each, so the halves of every other four chunks trade places.
     const auto twist = [](unsigned chunk) { return WIDTH == 8 ? chunk & 4 : 0; };
+    const unsigned own_line = staged + (warp_across() * ROWS + own_row(0)) * PITCH * 4;
 #pragma unroll
     for (int i = 0; i < DOWN * 2; ++i) {
-      float2* line = reinterpret_cast<float2*>(staged + (warp_across() * ROWS + own_row(i)) * PITCH);
+      const unsigned line = own_line + i * 8 * PITCH * 4;
       unrolled<COLUMNS / 8>([&](auto j) {
         constexpr int J = decltype(j)::VALUE;
-        store_pair<J * 8>(&line[threadIdx.x % 4 ^ twist(J) / 2].x, running.sums[i / 2][J] + i % 2 * 2);
+        store_pair<J * 8>(line + (threadIdx.x % 4 * 2 ^ twist(J)) * 4, running.sums[i / 2][J] + i % 2 * 2);
       });
-      const float total = across_row(running.total[i], [](float a, float b) { return a + b; });
-      if (threadIdx.x % 4 == 0) line[COLUMNS / 2] = make_float2(running.peak[i], total);
+      const float summary[] = {running.peak[i], across_row(running.total[i], [](float a, float b) { return a + b; })};
+      if (threadIdx.x % 4 == 0) store_pair<COLUMNS>(line, summary);
     }
     __syncthreads();
 
     constexpr int LANES = (WIDTH > 1 && COLUMNS % 64 == 0 ? 64 : 32) / WIDTH;  // that read together, in one row
     constexpr int PIECE = WIDTH < 4 ? WIDTH : 4;
-    const auto read = [&](int line, int chunk) {
+    const auto read = [&](unsigned line, unsigned chunk) {
       Vector<float, WIDTH> sums;
 #pragma unroll
       for (int first = 0; first < WIDTH; first += PIECE) {
-        const Vector<float, PIECE> piece = load_shared<PIECE>(staged, line + chunk * WIDTH + (first ^ twist(chunk)));
+        const Vector<float, PIECE> piece = load_shared<PIECE>(line + (chunk * WIDTH + (first ^ twist(chunk))) * 4);
 #pragma unroll
         for (int lane = 0; lane < PIECE; ++lane) sums[first + lane] = piece[lane];
       }
       return sums;
     };
-    const int height = smaller(ROWS, rows - first_row);
 #pragma unroll 1
     for (int chunk = threadIdx.x % LANES; chunk * WIDTH < columns; chunk += LANES) {
 #pragma unroll 1
-      for (int row = threadIdx.x / LANES; row < height; row += THREADS / LANES) {
-        const auto line = [&](int warp) { return (warp * ROWS + row) * PITCH; };
+      for (int row = threadIdx.x / LANES; row < ROWS && first_row + row < rows; row += THREADS / LANES) {
+        const auto line = [&](int warp) { return staged + (warp * ROWS + row) * PITCH * 4; };
         Vector<float, 2> summaries[WARPS_ACROSS];
 #pragma unroll
-        for (int warp = 0; warp < WARPS_ACROSS; ++warp) summaries[warp] = load_shared<2>(staged, line(warp) + COLUMNS);
+        for (int warp = 0; warp < WARPS_ACROSS; ++warp) summaries[warp] = load_shared<2>(line(warp) + COLUMNS * 4);
         float peak = summaries[0][0], total;
 #pragma unroll
         for (int warp = 1; warp < WARPS_ACROSS; ++warp) peak = fmaxf(peak, summaries[warp][0]);
@@ -371,7 +376,9 @@ struct Attention {
           for (int lane = 0; lane < WIDTH; ++lane) add(sums[lane], more[lane]);
         }
         epilogue(first_row + row, chunk, sums, peak, total);
+        if (THREADS / LANES >= ROWS) break;  // which the compiler cannot tell
       }
+      if (LANES * WIDTH >= COLUMNS) break;
     }
   }
 };

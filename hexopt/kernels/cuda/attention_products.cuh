@@ -5,9 +5,8 @@
 
 // In one instruction. The compiler is apt to split a plain load, and its parts then conflict in the banks.
 template <int WIDTH>
-INLINE Vector<float, WIDTH> load_shared(const void* place, int further = 0) {
+INLINE Vector<float, WIDTH> load_shared(unsigned address) {
   Vector<float, WIDTH> v;
-  const unsigned address = shared_address(place) + further * 4;
   if constexpr (WIDTH == 4) {
     asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
                  : "=f"(v[0]), "=f"(v[1]), "=f"(v[2]), "=f"(v[3])
@@ -16,9 +15,13 @@ INLINE Vector<float, WIDTH> load_shared(const void* place, int further = 0) {
   } else if constexpr (WIDTH == 2) {
     asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];" : "=f"(v[0]), "=f"(v[1]) : "r"(address) : "memory");
   } else {
-    v[0] = static_cast<const float*>(place)[further];
+    asm volatile("ld.shared.f32 %0, [%1];" : "=f"(v[0]) : "r"(address) : "memory");
   }
   return v;
+}
+template <int WIDTH>
+INLINE Vector<float, WIDTH> load_shared(const void* place) {
+  return load_shared<WIDTH>(shared_address(place));
 }
 
 template <class T_>

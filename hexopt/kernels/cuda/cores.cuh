@@ -31,10 +31,10 @@ struct TensorCore {
   }
 
   INLINE void spill(Sum* corner, int pitch) const {
-    const unsigned lane = threadIdx.x % 32;
+    const unsigned first = shared_address(corner + (threadIdx.x / 4 % 8 * pitch + threadIdx.x % 4 * 2));
 #pragma unroll
     for (int i = 0; i < DOWN * 2; ++i) {
-      Sum* line = corner + ((i * 8 + lane / 4) * pitch + lane % 4 * 2);
+      const unsigned line = first + i * 8 * pitch * 4;
       unrolled<ACROSS * 2>([&](auto j) {
         constexpr int J = decltype(j)::VALUE;
         store_pair<J * 8>(line, sums[i / 2][J] + i % 2 * 2);

@@ -5,7 +5,8 @@
 // hooks: one to fetch each operand, and the epilogue. They are only ever called with indices inside the matrices.
 
 // Each warp is a Core. WARPS_DEEP of them share a part of the tile, and split the STEP_BYTES of depth in each stage.
-template <class Core, int WARPS_DOWN, int WARPS_ACROSS, int WARPS_DEEP, int STAGES, int STEP_BYTES,
+// The loop over the depth is written out UNROLLED times: once, or for each of its steps.
+template <class Core, int WARPS_DOWN, int WARPS_ACROSS, int WARPS_DEEP, int STAGES, int STEP_BYTES, int UNROLLED,
           class Split = WholeDepth>
 struct Matmul {
   using Sum = typename Core::Sum;
@@ -23,7 +24,7 @@ struct Matmul {
   Split pieces;
   unsigned number, piece;  // of its tile among all, and of its piece among the tile's
 
-  INLINE Matmul(unsigned block, Index rows, Index columns, Index depth, Split pieces = {})
+  INLINE Matmul(unsigned block, bool is_batched, Index rows, Index columns, Index depth, Split pieces = {})
       : rows(rows), columns(columns), depth(depth), end_k(depth), pieces(pieces) {
     number = block / pieces.count, piece = block % pieces.count;
     if constexpr (Split::IS_SPLIT) {
@@ -36,11 +37,12 @@ struct Matmul {
     const unsigned across = quotient(columns + COLUMNS - 1, COLUMNS), down = quotient(rows + ROWS - 1, ROWS);
     // The first copies wait for this, and dividing by a dynamic size takes long. Few rows and one matrix skip that.
     if (down == 1) {
-      matrix = number / across, first_row = 0, first_column = Index(number % across) * COLUMNS;
+      matrix = is_batched ? number / across : 0;
+      first_row = 0, first_column = Index(number - matrix * across) * COLUMNS;
       return;
     }
     matrix = 0;
-    if (number >= across * down) matrix = number / (across * down);
+    if (is_batched && number >= across * down) matrix = number / (across * down);
     const unsigned tile = number - matrix * across * down, top = tile / BAND / across * BAND;
     const unsigned height = min(BAND, down - top), in_band = tile - top * across;
     first_row = Index(top + in_band % height) * ROWS;
@@ -55,6 +57,7 @@ struct Matmul {
   template <int WIDTH, int STRANDS_DOWN, int STRANDS_ACROSS, class Left, class Right, class Epilogue, class... Correction>
   INLINE void run(const Left& left, const Right& right, const Epilogue& epilogue, const Correction&... correction) const {
     extern __shared__ __align__(128) char shared[];
+    __builtin_assume(threadIdx.x < THREADS);
     using LeftTile = typename Core::template Stage<ROWS, DEPTH, Left::MAJOR>;
     using RightTile = typename Core::template Stage<COLUMNS, DEPTH, Right::MAJOR>;
     // A stage is so many bytes after the first.
@@ -75,7 +78,7 @@ struct Matmul {
     Core core;
     constexpr unsigned LAST = (STAGES - 1) * STAGE_BYTES;
     unsigned ready = 0, spent = LAST;
-#pragma unroll 1
+#pragma unroll(is_plain<Left>() && is_plain<Right>() ? UNROLLED : 1)
     for (Index k = first_k; k < end_k; k += DEPTH) {
       await_copies<STAGES - 2>();
       complete(left_tile(ready), left, first_row, rows, k);
@@ -114,6 +117,8 @@ struct Matmul {
   template <class Tile, class Source>
   INLINE void start(const Tile& tile, const Source& source, Index first, Index outers, Index k) const {
     if constexpr (Source::IS_COMPRESSED) source.template copy<THREADS>(tile, first, outers, k, depth);
+    else if constexpr (Source::IS_PERIODIC)
+      tile.template fill<THREADS>(source.step(quotient(k, DEPTH)), first, outers, 0, DEPTH);
     else tile.template fill<THREADS>(source, first, outers, k, depth);
   }
   template <class Tile, class Source>
@@ -156,7 +161,7 @@ struct Matmul {
     const int column = (thread / (RUN * ACROSS) % (CHUNKS / RUN) * RUN + thread % RUN) * WIDTH;
     const int top = spread(thread / (CHUNKS * ACROSS) * ACROSS + thread / RUN % ACROSS);
     const Index whole_column = quotient(first_column, ACROSS) + column;
-    if (whole_column >= quotient(columns, ACROSS)) return;
+    if (residue(columns, COLUMNS) != 0 && whole_column >= quotient(columns, ACROSS)) return;
     const int height = quotient(smaller(ROWS, rows - first_row), DOWN);
 #pragma unroll 2
     for (int row = top; row < height; row += THREADS / CHUNKS) {

@@ -48,7 +48,7 @@ struct Operand {
   static constexpr bool BY_ELEMENT = FETCH == Fetch::element_copies || FETCH == Fetch::elements;
   static constexpr bool IS_COMPUTED = FETCH == Fetch::chunks || FETCH == Fetch::elements;
   static constexpr bool IS_COMPRESSED = false;  // see compressed.cuh for the other kind
-  static constexpr bool IS_LINEAR = false;
+  static constexpr bool IS_LINEAR = false, IS_PERIODIC = false;
   Hook hook;
 
   // The hook's answer for the WIDTH elements from (outer, k) on, or for some inside the operand if that lies outside.
@@ -63,9 +63,30 @@ struct Operand {
 };
 template <Major MAJOR, Fetch FETCH, class Hook> INLINE Operand<MAJOR, FETCH, Hook> operand(Hook hook) { return {hook}; }
 
-// One whose lines are copied from evenly spaced addresses.
-template <class Source> struct Linear : Source { static constexpr bool IS_LINEAR = true; };
-template <class Source> INLINE Linear<Source> linear(const Source& source) { return {source}; }
+// One whose lines are copied from addresses that are `pitch` elements apart.
+template <class Source>
+struct Linear : Source {
+  static constexpr bool IS_LINEAR = true;
+  Index pitch;
+};
+template <class Source> INLINE Linear<Source> linear(const Source& source, Index pitch) { return {source, pitch}; }
+
+// One of whole steps of the depth, each of which is copied from `period` elements after the one before it.
+template <class Source>
+struct Periodic : Source {
+  static constexpr bool IS_PERIODIC = true;
+  Index period;
+
+  // As an operand of its own. All of them share the hook's arithmetic.
+  INLINE auto step(Index number) const {
+    return operand<Source::MAJOR, Source::FETCH>([this, number](Index line, Index chunk) {
+      auto origin = this->hook(line, chunk);
+      origin.address += Int64(number) * period;
+      return origin;
+    });
+  }
+};
+template <class Source> INLINE Periodic<Source> periodic(const Source& source, Index period) { return {source, period}; }
 
 // WIDTH neighbours from (outer, k) on, in registers: a chunk, or any number if the hook gives elements.
 // Past the end of the depth they are zeros.
@@ -119,10 +140,10 @@ INLINE void store_shared(T* place, const Vector<T, LANES>& vector) {
 
 // The same for two of an mma's sums, FURTHER floats on.
 template <int FURTHER>
-INLINE void store_pair(float* place, const float* pair) {
+INLINE void store_pair(unsigned place, const float* pair) {
   asm volatile("st.shared.v2.f32 [%0 + %1], {%2, %3};"
                :
-               : "r"(shared_address(place)), "n"(FURTHER * 4), "f"(pair[0]), "f"(pair[1])
+               : "r"(place), "n"(FURTHER * 4), "f"(pair[0]), "f"(pair[1])
                : "memory");
 }
 
@@ -210,7 +231,8 @@ struct Tile {
   INLINE char* at(unsigned line, unsigned chunk) const { return base + shift + offset(line, chunk); }
 
   // Past the end of the depth the tile holds zeros. Past the end of the outer axis it holds anything, since those
-  // sums are never stored. `first_k` is a multiple of DEPTH below `depth`. The caller commits and awaits the copies.
+  // sums are never stored. `first_outer` is a multiple of OUTER below `outers`, and `first_k` one of DEPTH below
+  // `depth`. The caller commits and awaits the copies.
   template <int THREADS, class Source>
   INLINE void fill(const Source& source, Index first_outer, Index outers, Index first_k, Index depth) const {
     if constexpr (Source::FETCH == Fetch::copies && IS_REGULAR<THREADS>) {
@@ -224,12 +246,14 @@ struct Tile {
   INLINE void copy_lines(const Source& source, Index first_outer, Index outers, Index first_k, Index depth) const {
     const Index top = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS;
     const unsigned place = address() + offset(top, chunk);
+    constexpr Index UNBOUNDED = ~Word<sizeof(Index)>(0) / 2;  // which costs nothing if the tiles are known to be whole
+    const Index last = residue(outers, OUTER) == 0 ? UNBOUNDED : outers - 1;
     unrolled<LINES * CHUNKS / THREADS>([&](auto i) {
       constexpr int FIRST = decltype(i)::VALUE * THREADS;
       const Index line = top + FIRST / CHUNKS, position = chunk * WIDTH;
       const Index outer = first_outer + (BY_DEPTH ? line : position), k = first_k + (BY_DEPTH ? position : line);
       const bool exists = (residue(depth, DEPTH) == 0) | (k < depth);
-      const auto origin = source.template ask<WIDTH>(smaller(outer, outers - 1), exists ? k : 0);
+      const auto origin = source.template ask<WIDTH>(smaller(outer, last), exists ? k : 0);
       copy_async<CHUNK_BYTES, FIRST * CHUNK_BYTES>(place, origin.address, origin.real & exists ? CHUNK_BYTES : 0);
     });
   }
@@ -278,9 +302,11 @@ struct Tile {
 
 // Keeps a value in its register. The compiler would compute an address again in each step of a loop, to save that.
 INLINE void pin(unsigned& value) { asm("" : "+r"(value)); }
+template <class T> INLINE void pin(const T*& address) { asm("" : "+l"(address)); }
 
 // A warp's fragments of a tile, from a position and a slice of MMA_BYTES of the depth on. If INTERLEAVED, each eight
-// positions come in the order 0, 4, 1, 5, 2, 6, 3, 7.
+// positions come in the order 0, 4, 1, 5, 2, 6, 3, 7. Along a line, a warp that reads several fragments starts at a
+// multiple of their number, rounded up to a power of two.
 template <Side SIDE, class Source, bool INTERLEAVED = false>
 struct Fragments {
   using T = typename Source::T;
@@ -298,12 +324,14 @@ struct Fragments {
 
   INLINE Fragments(const Source& tile, unsigned outer, unsigned slice = 0) : tile(tile), outer(outer), slice(slice) {
     const unsigned part = threadIdx.x % 32 / 8, line = threadIdx.x % 8;
+    const auto offset = [&](int n) {
+      return BY_DEPTH ? tile.offset(outer + farther(part) * 8, (slice + n) * 2, ordered(line), deeper(part))
+                      : tile.offset(slice * 16 + deeper(part) * 8, outer / 8 + n * 2, line, farther(part));
+    };
+    // Where each line starts in the first bank, the places differ only in the bits that number its chunks.
 #pragma unroll
-    for (int n = 0; n < 4; ++n) {
-      places[n] = tile.address() +
-                  (BY_DEPTH ? tile.offset(outer, (slice + n) * 2, farther(part) * 8 + ordered(line), deeper(part))
-                            : tile.offset(slice * 16, outer / 8 + n * 2, deeper(part) * 8 + line, farther(part)));
-    }
+    for (int n = 0; n < 4; ++n)
+      places[n] = tile.address() + (Source::CHUNKS % 8 == 0 ? offset(0) ^ n * MMA_BYTES : offset(n));
   }
 
   INLINE Fragments pinned() const {
