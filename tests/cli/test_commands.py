@@ -144,7 +144,7 @@ def test_bad_input_is_one_line_and_status_2(hexopt, folder, command, cause):
 @pytest.mark.parametrize("command", ["optimize in.onnx out.onnx", "plan in.onnx", "verify in.onnx in.onnx"])
 def test_a_newer_format_is_refused_by_every_command(hexopt, command):
     model = onnx.load("in.onnx")
-    model.opset_import.add(domain="ai.hexopt", version=1000)
+    model.opset_import.add(domain="ai.hexopt", version=2)
     onnx.save(model, "in.onnx")
     assert re.search(r"in.onnx: .* newer than this hexopt; upgrade it$", hexopt(command, status=2))
 
