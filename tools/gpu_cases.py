@@ -26,7 +26,7 @@ from hexopt import register, sim
 from hexopt.ep.bridge import PROVIDER_NAME
 from hexopt.ep.device import open_device
 from hexopt.graph.save import save
-from hexopt.kernels import warpgroups
+from hexopt.kernels.products import warpgroups
 from hexopt.measuring.benchmark import bench
 from hexopt.measuring.tuning import tune
 from hexopt.optimizer import optimize

@@ -38,7 +38,11 @@ CASES = (
 SLOW_CASES = ("bert_f16", "resnet50_f16", "tune")  # they compile much
 GPU_ONLY_CASES = ("resnet50_f16", "bert_batch")  # on the simulator they would add nothing to the others
 
-SM_90_TESTS = ("tests/sim/test_triton_hopper.py", "tests/sim/test_hopper.py", "tests/kernels/test_warpgroups.py")
+SM_90_TESTS = (
+    "tests/sim/test_triton_hopper.py",
+    "tests/sim/test_hopper.py",
+    "tests/kernels/products/test_warpgroups.py",
+)
 
 # The table's headings, with the key and the format of each one's results.
 COLUMNS = {

@@ -6,7 +6,7 @@ from itertools import chain
 
 from hexopt.expr.facts import at_least
 from hexopt.expr.size import Size
-from hexopt.kernels import alternatives, warpgroups
+from hexopt.kernels.products import alternatives, warpgroups
 from hexopt.kernels.schedule import Schedule, Target
 
 # Each is given the schedule that was chosen, and yields others that fill the same outputs.

@@ -16,10 +16,10 @@ from onnx_ir import DataType
 from hexopt.expr.anchors import Anchor, anchors
 from hexopt.expr.scalar import Apply, Branch, Buffer, Checked, Load, Scalar, walk
 from hexopt.expr.size import Size
-from hexopt.kernels.access import strides
-from hexopt.kernels.footprints import Footprints
 from hexopt.kernels.gpu import HANDOVER_SECONDS, SECTOR, Gpu
 from hexopt.kernels.grid import Grid
+from hexopt.kernels.memory.access import strides
+from hexopt.kernels.memory.footprints import Footprints
 from hexopt.kernels.schedule import Schedule, Work
 
 Number = Callable[[Size], int]

@@ -7,11 +7,11 @@ from hexopt.expr.facts import Facts
 from hexopt.expr.scalar import Buffer
 from hexopt.expr.size import Size
 from hexopt.kernels.kernel import Kernel
-from hexopt.kernels.map import Map
+from hexopt.kernels.maps.map import Map
+from hexopt.kernels.memory.prefetching import weights_in
 from hexopt.kernels.nominal import roughly_at_least
-from hexopt.kernels.prefetching import weights_in
 from hexopt.kernels.schedule import Schedule, Target
-from hexopt.kernels.writer import Writer
+from hexopt.kernels.writing.writer import Writer
 
 _STATIC_SHARED_BYTES = 8 << 10  # left free for the small arrays that schedules declare
 _MOST_PARTS = 16

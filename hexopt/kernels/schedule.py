@@ -13,7 +13,7 @@ from hexopt.expr.index import Index
 from hexopt.expr.scalar import Buffer, Scalar
 from hexopt.expr.size import Size
 from hexopt.kernels.gpu import Gpu
-from hexopt.kernels.writer import Writer
+from hexopt.kernels.writing.writer import Writer
 from hexopt.ops import Tensor
 from hexopt.ops.results import Result, Template, any_index
 

@@ -7,10 +7,12 @@ from hexopt.expr.facts import at_least
 from hexopt.expr.index import count
 from hexopt.expr.rewriting import replacing
 from hexopt.expr.scalar import computed_as
-from hexopt.kernels import attention, direct, products, rows
+from hexopt.kernels import attention, products
 from hexopt.kernels.candidates import GENERIC, preferred
 from hexopt.kernels.grid import Grid, grids_for
-from hexopt.kernels.map import Map
+from hexopt.kernels.maps import direct
+from hexopt.kernels.maps.map import Map
+from hexopt.kernels.reductions import rows
 from hexopt.kernels.schedule import Schedule, Store, Target, schedule_template
 from hexopt.ops import Tensor
 from hexopt.ops.results import Result, Template, result_of, results_in, sample

@@ -17,7 +17,7 @@ from hexopt.ep.timing import Profiler
 from hexopt.ep.winners import gpu_for, trying
 from hexopt.graph import fused
 from hexopt.kernels.candidates import GENERIC
-from hexopt.kernels.tickets import CLEARING
+from hexopt.kernels.products.tickets import CLEARING
 from hexopt.measuring import sessions
 from hexopt.measuring.judging import Outputs, difference
 from hexopt.measuring.sampling import ONCE, Amount, Budget

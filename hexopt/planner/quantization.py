@@ -7,9 +7,9 @@ from hexopt.ep.programs.calls import Call
 from hexopt.ep.programs.trace import Computation, Trace
 from hexopt.expr.anchors import Contraction, anchors
 from hexopt.graph.edit import label
-from hexopt.kernels.compressed import Compressed, levels_in
-from hexopt.kernels.gemv import Gemv
-from hexopt.kernels.matmul import Matmul
+from hexopt.kernels.products.compressed import Compressed, levels_in
+from hexopt.kernels.products.gemv import Gemv
+from hexopt.kernels.products.matmul import Matmul
 from hexopt.ops.levels import reason_for_floats
 from hexopt.ops.results import sample
 

@@ -7,7 +7,7 @@ import pytest
 
 from hexopt import HexoptError, optimize
 from hexopt.graph.save import save
-from hexopt.kernels import spelling, writer
+from hexopt.kernels.writing import spelling, writer
 from models.synthetic import TINY
 from tests.harness import op_types, parse
 

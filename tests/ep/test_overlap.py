@@ -7,8 +7,8 @@ import pytest
 
 from hexopt import sim
 from hexopt.ep import device, nvrtc
-from hexopt.kernels import writer
 from hexopt.kernels.gpu import gpu_named
+from hexopt.kernels.writing import writer
 from tests.ep.test_graphs import work_of
 from tests.harness import assert_close, cpu_session, device_session, feeds_for, optimized, parse, random
 from tests.kernels.inspection import kernels_for, machine_code

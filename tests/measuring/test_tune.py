@@ -11,8 +11,8 @@ from hexopt.ep.caching import stored
 from hexopt.ep.device import open_device
 from hexopt.ep.executable import Executable
 from hexopt.kernels import candidates
-from hexopt.kernels.map import Map
-from hexopt.kernels.matmul import Matmul
+from hexopt.kernels.maps.map import Map
+from hexopt.kernels.products.matmul import Matmul
 from hexopt.measuring import tuning
 from hexopt.measuring.judging import difference
 from tests.harness import device_session, parse, random

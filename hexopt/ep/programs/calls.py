@@ -10,7 +10,7 @@ import onnx_ir as ir
 from hexopt.expr.facts import Facts
 from hexopt.expr.scalar import Buffer
 from hexopt.kernels import Grid, Kernel
-from hexopt.kernels.tickets import Tickets, clearing
+from hexopt.kernels.products.tickets import Tickets, clearing
 
 # A piece of device memory: an input, a constant, or a buffer that a node fills. Views share one. A number stands for
 # the tickets of the split products: 0 for those of the first in each launch, and so on.

@@ -18,7 +18,7 @@ from hexopt.expr.scalar import Buffer
 from hexopt.graph import fused
 from hexopt.kernels import Gpu, Grid, Kernel, Target, launches_for
 from hexopt.kernels.candidates import tuned
-from hexopt.kernels.tickets import Tickets
+from hexopt.kernels.products.tickets import Tickets
 from hexopt.ops import TensorInfo
 from hexopt.ops.randomness import Counters
 from hexopt.ops.results import Result, storage_of

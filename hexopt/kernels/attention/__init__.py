@@ -7,7 +7,7 @@ from hexopt.kernels.attention.flash import Whole
 from hexopt.kernels.attention.pattern import Attention, recognize
 from hexopt.kernels.attention.splitting import count_splits, merged
 from hexopt.kernels.attention.tiling import choose_tiling, in_strips
-from hexopt.kernels.placing import placements
+from hexopt.kernels.memory.placing import placements
 from hexopt.kernels.schedule import Schedule, Store, Target
 
 

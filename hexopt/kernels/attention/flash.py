@@ -14,11 +14,11 @@ from hexopt.kernels.attention.horizon import TAME, horizon_of
 from hexopt.kernels.attention.pattern import Attention, Guard
 from hexopt.kernels.attention.prologue import scaling
 from hexopt.kernels.attention.tiling import THREADS, WARPS, Tiling
-from hexopt.kernels.operands import Operand, fetching
-from hexopt.kernels.placing import Placement
+from hexopt.kernels.memory.placing import Placement
+from hexopt.kernels.products.operands import Operand, fetching
 from hexopt.kernels.schedule import Schedule, Store, Work
-from hexopt.kernels.spelling import TYPES
-from hexopt.kernels.writer import Writer
+from hexopt.kernels.writing.spelling import TYPES
+from hexopt.kernels.writing.writer import Writer
 
 RESULTS_AT_ONCE = 4  # floats in a full-width read of the staged results
 _SOFTMAX_FLOPS = 16  # for each score, with its exponential at the rate that the hardware has for those

@@ -17,7 +17,7 @@ from hexopt.expr.index import Index, loop_index
 from hexopt.expr.scalar import DATA, Apply, Constant, Load, Scalar, select, test, walk
 from hexopt.expr.size import Call, Size, Symbol, bounds, substitute, terms
 from hexopt.kernels.attention.prologue import fetched
-from hexopt.kernels.operands import Operand
+from hexopt.kernels.products.operands import Operand
 from hexopt.kernels.schedule import Target
 from hexopt.ops import Tensor
 

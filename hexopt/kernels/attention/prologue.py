@@ -5,7 +5,7 @@ from hexopt.expr.facts import at_least
 from hexopt.expr.index import Index
 from hexopt.expr.scalar import Apply, Constant, Load, Scalar, walk
 from hexopt.expr.size import Size
-from hexopt.kernels.operands import Operand
+from hexopt.kernels.products.operands import Operand
 from hexopt.ops import Tensor
 from hexopt.ops.results import kept, sample
 

@@ -14,9 +14,9 @@ from hexopt.expr.size import Size, ceil_div, minimum
 from hexopt.kernels.attention.flash import RESULTS_AT_ONCE, Flash
 from hexopt.kernels.attention.pattern import Attention
 from hexopt.kernels.attention.tiling import Tiling
-from hexopt.kernels.map import Map
+from hexopt.kernels.maps.map import Map
 from hexopt.kernels.schedule import Schedule, Store, Target, schedule_template
-from hexopt.kernels.writer import Writer
+from hexopt.kernels.writing.writer import Writer
 from hexopt.ops import Tensor
 from hexopt.ops.results import Result, Template
 

@@ -13,7 +13,7 @@ from hexopt.graph import fused
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import is_standard, nodes_in
 from hexopt.graph.wrapping import Step, Steps, inverted, redefine, remove_unused_functions, transposing, wrapped
-from hexopt.kernels.compressed import LEVELS
+from hexopt.kernels.products.compressed import LEVELS
 from hexopt.ops import TensorInfo
 from hexopt.passes.compression.roles import roles_of
 from hexopt.passes.simplify.constants import lazily

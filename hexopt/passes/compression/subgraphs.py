@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import is_standard, nodes_in
-from hexopt.kernels.compressed import LEVELS
+from hexopt.kernels.products.compressed import LEVELS
 from hexopt.passes.compression.roles import roles_of
 from hexopt.passes.quantized.scheme import PER_AXIS_OPSET
 from hexopt.rewrite.context import Context

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hexopt.graph.wrapping import Step, Steps, inverted, transposing
-from hexopt.kernels.epilogue import GRANULE
 from hexopt.kernels.gpu import WIDEST_ACCESS
+from hexopt.kernels.products.epilogue import GRANULE
 
 _LINE_BYTES = 128  # of a column in a tile: a cache line, and the depth of one stage of a product's pipeline
 

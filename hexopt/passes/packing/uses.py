@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from hexopt.graph.edit import is_standard
 from hexopt.graph.fused import Body
-from hexopt.kernels import direct
+from hexopt.kernels.maps import direct
 from hexopt.passes.packing.tiles import Packing
 
 _Axes = tuple[tuple[int, ...], tuple[int, ...]]  # across the lines, and along them

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import hexopt
-from hexopt.kernels.compressed import Compressed
+from hexopt.kernels.products.compressed import Compressed
 from tests.harness import assert_close, cpu_session, feeds_for, optimized, parse, random, run_on_device
 from tests.passes.compression.test_compressing import LOSS, linear
 

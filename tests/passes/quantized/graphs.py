@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from tests.harness import cpu_session, op_types, optimized
-from tests.kernels.quantized import levels
+from tests.kernels.products.quantized import levels
 from tests.passes.snippets import snippet
 
 UNFUSED = ("fuse", "pack_weights", "assign_layouts")

@@ -1,0 +1,1 @@
+"""The schedules in which each thread computes its results alone."""
