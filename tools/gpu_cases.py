@@ -26,6 +26,7 @@ from hexopt import register, sim
 from hexopt.ep.bridge import PROVIDER_NAME
 from hexopt.ep.device import open_device
 from hexopt.graph.save import save
+from hexopt.kernels.attention.tiling import WARPGROUP_TILINGS
 from hexopt.kernels.products import warpgroups
 from hexopt.measuring.benchmark import bench
 from hexopt.measuring.tuning import tune
@@ -60,6 +61,11 @@ class Case:
     is_headline: bool = False  # and so also run by `hexopt bench` and `torch.compile`
 
 
+MATMUL_F16 = Case(kernels.MatMul(4096, 4096, ir.DataType.FLOAT16), kernels.MatMul(33, 128, ir.DataType.FLOAT16))
+ATTENTION_F16 = Case(
+    kernels.Attention(2048, 1024, ir.DataType.FLOAT16), kernels.Attention(33, 128, ir.DataType.FLOAT16)
+)
+
 # At full size the first three move 268 MB each, to measure the card's memory and not its L2 cache. They multiply no
 # matrices, so they are held to the strict bound.
 CASES = {
@@ -67,13 +73,8 @@ CASES = {
     "softmax": Case(kernels.Softmax(32768, 1024), kernels.Softmax(33, 64), precision="fp32"),
     "layer_norm": Case(kernels.LayerNorm(32768, 1024), kernels.LayerNorm(33, 64), precision="fp32"),
     "matmul_tf32": Case(kernels.MatMul(4096, 4096), kernels.MatMul(33, 64)),
-    "matmul_f16": Case(kernels.MatMul(4096, 4096, ir.DataType.FLOAT16), kernels.MatMul(33, 64, ir.DataType.FLOAT16)),
-    **{
-        name: Case(
-            kernels.MatMul(4096, 4096, ir.DataType.FLOAT16), kernels.MatMul(33, 128, ir.DataType.FLOAT16), schedule=name
-        )
-        for name in warpgroups.NAMES
-    },
+    "matmul_f16": MATMUL_F16,
+    **{name: dataclasses.replace(MATMUL_F16, schedule=name) for name in warpgroups.NAMES},
     "matmul_int8": Case(kernels.QuantizedMatMul(4096, 4096), kernels.QuantizedMatMul(33, 64), precision="fp32"),
     "matmul_fp32": Case(kernels.MatMul(4096, 4096), kernels.MatMul(33, 64), precision="fp32"),
     "matmul_few_tiles": Case(kernels.MatMul(32, 1536), kernels.MatMul(9, 256)),
@@ -81,9 +82,8 @@ CASES = {
     "gemv_f16": Case(kernels.MatMul(8, 8192, ir.DataType.FLOAT16), kernels.MatMul(4, 64, ir.DataType.FLOAT16)),
     "gemv_gated": Case(kernels.GatedUnit(1, 1024), kernels.GatedUnit(1, 64), precision="fp32"),
     "attention_tf32": Case(kernels.Attention(2048, 1024), kernels.Attention(33, 128)),
-    "attention_f16": Case(
-        kernels.Attention(2048, 1024, ir.DataType.FLOAT16), kernels.Attention(33, 128, ir.DataType.FLOAT16)
-    ),
+    "attention_f16": ATTENTION_F16,
+    **{each.name: dataclasses.replace(ATTENTION_F16, schedule=each.name) for each in WARPGROUP_TILINGS},
     "columns": Case(kernels.ColumnSoftmax(256, 131072), kernels.ColumnSoftmax(33, 64), precision="fp32"),
     "long_rows": Case(kernels.Softmax(16, 262144), kernels.Softmax(1, 32768), precision="fp32"),
     "scan": Case(kernels.CumSum(32768, 1024), kernels.CumSum(33, 64), precision="fp32"),
@@ -145,7 +145,7 @@ def measure_providers(original: Path, optimized: Path, feed: Arrays, device: str
 def measure_tuning(device: str, folder: Path) -> None:
     """The winners are thrown away, so that the other steps measure what an untuned session does."""
     os.environ |= {"HEXOPT_TUNED_DIR": str(folder), "HEXOPT_SIM_GPU": "h100"}
-    architecture = FULL["bert"] if device == "cuda" else CASES[warpgroups.NAMES[-1]].tiny
+    architecture = FULL["bert"] if device == "cuda" else MATMUL_F16.tiny
     report(model=repr(architecture))
     found = tune(
         architecture.build(),

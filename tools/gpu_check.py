@@ -30,7 +30,7 @@ RESULT_PREFIX = "result: "
 # What tools/gpu_cases.py can measure, the most telling first, as time may run out.
 CASES = (
     *("matmul_f16", "attention_f16", "conv_f16", "bert_f16", "map", "softmax", "layer_norm", "gemv_f16"),
-    *("wgmma_128x256", "wgmma_128x128", "resnet50_f16", "tune"),
+    *("wgmma_128x256", "wgmma_128x128", "wgmma_attention_64x64", "wgmma_attention_128x64", "resnet50_f16", "tune"),
     *("matmul_tf32", "matmul_int8", "gemv", "gemv_gated", "matmul_fp32", "matmul_few_tiles", "attention_tf32"),
     *("minilm", "bert", "bert_batch", "vit", "whisper_encoder", "llama", "resnet50", "mobilenet", "unet"),
     *("columns", "long_rows", "scan", "top_k"),
@@ -42,6 +42,7 @@ SM_90_TESTS = (
     "tests/sim/test_triton_hopper.py",
     "tests/sim/test_hopper.py",
     "tests/kernels/products/test_warpgroups.py",
+    "tests/kernels/attention/test_alternatives.py",
 )
 
 # The table's headings, with the key and the format of each one's results.
@@ -70,8 +71,9 @@ class Step:
 
 
 def steps(device: str) -> list[Step]:
-    # The whole suite runs on the simulator anyway; here a few tests are enough to show that this step works.
+    # The whole suite runs on the simulator anyway; here a few tests are enough to show that these steps work.
     tests = ["--numprocesses=auto", "--maxprocesses=8"] if device == "cuda" else ["tests/verifier"]
+    sm_90_tests = SM_90_TESTS if device == "cuda" else SM_90_TESTS[:1]
     listed = [
         Step("build", ["setup.py", "build_ext", "--inplace", "--parallel=2"], 180),
         # The build treats the libraries as optional, and succeeds without them.
@@ -87,7 +89,7 @@ def steps(device: str) -> list[Step]:
             if device == "cuda" or name not in GPU_ONLY_CASES
         ),
         # Apart from the other tests, since a mistake in a kernel with mbarriers is a hang.
-        Step("sm_90_tests", ["-m", "pytest", "-m", "sm_90", "-q", "--tb=short", *SM_90_TESTS], 90),
+        Step("sm_90_tests", ["-m", "pytest", "-m", "sm_90", "-q", "--tb=short", *sm_90_tests], 90),
     ]
     return [replace(step, seconds=step.seconds * PATIENCE[device]) for step in listed]
 

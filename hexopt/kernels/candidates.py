@@ -6,12 +6,17 @@ from itertools import chain
 
 from hexopt.expr.facts import at_least
 from hexopt.expr.size import Size
+from hexopt.kernels.attention import alternatives as attention
 from hexopt.kernels.products import alternatives, warpgroups
 from hexopt.kernels.schedule import Schedule, Target
 
 # Each is given the schedule that was chosen, and yields others that fill the same outputs.
-_OFFERS: Sequence[Callable[[Schedule, Target], Iterator[Schedule]]] = (alternatives.offers, warpgroups.offers)
-NAMES = (*alternatives.NAMES, *warpgroups.NAMES)
+_OFFERS: Sequence[Callable[[Schedule, Target], Iterator[Schedule]]] = (
+    alternatives.offers,
+    warpgroups.offers,
+    attention.offers,
+)
+NAMES = (*alternatives.NAMES, *warpgroups.NAMES, *attention.NAMES)
 # Preferring this turns every product and reduction into a plain loop: the reference that candidates are held to.
 GENERIC = "generic"
 

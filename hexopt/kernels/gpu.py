@@ -41,6 +41,10 @@ class Gpu:
     def overlaps_launches(self) -> bool:
         return self.allows_overlap and self.architecture >= 90
 
+    @property
+    def has_wgmma(self) -> bool:
+        return self.architecture == 90  # later ones have other instructions in its place
+
 
 _MODELS = {
     "a100": Gpu(),

@@ -16,7 +16,7 @@ from tools.kernel_benchmark.counts import Resources, Row, mean_ratio, read_recor
 RECORDED = read_record()
 SLACK = 1.03  # for another release of NVRTC
 # On sm_90 the other kernels are the same source.
-HELD = [each for each in ours.SETTINGS if each.gpu == "a100" or (each.candidate and each.case == "matmul_vit")]
+HELD = [each for each in ours.SETTINGS if each.gpu == "a100" or (each.candidate and "whisper" not in each.case)]
 
 
 @pytest.mark.parametrize("setting", HELD, ids=lambda setting: setting.name)

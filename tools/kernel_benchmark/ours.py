@@ -36,6 +36,7 @@ class Setting:
 SETTINGS = (
     *(Setting(case, gpu) for gpu in ("a100", "h100") for case in CASES),
     *(Setting(case, "h100", "wgmma_128x128") for case in ("matmul_vit", "matmul_whisper")),
+    *(Setting(case, "h100", "wgmma_attention_64x64") for case in ("attention_bert", "attention_whisper")),
 )
 
 

@@ -29,13 +29,15 @@ _MOST_UNROLLED_BYTES = 256  # of a key and a value; with more, the steps togethe
 class Flash(Schedule):
     """Each block sums, for some rows and one of `splits` runs of the keys, the values times their exponentials."""
 
-    headers = ("tiles", "rows", "attention_products", "attention")
     threads = THREADS
 
     def __init__(self, attention: Attention, tiling: Tiling, splits: Size, facts: Facts) -> None:
         self.attention, self.tiling, self.splits = attention, tiling, splits
         self.split = loop_index("split", splits)
-        self.name = f"attention_{tiling.rows}x{tiling.keys}"
+        self.name = tiling.name
+        of_wgmma = ("wgmma", "attention_warpgroup") if tiling.has_wgmma else ()
+        self.headers = ("tiles", "rows", "attention_products", *of_wgmma, "attention")
+        self.is_solitary = tiling.has_wgmma  # its shared memory has an alignment of its own
         self.blocks = tiling.blocks(attention) * splits
         self._strip, values = loop_index("strip", tiling.strips), attention.values
         self._first_column, self._values = self._strip * tiling.columns, values
@@ -99,7 +101,8 @@ class Flash(Schedule):
         columns = self._values.outers
         first_row, first_key, end_key = self._write_position(writer)
         shape = (attention.rows, attention.mix.depth, attention.keys.depth, columns)
-        products = "StrictProducts" if attention.is_strict else f"TensorProducts<{TYPES[attention.mix.dtype]}>"
+        units = "Warpgroup" if tiling.has_wgmma else "Tensor"
+        products = "StrictProducts" if attention.is_strict else f"{units}Products<{TYPES[attention.mix.dtype]}>"
         source.line(
             f"const Attention<{products}, {tiling.rows}, {tiling.keys}, {tiling.depth}, "
             f"{tiling.columns}, {tiling.warps_across}, {tiling.stages}, {self._unrolled}> "
@@ -201,14 +204,14 @@ class Whole(Flash):
 
     def __init__(self, attention: Attention, tiling: Tiling, placed: Mapping[Store, Placement], facts: Facts) -> None:
         super().__init__(attention, tiling, 1, facts)
-        self._placed = placed
+        self.placed = placed
         self.outputs = [store.buffer for store in placed]
 
     def stores(self) -> Sequence[tuple[Scalar, Size]]:
-        return [(store.sample, store.tensor.length) for store in self._placed]
+        return [(store.sample, store.tensor.length) for store in self.placed]
 
     def write_stores(self, writer: Writer, member: Index, lane: Size) -> None:
-        places = {store: place(member) for store, place in self._placed.items()}
+        places = {store: place(member) for store, place in self.placed.items()}
         elements = [(s.buffer, flatten(index, s.tensor.shape), s.tensor.at(index)) for s, index in places.items()]
         normalizer = writer.value(self.attention.weight.guard.normalizer(writer.named("total", DataType.FLOAT)))
         for dot in anchors(*(value for _, _, value in elements)):

@@ -116,7 +116,7 @@ struct Stream {
         unrolled<Stage::LINES / APART>([&](auto i) {
           constexpr int FURTHER = decltype(i)::VALUE * APART;
           const bool exists = !decltype(is_ragged)::VALUE || line + FURTHER < keys;
-          copy_async<CHUNK_BYTES, FURTHER * Stage::CHUNKS * CHUNK_BYTES>(
+          copy_async<CHUNK_BYTES, FURTHER * Stage::LINE_BYTES>(
               place + stage, address + Int64(FURTHER) * source.pitch, exists ? bytes : 0);
         });
       };
@@ -163,7 +163,7 @@ struct Attention {
   template <int WIDTH, class Q, class K, class V, class W, class H, class Epilogue>
   INLINE void run(const Q& q, const K& k, const V& v, const W& weights, const H& horizon,
                   const Epilogue& epilogue) const {
-    extern __shared__ __align__(128) char shared[];
+    extern __shared__ __align__(Products::ALIGNMENT) char shared[];
     __builtin_assume(threadIdx.x < THREADS);
     const Tile<T, ROWS, DEPTH, Q::MAJOR> queries{shared};
     queries.template fill<THREADS>(q, first_row, rows, 0, depth);  // committed with the first keys
@@ -228,8 +228,8 @@ struct Attention {
   template <class QueryTile, class K, class V, class W>
   INLINE void attend(Running& running, const QueryTile& queries, const K& k, const V& v, const W& weights, Index from,
                      Index to) const {
-    using KeyTile = Tile<T, KEYS, DEPTH, K::MAJOR>;
-    using ValueTile = Tile<T, COLUMNS, KEYS, V::MAJOR>;
+    using KeyTile = typename Products::template Stage<KEYS, DEPTH, K::MAJOR>;
+    using ValueTile = typename Products::template Stage<COLUMNS, KEYS, V::MAJOR>;
     const KeyTile key_tile{queries.base + QueryTile::BYTES};
     const ValueTile value_tile{key_tile.base + KeyTile::BYTES};
     const Stream<KeyTile, K, THREADS, Major::depth> key_stream(key_tile, k, keys, depth);
@@ -243,24 +243,23 @@ struct Attention {
       if (ahead < STAGES - 1) value_stream.fetch(key, to, stage(key));
     }
     using Warp = typename Products::template Warp<DOWN, QueryTile, KeyTile, ValueTile>;
-    if constexpr (Warp::HOLDS_QUERIES) {
+    const auto await_oldest = [] {
       await_copies<2 * STAGES - 2>();
+      Products::publish();
       __syncthreads();
-    }
+    };
+    if constexpr (Warp::HOLDS_QUERIES) await_oldest();
     const Warp warp{queries, key_tile, value_tile, warp_row(), warp_key()};
 #pragma unroll(UNROLLED)
     for (Index key = from; key < to; key += KEYS) {
       const bool is_fresh = UNROLLED > 1 && key == first_key;
-      if (!(is_fresh && Warp::HOLDS_QUERIES)) {
-        await_copies<2 * STAGES - 2>();
-        __syncthreads();  // these keys have arrived, and no warp still reads the last values
-      }
+      // These keys have arrived, and no warp still reads the last values.
+      if (!(is_fresh && Warp::HOLDS_QUERIES)) await_oldest();
       const Index last = key + (STAGES - 1) * KEYS;
       value_stream.fetch(last, to, stage(last));
       Scores scores = {};
       warp.score(scores, stage(key));
-      await_copies<2 * STAGES - 2>();
-      __syncthreads();  // these values have arrived, and no warp still reads these keys
+      await_oldest();  // these values have arrived, and no warp still reads these keys
       key_stream.fetch(last + KEYS, to, stage(key));
       if (key + KEYS <= keys) weigh<false>(scores, running, weights, key, is_fresh);
       else if (WARPS_ACROSS == 1 || key + warp_key() < keys) weigh<true>(scores, running, weights, key, is_fresh);

@@ -24,9 +24,19 @@ INLINE Vector<float, WIDTH> load_shared(const void* place) {
   return load_shared<WIDTH>(shared_address(place));
 }
 
+// Warps that read the keys and values from shared memory themselves.
 template <class T_>
-struct TensorProducts {
+struct WarpProducts {
   using T = T_;
+  static constexpr int ALIGNMENT = 128;
+  template <int OUTER, int DEPTH, Major MAJOR> using Stage = Tile<T, OUTER, DEPTH, MAJOR>;
+
+  // What a thread must do between its copies' arrival and the barrier after which the products read them.
+  INLINE static void publish() {}
+};
+
+template <class T>
+struct TensorProducts : WarpProducts<T> {
   static constexpr int SLICE = MMA_BYTES / sizeof(T);
   // An mma gives a lane two neighbouring columns, but in TF32 takes two that are four apart. So the keys go in
   // interleaved, and the scores come out as the second product needs them.
@@ -75,13 +85,7 @@ struct TensorProducts {
       unrolled<GROUPS * 8 / SLICE>([&](auto n) {
         constexpr int N = decltype(n)::VALUE;
         Fragment lefts[DOWN];
-#pragma unroll
-        for (int i = 0; i < DOWN * 4; ++i) {
-          const int lower = i % 2, later = i / 2 % 2;
-          const float* pair = weights[i / 4][INTERLEAVED ? N : N * 2 + later] + lower * 2;
-          lefts[i / 4].part[i % 4] =
-              INTERLEAVED ? rounded_for_tf32(__float_as_uint(pair[later])) : packed<T>(pair[0], pair[1]);
-        }
+        narrow(lefts, weights, N);
         unrolled<COLUMN_GROUPS / 2>([&](auto j) {
           constexpr int J = decltype(j)::VALUE;
           accumulate(sums, J, lefts, these.template read<J, N>());
@@ -89,6 +93,18 @@ struct TensorProducts {
       });
     }
   };
+
+  // The weights of one slice of the keys, as left operands.
+  template <int DOWN, class Weights>
+  INLINE static void narrow(Fragment (&lefts)[DOWN], const Weights& weights, int slice) {
+#pragma unroll
+    for (int i = 0; i < DOWN * 4; ++i) {
+      const int lower = i % 2, later = i / 2 % 2;
+      const float* pair = weights[i / 4][INTERLEAVED ? slice : slice * 2 + later] + lower * 2;
+      lefts[i / 4].part[i % 4] =
+          INTERLEAVED ? rounded_for_tf32(__float_as_uint(pair[later])) : packed<T>(pair[0], pair[1]);
+    }
+  }
 
   // Adds to the j-th 16 columns.
   template <int DOWN, class Sums>
@@ -99,8 +115,7 @@ struct TensorProducts {
 };
 
 // The tiles' lines must be whole queries, keys and values.
-struct StrictProducts {
-  using T = float;
+struct StrictProducts : WarpProducts<float> {
   static constexpr bool INTERLEAVED = true;
 
   template <int DOWN, class Queries, class Keys, class Values>

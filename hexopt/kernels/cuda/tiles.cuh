@@ -199,7 +199,8 @@ INLINE void mma(float (&sums)[4], const Fragment& left, const Fragment& right, i
 
 // OUTER positions by DEPTH of one operand in shared memory, in the operand's own order.
 // The lines that a warp reads together are SPACING apart. A tile of bytes serves either sign.
-template <class T_, int OUTER, int DEPTH, Major MAJOR, int SPACING = 1>
+// IN_SLABS, as wgmma needs it, the first eight chunks of every line come before the next eight of any.
+template <class T_, int OUTER, int DEPTH, Major MAJOR, int SPACING = 1, bool IN_SLABS = false>
 struct Tile {
   using T = T_;
   static constexpr bool BY_DEPTH = MAJOR == Major::depth;
@@ -209,6 +210,8 @@ struct Tile {
   static constexpr int LINES_APART = SPACING;
   static constexpr int LINES = BY_DEPTH ? OUTER : DEPTH;
   static constexpr int CHUNKS = (BY_DEPTH ? DEPTH : OUTER) / WIDTH;  // in a line
+  static constexpr int LINE_BYTES = (IN_SLABS ? 8 : CHUNKS) * CHUNK_BYTES;  // from one line to the next
+  static_assert(!IN_SLABS || CHUNKS % 8 == 0);
 
   // Whether each thread can copy one chunk of lines that share their twist, so that one address serves them all.
   template <int THREADS>
@@ -226,7 +229,8 @@ struct Tile {
     const unsigned turn = line / SPACING;
     const unsigned twist = !BY_DEPTH && sizeof(T) == 4 ? turn % 4 / APART * 2  // 4 lines by 2 chunks are read together
                                                        : turn % 8 / APART;     // 8 lines by 1 chunk
-    return (line * CHUNKS + (chunk ^ twist)) * CHUNK_BYTES;
+    if constexpr (IN_SLABS) return (chunk / 8 * LINES + line) * LINE_BYTES + (chunk % 8 ^ twist) * CHUNK_BYTES;
+    else return (line * CHUNKS + (chunk ^ twist)) * CHUNK_BYTES;
   }
   INLINE char* at(unsigned line, unsigned chunk) const { return base + shift + offset(line, chunk); }
 
@@ -254,7 +258,8 @@ struct Tile {
       const Index outer = first_outer + (BY_DEPTH ? line : position), k = first_k + (BY_DEPTH ? position : line);
       const bool exists = (residue(depth, DEPTH) == 0) | (k < depth);
       const auto origin = source.template ask<WIDTH>(smaller(outer, last), exists ? k : 0);
-      copy_async<CHUNK_BYTES, FIRST * CHUNK_BYTES>(place, origin.address, origin.real & exists ? CHUNK_BYTES : 0);
+      copy_async<CHUNK_BYTES, FIRST / CHUNKS * LINE_BYTES>(place, origin.address,
+                                                           origin.real & exists ? CHUNK_BYTES : 0);
     });
   }
 
@@ -312,7 +317,8 @@ struct Fragments {
   using T = typename Source::T;
   static constexpr bool BY_DEPTH = Source::BY_DEPTH;
   static constexpr bool BY_MATRIX = BY_DEPTH || sizeof(T) == 2;  // ldmatrix cannot transpose 32-bit elements
-  static_assert(Source::LINES_APART == 1 && (!INTERLEAVED || sizeof(T) == 4));
+  static_assert(Source::LINES_APART == 1 && Source::LINE_BYTES == Source::CHUNKS * CHUNK_BYTES);
+  static_assert(!INTERLEAVED || sizeof(T) == 4);
 
   Source tile;
   unsigned outer, slice;

@@ -77,10 +77,8 @@ struct Slabs {
 
   // The matrix descriptor of the first slice, from a position that is a multiple of 64. It counts in 16 bytes.
   static INLINE Uint64 descriptor(unsigned base, unsigned outer) {
-    constexpr Uint64 SWIZZLE = SPAN == 128 ? 1 : SPAN == 64 ? 2 : SPAN == 32 ? 3 : 0;
-    constexpr Uint64 LEADING = IS_TRANSPOSED || SPAN == 16 ? SLAB_BYTES / 16 : 1;  // unused within one slab
-    constexpr Uint64 STRIDE = 8 * SPAN / 16;                                       // to the next eight lines
-    return SWIZZLE << 62 | STRIDE << 32 | LEADING << 16 | (base + outer * SPAN) % (1 << 18) / 16;
+    constexpr int LEADING = IS_TRANSPOSED || SPAN == 16 ? SLAB_BYTES : 16;  // unused within one slab
+    return matrix_descriptor<SPAN, LEADING>(base + outer * SPAN);
   }
 
   // What a later slice adds to that.
@@ -94,12 +92,6 @@ struct Slabs {
 template <class T, int COLUMNS>
 struct WarpgroupSums {
   float sums[COLUMNS / 2] = {};
-
-  // The compiler does not know that wgmma uses the registers after it has returned. Nothing moves across this.
-  INLINE void pin() {
-#pragma unroll
-    for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
-  }
 
   template <bool LEFT_TRANSPOSED, bool RIGHT_TRANSPOSED>
   INLINE void accumulate(Uint64 left, Uint64 right) {
@@ -133,13 +125,6 @@ struct WarpgroupSums {
 #undef SUMS_4
   }
 };
-
-INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-INLINE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int PENDING>
-INLINE void await_products() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
-}
 
 // Left and Right are Slabs. The block has three warpgroups.
 template <class T, class Left, class Right, int STAGES>
@@ -181,7 +166,7 @@ struct WarpgroupMatmul {
       const Ring own{ring.base, threadIdx.x};
       own.full().initialize(1);
       own.empty().initialize(WARPS);
-      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+      publish_shared();
     }
     __syncthreads();
 
@@ -233,7 +218,7 @@ struct WarpgroupMatmul {
   INLINE void multiply(Sums& sums, Ring& ring, unsigned first_row) const {
     const bool is_first_lane = threadIdx.x % 32 == 0;
     Mbarrier spent{};
-    sums.pin();
+    hold(sums.sums);
     Index k = 0;
 #pragma unroll 1
     do {
@@ -252,7 +237,7 @@ struct WarpgroupMatmul {
       ring.advance();
     } while ((k += STAGE_DEPTH) < depth);
     await_products<0>();
-    sums.pin();
+    hold(sums.sums);
     if (is_first_lane) spent.arrive();
   }
 

@@ -23,7 +23,7 @@ _BARRIER_BYTES = 16  # for each stage
 
 def offers(usual: Schedule, target: Target) -> Iterator[Schedule]:
     """In place of a tiled product whose operands are both plain enough for tensor maps."""
-    if target.gpu.architecture != 90 or not isinstance(usual, Matmul) or usual.epilogue.dtype not in HALVES:
+    if not target.gpu.has_wgmma or not isinstance(usual, Matmul) or usual.epilogue.dtype not in HALVES:
         return
     if usual.statistics or (usual.swapped and usual.epilogue.strands > 1):
         return
@@ -34,7 +34,7 @@ def offers(usual: Schedule, target: Target) -> Iterator[Schedule]:
 
 
 class WarpgroupMatmul(Schedule):
-    headers: Sequence[str] = ("tiles", "warpgroups")
+    headers: Sequence[str] = ("tiles", "wgmma", "warpgroups")
     threads = 384
     is_solitary = True  # its blocks share out the tiles by the size of the grid
 

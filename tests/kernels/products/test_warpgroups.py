@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 import pytest
 
-from hexopt import sim
 from hexopt.base.errors import UsageError
 from hexopt.ep import nvrtc
 from hexopt.ep.device import default_kind, open_device
@@ -14,37 +13,10 @@ from hexopt.kernels.gpu import gpu_named
 from hexopt.kernels.products.matmul import Matmul
 from hexopt.kernels.writing import writer
 from tests.harness import device_session, optimized, parse, random
-from tests.kernels.inspection import kernels_for, machine_code
+from tests.kernels.inspection import assert_not_serialized, assert_runs, h100, kernels_for, launched, machine_code
 from tests.kernels.products.cases import BY_DEPTH, PLAIN, TRANSPOSED, Case
 
 WIDE, NARROW = "wgmma_128x256", "wgmma_128x128"
-
-
-@pytest.fixture
-def force(monkeypatch):
-    def prefer(name):
-        monkeypatch.setenv("HEXOPT_SIM_GPU", "h100")
-        monkeypatch.setenv("HEXOPT_SCHEDULES", name)
-        if open_device(default_kind()).compute_capability != (9, 0):
-            pytest.skip("only an sm_90 GPU has wgmma")
-
-    return prefer
-
-
-def launched(run):
-    """The kernels' names, which only the simulator can tell."""
-    with sim.recording() as launches:
-        run()
-    assert all(each.counters.bank_conflicts == 0 for each in launches)
-    return [each.kernel for each in launches]
-
-
-def assert_runs(name, run):
-    assert launched(run) == ([name] if default_kind() == "sim" else [])
-
-
-def h100(*preferred):
-    return replace(gpu_named("h100"), preferred=preferred)
 
 
 @pytest.mark.sm_90
@@ -181,7 +153,7 @@ def test_the_assembler_neither_spills_nor_serializes(name):
     log = nvrtc.compile_source(kernel.source, architecture).log
     # setmaxnreg would wait for ever if the block had been given fewer registers than it shares out.
     assert "Used 168 registers" in log
-    assert not any(complaint in log for complaint in ("serializ", "Performance Loss", "ignored", "injected"))
+    assert_not_serialized(kernel)
     code = machine_code(kernel, architecture)
     assert code.count(f"HGMMA.64x{name[-3:]}x16.F32") == 4
     assert all(instruction in code for instruction in ("UTMALDG", "USETMAXREG", "SYNCS"))
