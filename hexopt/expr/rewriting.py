@@ -1,16 +1,29 @@
-"""Expressions rebuilt with the members of one family replaced, at any depth."""
+"""Families rebuilt from other terms, and expressions rebuilt with the members of one family replaced."""
 
 import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from hexopt.expr import scalar
 from hexopt.expr.anchors import Anchor, Family, anchors
 from hexopt.expr.index import Index, loop_index
 from hexopt.expr.scalar import DATA, Apply, Checked, DataIndex, Load, Scalar, SizeValue
 from hexopt.expr.size import OPERATIONS, Call, Size, Sum, variables
+
+F = TypeVar("F", bound=Family)
+
+
+def with_terms_mapped(family: F, function: Callable[[Scalar], Scalar]) -> F:
+    """A copy in which `function` is applied to each term of a reduction, or to each element of a product's operands."""
+
+    def after(element: Callable[..., Scalar]) -> Callable[..., Scalar]:
+        return lambda *index: function(element(*index))
+
+    fields = {field.name: getattr(family, field.name) for field in dataclasses.fields(family)}
+    mapped: dict[str, Any] = {name: after(each) for name, each in fields.items() if callable(each)}
+    return dataclasses.replace(family, **mapped)
 
 
 def replacing(family: Family, member: Callable[[Index], Scalar]) -> Callable[[Scalar], Scalar]:
@@ -45,11 +58,6 @@ def replacing(family: Family, member: Callable[[Index], Scalar]) -> Callable[[Sc
         sample = outer.at(tuple(loop_index("i", extent) for extent in outer.shape))
         if all(anchor.family is not family for anchor in anchors(sample, nested=True)):
             return outer
-        fields = {field.name: getattr(outer, field.name) for field in dataclasses.fields(outer)}
-        functions: dict[str, Any] = {name: after(each) for name, each in fields.items() if callable(each)}
-        return dataclasses.replace(outer, **functions)
-
-    def after(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
-        return lambda *arguments: value(function(*arguments))
+        return with_terms_mapped(outer, value)
 
     return value

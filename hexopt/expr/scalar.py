@@ -208,6 +208,10 @@ def _constant(value: float, _spelling: str, dtype: DataType) -> Scalar:
     return intern((Constant, dtype, repr(exact)), lambda: Constant(dtype, exact))  # repr tells -0.0 from 0.0
 
 
+def is_constant(value: Scalar, number: float) -> bool:
+    return isinstance(value, Constant) and value.value == number
+
+
 def from_size(size: Size) -> Scalar:
     return constant(size, DataType.INT64) if isinstance(size, int) else _make(SizeValue, size)
 

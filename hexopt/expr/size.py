@@ -13,7 +13,7 @@ import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, TypeAlias, TypeGuard, overload
 
 from hexopt.expr.interning import intern, remembered
 
@@ -216,6 +216,10 @@ def clamp(size: Size, low: Size, high: Size) -> Size:
     return minimum(maximum(size, low), high)
 
 
+@overload
+def ceil_div(dividend: int, divisor: int) -> int: ...
+@overload
+def ceil_div(dividend: Size, divisor: Size) -> Size: ...
 def ceil_div(dividend: Size, divisor: Size) -> Size:
     return (dividend + divisor - 1) // divisor
 

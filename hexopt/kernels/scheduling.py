@@ -121,12 +121,8 @@ def _keeping(family: Family, pending: dict[Result, Store | Template], target: Ta
     """The same jobs, but one more stores the family and the others load it."""
     result = result_of(Tensor(target.facts, computed_as(family.dtype), family.shape, family.at))
     rewrite = replacing(family, Tensor.stored(target.facts, result, family.shape).at)
-
-    def loading(tensor: Tensor) -> Tensor:
-        return tensor.like(tensor.shape, lambda index: rewrite(tensor.at(index)))
-
-    jobs = {key: Store(key, loading(job.tensor)) if isinstance(job, Store) else job for key, job in pending.items()}
-    return jobs | {result: _job(result)}
+    stores = {key: Store(key, job.tensor.mapped(rewrite)) for key, job in pending.items() if isinstance(job, Store)}
+    return pending | stores | {result: _job(result)}
 
 
 def _waves(schedules: Sequence[Schedule]) -> Iterable[list[Schedule]]:

@@ -76,7 +76,7 @@ elementwise("Or")(lambda a, b: a | b)
 elementwise("Xor")(lambda a, b: ~test("equal", a, b))
 elementwise("Not")(lambda x: ~x)
 elementwise("IsNaN")(lambda x: ~test("equal", x, x))
-elementwise("Where")(select)
+elementwise("Where")(lambda condition, a, b: select(condition, a, b))
 
 
 def _divisor(b: Scalar) -> Scalar:

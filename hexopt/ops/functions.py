@@ -33,10 +33,10 @@ def implied_attributes(node: ir.Node, opset: int) -> dict[str, ir.Attr]:
     schema = onnx.defs.get_schema(node.op_type, opset)
     if schema.has_type_and_shape_inference_function:
         return {}
-    return {name: ir.serde.deserialize_attribute(default) for name, default in _defaults(schema).items()}
+    return {name: ir.serde.deserialize_attribute(default) for name, default in declared_defaults(schema).items()}
 
 
-def _defaults(schema: onnx.defs.OpSchema) -> dict[str, onnx.AttributeProto]:
+def declared_defaults(schema: onnx.defs.OpSchema) -> dict[str, onnx.AttributeProto]:
     return {name: each.default_value for name, each in schema.attributes.items() if each.default_value.type}
 
 
@@ -91,7 +91,7 @@ def _expand(serialized: bytes, types: tuple[bytes, ...], opset: int) -> Expansio
     fits = len(call.input) <= len(function.input) and len(call.output) <= len(function.output)
     if not function.node or not fits or not given.keys() <= schema.attributes.keys():
         return None
-    attributes = _defaults(schema) | given
+    attributes = declared_defaults(schema) | given
     values = {inner: ir.Value(name=inner) for inner, outer in zip(function.input, call.input, strict=False) if outer}
     nodes = []
     for proto in function.node:

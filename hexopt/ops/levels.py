@@ -11,7 +11,6 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from onnx_ir import DataType
 
@@ -19,6 +18,8 @@ from hexopt.expr import scalar
 from hexopt.expr.anchors import Contraction
 from hexopt.expr.facts import Facts, at_least
 from hexopt.expr.index import Index, loop_index
+from hexopt.expr.interning import remembered
+from hexopt.expr.rewriting import with_terms_mapped
 from hexopt.expr.scalar import Apply, Branch, Constant, Scalar
 from hexopt.expr.size import Size, variables
 
@@ -32,7 +33,7 @@ def distance(level: Scalar, zero: Scalar) -> Scalar:
     return scalar.cast(level, DataType.INT32) - scalar.cast(zero, DataType.INT32)
 
 
-@functools.lru_cache(maxsize=1024)  # the same variables lead to the same index arithmetic, which is remembered
+@remembered  # the same variables lead to the same index arithmetic, which is remembered
 def _any_place(*extents: Size) -> Index:
     return tuple(map(loop_index, ("matrix", "outer", "k"), extents))
 
@@ -154,13 +155,10 @@ def _is_scaled(element: Scalar) -> bool:
 
 
 def _of_distances(product: Contraction) -> Contraction:
-    def unscaled(operand: Callable[..., Scalar]) -> Callable[..., Scalar]:
-        padding = scalar.constant(0, DataType.INT32)
-        return lambda *index: _each(operand(*index), lambda leaf: _before_cast(leaf.operands[0]), padding)
+    def unscaled(element: Scalar) -> Scalar:
+        return _each(element, lambda leaf: _before_cast(leaf.operands[0]), scalar.constant(0, DataType.INT32))
 
-    fields = {field.name: getattr(product, field.name) for field in dataclasses.fields(product)}
-    operands: dict[str, Any] = {name: unscaled(each) for name, each in fields.items() if callable(each)}
-    return dataclasses.replace(product, dtype=DataType.INT32, **operands)
+    return dataclasses.replace(with_terms_mapped(product, unscaled), dtype=DataType.INT32)
 
 
 def _byte_type(element: Scalar) -> DataType | None:
@@ -190,7 +188,7 @@ def _leaves(element: Scalar) -> Iterator[Scalar]:
         case Apply(name="select", operands=(_, then, otherwise)):
             yield from _leaves(then)
             yield from _leaves(otherwise)
-        case _ if not (isinstance(element, Constant) and element.value == 0):
+        case _ if not scalar.is_constant(element, 0):
             yield element
 
 

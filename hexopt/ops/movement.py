@@ -198,3 +198,39 @@ def inside(position: Size, extent: Size) -> Size:
     """`position` if it lies in `range(extent)`, else any index that does."""
     # Wrapping keeps neighbours together, so loads stay wide; but by a dynamic size it would take a real division.
     return position % extent if isinstance(extent, int) else clamp(position, 0, extent - 1)
+
+
+@operator("DepthToSpace")
+def depth_to_space(x: Tensor, *, blocksize: int, mode: str | None) -> Tensor:
+    images, channels, height, width = _blocked(x, blocksize, {1: blocksize**2})
+    kept = channels // blocksize**2
+    if mode == "CRD":
+        blocks = transpose(x.reshape((images, kept, blocksize, blocksize, height, width)), perm=(0, 1, 4, 2, 5, 3))
+    else:
+        blocks = transpose(x.reshape((images, blocksize, blocksize, kept, height, width)), perm=(0, 3, 4, 1, 5, 2))
+    return blocks.reshape((images, kept, height * blocksize, width * blocksize))
+
+
+@operator("SpaceToDepth")
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str | None) -> Tensor:
+    if mode not in (None, "DCR", "CRD"):
+        raise Unsupported("an unknown mode")
+    images, channels, height, width = _blocked(x, blocksize, {2: blocksize, 3: blocksize})
+
+    def source(index: Index) -> Index:
+        image, channel, row, column = index
+        if mode == "CRD":
+            channel, block = channel // blocksize**2, channel % blocksize**2
+        else:
+            channel, block = channel % channels, channel // channels
+        return image, channel, row * blocksize + block // blocksize, column * blocksize + block % blocksize
+
+    return x.view((images, channels * blocksize**2, height // blocksize, width // blocksize), source)
+
+
+def _blocked(x: Tensor, blocksize: int, divisors: dict[int, int]) -> Index:
+    if x.rank != 4 or blocksize < 1:
+        raise ShapeError("the operand is no batch of images, or the block is empty")
+    for axis, divisor in divisors.items():
+        x.facts.require(divisible(x.shape[axis], divisor), "shape {} has no whole blocks of {}", x.shape, blocksize)
+    return x.shape

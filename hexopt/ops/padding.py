@@ -31,7 +31,7 @@ def bordered(x: Tensor, margins: Margins, value: Callable[[], Scalar]) -> Tensor
             tests += [is_below(before - 1, index[axis])] if before != 0 else []
             tests += [is_below(index[axis], before + x.shape[axis])] if after != 0 else []
             source[axis] = clamp(index[axis] - before, 0, x.shape[axis] - 1)
-        if any(isinstance(test, scalar.Constant) and not test.value for test in tests):
+        if any(scalar.is_constant(test, False) for test in tests):
             return value()
         if not (tests := [test for test in tests if not isinstance(test, scalar.Constant)]):
             return x.at(tuple(source))

@@ -195,7 +195,7 @@ def _norm(x: Tensor, p: int, total: Callable[[Tensor], Tensor]) -> Tensor:
     if p < 1:
         raise Unsupported("a norm of an order below 1")
     if p == 2:
-        return pointwise(lambda value: real("sqrt", value), total(pointwise(lambda value: value * value, x)))
+        return pointwise(lambda value: real("sqrt", value), total(reduction.squared(x)))
     sizes = pointwise(lambda value: scalar.apply("absolute", value), x)
     if p == 1:
         return total(sizes)

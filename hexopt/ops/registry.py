@@ -19,7 +19,7 @@ import onnx
 import onnx_ir as ir
 
 from hexopt.expr.facts import Facts, ShapeError
-from hexopt.ops.functions import Expansion, expansion_of, has_function
+from hexopt.ops.functions import Expansion, declared_defaults, expansion_of, has_function
 from hexopt.ops.tensor import Tensor, Unsupported, is_short
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Tensor | Sequence[Tensor]])
@@ -133,8 +133,7 @@ def attributes_of(node: ir.Node, opset: int) -> dict[str, Any]:
 def attribute_defaults(op_type: str, opset: int) -> dict[str, Any]:
     if not onnx.defs.has(op_type, opset):
         return {}
-    declared = onnx.defs.get_schema(op_type, opset).attributes
-    defaults = {name: attribute.default_value for name, attribute in declared.items() if attribute.default_value.type}
+    defaults = declared_defaults(onnx.defs.get_schema(op_type, opset))
     return {name: ir.serde.deserialize_attribute(default).value for name, default in defaults.items()}
 
 

@@ -1,4 +1,4 @@
-"""Operators that change an image's resolution: by sampling it, or by trading pixels for channels.
+"""Operators that change an image's resolution by sampling it.
 
 Coordinates are computed as ONNX Runtime computes them, in float32, since their rounding picks the nearest pixel.
 """
@@ -13,12 +13,11 @@ import numpy as np
 from onnx_ir import DataType
 
 from hexopt.expr import scalar
-from hexopt.expr.facts import Facts, ShapeError, at_least, divisible, equal
+from hexopt.expr.facts import Facts, ShapeError, at_least, equal
 from hexopt.expr.index import Index
 from hexopt.expr.scalar import Scalar, apply, select
 from hexopt.expr.size import Size, ceil_div, clamp, minimum
 from hexopt.ops.interpolation import Tap, blend, is_inside, nearest_inside, neighbours, weights
-from hexopt.ops.movement import transpose
 from hexopt.ops.registry import operator
 from hexopt.ops.tensor import Tensor, Unsupported
 
@@ -229,39 +228,3 @@ def upsample(x: Tensor, scales: Tensor, *, mode: str) -> Tensor:
     if scales.length != x.rank:
         raise ShapeError("there must be one scale for each axis")
     return _Sampler(mode).resize(x, [_by_scale(x.facts, *pair) for pair in zip(x.shape, scales.numbers(), strict=True)])
-
-
-@operator("DepthToSpace")
-def depth_to_space(x: Tensor, *, blocksize: int, mode: str | None) -> Tensor:
-    images, channels, height, width = _blocked(x, blocksize, {1: blocksize**2})
-    kept = channels // blocksize**2
-    if mode == "CRD":
-        blocks = transpose(x.reshape((images, kept, blocksize, blocksize, height, width)), perm=(0, 1, 4, 2, 5, 3))
-    else:
-        blocks = transpose(x.reshape((images, blocksize, blocksize, kept, height, width)), perm=(0, 3, 4, 1, 5, 2))
-    return blocks.reshape((images, kept, height * blocksize, width * blocksize))
-
-
-@operator("SpaceToDepth")
-def space_to_depth(x: Tensor, *, blocksize: int, mode: str | None) -> Tensor:
-    if mode not in (None, "DCR", "CRD"):
-        raise Unsupported("an unknown mode")
-    images, channels, height, width = _blocked(x, blocksize, {2: blocksize, 3: blocksize})
-
-    def source(index: Index) -> Index:
-        image, channel, row, column = index
-        if mode == "CRD":
-            channel, block = channel // blocksize**2, channel % blocksize**2
-        else:
-            channel, block = channel % channels, channel // channels
-        return image, channel, row * blocksize + block // blocksize, column * blocksize + block % blocksize
-
-    return x.view((images, channels * blocksize**2, height // blocksize, width // blocksize), source)
-
-
-def _blocked(x: Tensor, blocksize: int, divisors: dict[int, int]) -> Index:
-    if x.rank != 4 or blocksize < 1:
-        raise ShapeError("the operand is no batch of images, or the block is empty")
-    for axis, divisor in divisors.items():
-        x.facts.require(divisible(x.shape[axis], divisor), "shape {} has no whole blocks of {}", x.shape, blocksize)
-    return x.shape

@@ -161,6 +161,10 @@ class Tensor:
     def like(self, shape: Sequence[Size], element: Callable[[Index], Scalar]) -> Tensor:
         return Tensor(self.facts, self.dtype, shape, element)
 
+    def mapped(self, function: Callable[[Scalar], Scalar]) -> Tensor:
+        """`function` of each element, which keeps its type."""
+        return self.like(self.shape, lambda index: function(self.at(index)))
+
     def view(self, shape: Sequence[Size], source: Callable[[Index], Sequence[Size]]) -> Tensor:
         """The same elements, rearranged: `source` says where each one comes from."""
         return self.like(shape, lambda index: self.at(tuple(source(index))))

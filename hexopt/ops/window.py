@@ -129,7 +129,7 @@ def in_runs(spots: Iterable[Spot], facts: Facts, longer_than: int = 1) -> list[S
 def padded(at: Callable[[Index], Scalar], spots: Sequence[Spot], fill: Scalar, also: Sequence[Scalar] = ()) -> Scalar:
     """An element of a tensor that is surrounded by `fill`. That is the result too where one of `also` is false."""
     tests = [*(test for spot in spots for test in spot.tests), *also]
-    if any(spot.extent == 0 for spot in spots) or any(isinstance(test, Constant) and not test.value for test in tests):
+    if any(spot.extent == 0 for spot in spots) or any(scalar.is_constant(test, False) for test in tests):
         return fill
     element = at(tuple(spot.nearest for spot in spots))
     unknown = [test for test in tests if not isinstance(test, Constant)]

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from hexopt.expr.anchors import Family, anchors
 from hexopt.expr.facts import at_least, divisible
 from hexopt.expr.index import Index, count, flatten, loop_index, unflatten
-from hexopt.expr.scalar import Buffer, Constant, Scalar, computed_as
+from hexopt.expr.scalar import Buffer, Scalar, computed_as, is_constant
 from hexopt.expr.size import Size, Symbol, ceil_div, substitute
 from hexopt.kernels.gpu import WIDEST_ACCESS
 from hexopt.kernels.maps.map import THREADS
@@ -202,7 +202,7 @@ class Direct(Schedule):
                 for (phase, group, output, *pixel), name in sums.items()
             ]
             # A phase of a transposed convolution may lack a tap.
-            factors = [(name, a, b) for name, a, b in factors if not (_is_zero(a) and _is_zero(b))]
+            factors = [(name, a, b) for name, a, b in factors if not (is_constant(a, 0) and is_constant(b, 0))]
             bundling.preload(writer, (factor for _, a, b in factors for factor in (a, b)))
             for name, a, b in factors:
                 source.line(f"{name} += {writer.value(a)} * {writer.value(b)};")
@@ -258,7 +258,3 @@ class Direct(Schedule):
 def _halvings(most: int) -> list[int]:
     """The powers of two up to `most`, largest first."""
     return [1 << power for power in reversed(range(most.bit_length()))]
-
-
-def _is_zero(value: Scalar) -> bool:
-    return isinstance(value, Constant) and value.value == 0

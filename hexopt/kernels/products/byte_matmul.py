@@ -13,7 +13,7 @@ from onnx_ir import DataType
 
 from hexopt.expr.anchors import Contraction
 from hexopt.expr.index import loop_index
-from hexopt.expr.scalar import Constant, Scalar, cast
+from hexopt.expr.scalar import Scalar, cast, is_constant
 from hexopt.kernels.products.epilogue import Epilogue
 from hexopt.kernels.products.matmul import Matmul
 from hexopt.kernels.products.operands import Operand, fetching
@@ -60,7 +60,7 @@ class ByteMatmul(Matmul):
     @property
     def _summed(self) -> tuple[bool, bool]:
         """Whether the sums of each operand's lines are needed, for the other's zero point."""
-        left, right = (not (isinstance(zero, Constant) and zero.value == 0) for zero in self._zeros)
+        left, right = (not is_constant(zero, 0) for zero in self._zeros)
         return right, left
 
     def work(self) -> Work:

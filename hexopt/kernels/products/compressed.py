@@ -21,6 +21,7 @@ from hexopt.expr.scalar import (
     Scalar,
     cast,
     constant,
+    is_constant,
     select,
     walk,
 )
@@ -82,12 +83,12 @@ def _affine(element: Scalar, lane: Variable) -> _Affine | None:
             if found.scale is not None:
                 return _Affine(found.level, zero, gain=found.scale, is_whole=False)
             if element.dtype == DataType.FLOAT or (element.dtype == DataType.INT32 and is_whole):
-                is_nothing = isinstance(zero, Constant) and zero.value == 0
+                is_nothing = is_constant(zero, 0)
                 return found if is_nothing else replace(found, zero=cast(zero, DataType.FLOAT), is_whole=is_whole)
         case Apply(name="multiply", dtype=DataType.FLOAT, operands=(a, b)):
             inner, scale = (a, b) if lane in a.variables else (b, a)
             if lane not in scale.variables and (found := _affine(inner, lane)):
-                is_one = isinstance(scale, Constant) and scale.value == 1
+                is_one = is_constant(scale, 1)
                 return found if is_one else replace(found, scale=scale if found.scale is None else found.scale * scale)
         case Apply(name="select", dtype=DataType.FLOAT, operands=(test, then, otherwise)) if lane not in test.variables:
             return _either(test, then, otherwise, lane)
@@ -97,7 +98,7 @@ def _affine(element: Scalar, lane: Variable) -> _Affine | None:
 def _either(test: Scalar, then: Scalar, otherwise: Scalar, lane: Variable) -> _Affine | None:
     """A choice between two weights, or between a weight and padding."""
     first, second = _affine(then, lane), _affine(otherwise, lane)
-    if first and isinstance(otherwise, Constant) and otherwise.value == 0:
+    if first and is_constant(otherwise, 0):
         return replace(first, scale=select(test, first.parameters[0], 0))
     if not first or not second or first.loads[0].buffer.dtype != second.loads[0].buffer.dtype:
         return None

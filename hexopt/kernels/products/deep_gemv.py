@@ -28,12 +28,8 @@ def in_pieces(products: Sequence[Contraction], stores: Sequence[Store], facts: F
             return partial.at((matrix * _PIECES + piece, row, column))
 
         rewrite = replacing(product, Reduction(partial.dtype, "add", product.shape, _PIECES, term).at)
-        stores = [Store(store.buffer, _rewritten(store.tensor, rewrite)) for store in stores]
+        stores = [Store(store.buffer, store.tensor.mapped(rewrite)) for store in stores]
     return Map(stores)
-
-
-def _rewritten(tensor: Tensor, rewrite: Callable[[Scalar], Scalar]) -> Tensor:
-    return tensor.like(tensor.shape, lambda index: rewrite(tensor.at(index)))
 
 
 def _pieces(product: Contraction, facts: Facts) -> Contraction:

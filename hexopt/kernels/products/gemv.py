@@ -13,7 +13,6 @@ from hexopt.kernels.gpu import WARP
 from hexopt.kernels.memory.access import bytes_of
 from hexopt.kernels.products.compressed import Compressed, as_compressed, headers_for
 from hexopt.kernels.products.epilogue import Epilogue
-from hexopt.kernels.products.folding import fold_share
 from hexopt.kernels.products.operands import (
     Operand,
     fetching,
@@ -23,7 +22,7 @@ from hexopt.kernels.products.operands import (
     sum_type,
     transposed,
 )
-from hexopt.kernels.reductions.teams import power_of_two_from
+from hexopt.kernels.reductions.teams import fold_share, power_of_two_from
 from hexopt.kernels.schedule import Schedule, Target, Work
 from hexopt.kernels.writing.spelling import TYPES, combiner
 from hexopt.kernels.writing.writer import Writer

@@ -12,7 +12,7 @@ from onnx_ir import DataType
 from hexopt.expr.anchors import Contraction, anchors
 from hexopt.expr.facts import Facts, divisible
 from hexopt.expr.index import Index, loop_index
-from hexopt.expr.scalar import DATA, Apply, Constant, Load, Scalar, computed_as, constant, select, walk
+from hexopt.expr.scalar import DATA, Apply, Constant, Load, Scalar, computed_as, constant, is_constant, select, walk
 from hexopt.expr.size import Size, Variable, ceil_div
 from hexopt.kernels.gpu import WIDEST_ACCESS
 from hexopt.kernels.memory.access import bytes_of, runs_along, strides, vector_start
@@ -225,7 +225,7 @@ def _padding_of(element: Scalar, dtype: DataType) -> tuple[Scalar, ...]:
 
 
 def _is_padding(element: Scalar, padding: Scalar | None) -> bool:
-    return isinstance(element, Constant) and element.value == 0 if padding is None else element is padding
+    return is_constant(element, 0) if padding is None else element is padding
 
 
 def _origin(element: Scalar, dtype: DataType, padding: Scalar | None = None) -> _Origin | None:
@@ -248,7 +248,7 @@ def _only_converts(element: Scalar) -> bool:
             return _only_converts(then) and _only_converts(otherwise)
         case Apply(name="round_to_float16" | "round_to_bfloat16", operands=(inner,)):
             return _only_converts(inner)
-    return isinstance(element, Load) or (isinstance(element, Constant) and element.value == 0)
+    return isinstance(element, Load) or is_constant(element, 0)
 
 
 def _padded(inside: Scalar, origin: _Origin | None) -> _Origin | None:

@@ -18,8 +18,8 @@ from hexopt.expr.index import loop_index
 from hexopt.expr.scalar import DATA, Apply, Buffer, Load, Scalar, walk
 from hexopt.expr.size import Size, variables
 from hexopt.kernels.memory.access import bytes_of
-from hexopt.kernels.products.folding import fold_share
 from hexopt.kernels.products.tilings import Tiling
+from hexopt.kernels.reductions.teams import fold_share
 from hexopt.kernels.schedule import Work
 from hexopt.kernels.writing.spelling import TYPES, combiner
 from hexopt.kernels.writing.writer import Writer

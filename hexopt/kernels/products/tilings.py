@@ -136,8 +136,8 @@ def seconds_of_norm(product: Contraction, target: Target, demands: Demands, tili
     """What it adds if each block computes its own rows, with so many operations for each element."""
     problem = _with_depth(_problem(product, target, demands), product, target)
     gpu, pieces = problem.gpu, _number(tiling.pieces(problem, problem.gpu))
-    blocks = -(-_number(tiling.tiles(problem)) * pieces // gpu.multiprocessors)
-    steps = -(-problem.line_bytes // (tiling.step_bytes * pieces))
+    blocks = ceil_div(_number(tiling.tiles(problem)) * pieces, gpu.multiprocessors)
+    steps = ceil_div(problem.line_bytes, tiling.step_bytes * pieces)
     return blocks * (tiling.rows * problem.depth * operations / _INSTRUCTION_RATE + steps * _HOOK_SECONDS)
 
 
@@ -145,11 +145,11 @@ def _problem(product: Contraction, target: Target, demands: Demands) -> Problem:
     """Each size is told apart only up to where the largest tiles fill the GPU. The depth is not asked for yet."""
     facts, largest, wanted = target.facts, TILINGS[0], target.gpu.multiprocessors
     batch = nominal(product.batch, facts, least=1, most=wanted)
-    wanted = -(-wanted // batch)
+    wanted = ceil_div(wanted, batch)
     known = product.rows if isinstance(product.rows, int) else 1
-    across = -(-wanted // -(-known // largest.rows))
+    across = ceil_div(wanted, ceil_div(known, largest.rows))
     columns = nominal(product.columns, facts, least=TILINGS[-1].columns, most=across * largest.columns)
-    down = -(-wanted // -(-columns // largest.columns))
+    down = ceil_div(wanted, ceil_div(columns, largest.columns))
     rows = nominal(product.rows, facts, least=SHORT, most=down * largest.rows)
     return Problem(product.dtype, batch, rows, columns, 0, demands, target.gpu, target.is_first)
 
@@ -219,11 +219,11 @@ def _split(tiling: Tiling, problem: Problem) -> Tiling:
 def _seconds(tiling: Tiling, problem: Problem) -> float:
     """Of the multiprocessor that has the most blocks."""
     gpu, pieces = problem.gpu, _number(tiling.pieces(problem, problem.gpu))
-    blocks = -(-_number(tiling.tiles(problem)) * pieces // gpu.multiprocessors)
-    rounds = -(-blocks // (gpu.shared_bytes // tiling.shared_bytes(problem.dtype)))
-    steps, sums = -(-problem.line_bytes // (tiling.step_bytes * pieces)), tiling.rows * tiling.columns
+    blocks = ceil_div(_number(tiling.tiles(problem)) * pieces, gpu.multiprocessors)
+    rounds = ceil_div(blocks, gpu.shared_bytes // tiling.shared_bytes(problem.dtype))
+    steps, sums = ceil_div(problem.line_bytes, tiling.step_bytes * pieces), tiling.rows * tiling.columns
     fetching = blocks * steps * (tiling.rows + tiling.columns) * tiling.step_bytes / _FETCH_RATE
-    waiting = rounds * -(-steps // (tiling.stages - 1)) * _FETCH_SECONDS
+    waiting = rounds * ceil_div(steps, tiling.stages - 1) * _FETCH_SECONDS
     adding = 0 if problem.demands.on_tensor_cores else blocks * sums * problem.depth / pieces / _PLAIN_RATE
     seconds = math.hypot(fetching, waiting, adding) + 2 * blocks * tiling.staged_bytes(problem.dtype) / _SHARED_RATE
     if pieces == 1:
@@ -236,7 +236,7 @@ def _trimmed(tiling: Tiling, product: Contraction) -> Tiling:
     """Stages that a shallow product never fills would only keep other blocks out."""
     if not isinstance(product.depth, int):
         return tiling
-    steps = -(-product.depth * bytes_of(product.dtype) // tiling.step_bytes)
+    steps = ceil_div(product.depth * bytes_of(product.dtype), tiling.step_bytes)
     return replace(tiling, stages=min(tiling.stages, max(steps, 1) + 1))
 
 

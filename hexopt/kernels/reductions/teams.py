@@ -6,11 +6,14 @@ from dataclasses import dataclass
 
 from onnx_ir import DataType
 
+from hexopt.expr.anchors import Reduce
 from hexopt.expr.facts import Facts, at_least, divisible
+from hexopt.expr.index import loop_index
 from hexopt.expr.size import Size, Variable, ceil_div, minimum
-from hexopt.kernels.gpu import SECTOR, WARP
+from hexopt.kernels.gpu import SECTOR, WARP, WIDEST_ACCESS
 from hexopt.kernels.memory.access import bytes_of
 from hexopt.kernels.schedule import Target
+from hexopt.kernels.writing.spelling import operation
 from hexopt.kernels.writing.writer import Writer
 
 _LARGEST_BLOCK = 512  # which leaves each thread 128 registers
@@ -101,9 +104,9 @@ def team_along(columns: Size, width: int, facts: Facts) -> Team:
     width = width if not short and facts.decide(divisible(columns, width)) else 1
     chunks = columns // width
     if isinstance(chunks, int):
-        threads = power_of_two_from(max(min(chunks, WARP), -(-chunks // _CHUNKS_IN_REGISTERS)))
+        threads = power_of_two_from(max(min(chunks, WARP), ceil_div(chunks, _CHUNKS_IN_REGISTERS)))
         if threads <= _LARGEST_BLOCK:
-            return Team(threads, width, -(-chunks // threads))
+            return Team(threads, width, ceil_div(chunks, threads))
     for threads in _DYNAMIC_TEAMS:
         if facts.decide(at_least(threads * _CHUNKS_IN_REGISTERS, chunks)):
             return Team(threads, width, _CHUNKS_IN_REGISTERS)
@@ -120,8 +123,8 @@ def team_folding(columns: Size, width: int, facts: Facts) -> Team:
     threads = team.threads
     if chunks <= WARP * most:
         least = min(chunks, WARP if team.width == 1 else _LINE_OF_CHUNKS)
-        threads = power_of_two_from(max(least, -(-chunks // most)))
-    return Team(threads, team.width, -(-chunks // threads), is_exact=True)
+        threads = power_of_two_from(max(least, ceil_div(chunks, most)))
+    return Team(threads, team.width, ceil_div(chunks, threads), is_exact=True)
 
 
 def team_across(rows: Size, columns: Size, neighbours: Size, dtype: DataType, target: Target, *, held: bool) -> Team:
@@ -133,8 +136,25 @@ def team_across(rows: Size, columns: Size, neighbours: Size, dtype: DataType, ta
     if length is None and held:
         length = next((bound for bound in _DYNAMIC_LENGTHS if facts.decide(at_least(bound, columns))), None)
     most = _LARGEST_BLOCK // narrowest
-    threads = most if length is None else power_of_two_from(-(-length // _ELEMENTS_IN_REGISTERS))
+    threads = most if length is None else power_of_two_from(ceil_div(length, _ELEMENTS_IN_REGISTERS))
     if held and length and threads <= most:
-        return Team(threads, 1, -(-length // threads), min(widest, _LARGEST_BLOCK // threads))
+        return Team(threads, 1, ceil_div(length, threads), min(widest, _LARGEST_BLOCK // threads))
     abreast = widest if facts.decide(at_least(rows, WARP * target.gpu.multiprocessors)) else narrowest
     return Team(min(threads, _LARGEST_BLOCK // abreast), abreast=abreast)
+
+
+def fold_share(writer: Writer, reduction: Reduce, element_bytes: int, member: str, team: str, pragma: str = "") -> str:
+    """One thread's share of a reduction that a product's kernel computes on the side, as for a norm of its rows.
+
+    The members of a team take turns at the widest chunks. Returns the name of this one's partial result.
+    """
+    extent, width = reduction.family.extent, WIDEST_ACCESS // element_bytes
+    width = width if writer.facts.decide(divisible(extent, width)) else 1
+    partial, chunk, lane = writer.accumulator(reduction), loop_index("chunk", extent // width), writer.lane(width)
+    loop = f"for (Index chunk = {member}; chunk < {writer.index(extent // width)}; chunk += {team})"
+    with writer.source.block(f'_Pragma("{pragma}") {loop}' if pragma else loop):
+        writer.bind(chunk, "chunk")
+        with writer.each(lane):
+            term = writer.value(reduction.element(chunk * width + lane))
+            writer.source.line(f"{partial} = {operation(reduction.family.combine, reduction.dtype, [partial, term])};")
+    return partial
