@@ -20,7 +20,8 @@ from hexopt.expr.scalar import TYPES
 from hexopt.graph.load import load
 from hexopt.ops.functions import has_function
 from hexopt.ops.registry import defined
-from hexopt.passes.placement import CONTROL_FLOW, is_device_control_flow, obstacles
+from hexopt.passes.families import CONTROL_FLOW
+from hexopt.passes.placement import is_device_control_flow, obstacles
 from tools.onnx_cases import Case, all_cases
 
 LEAST_SHARE = 0.95  # of each group

@@ -18,7 +18,7 @@ from hexopt.ep.provider_options import ProviderOptions
 from hexopt.ep.rivals import Rivals
 from hexopt.ep.sequence import Sequence
 from hexopt.graph import fused
-from hexopt.passes.placement import CONTROL_FLOW
+from hexopt.passes.families import CONTROL_FLOW
 
 # ONNX Runtime puts a provider's options among the session's, behind this prefix.
 OPTION_PREFIX = f"ep.{PROVIDER_NAME.lower()}."

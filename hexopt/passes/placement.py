@@ -19,10 +19,8 @@ from hexopt.ops import Tensor, TensorInfo, Unsupported, lower
 from hexopt.ops.deciding import deciding_inputs, is_counted
 from hexopt.ops.kind import kind_of
 from hexopt.ops.tensor import LONGEST_LITERAL, may_hold_sizes
+from hexopt.passes.families import CONTROL_FLOW, MEASURING
 from hexopt.passes.fusion.survey import MOST_OPERANDS
-
-MEASURING = ("Shape", "Size")
-CONTROL_FLOW = ("If", "Loop", "Scan")
 
 _MOST_AXES = 5  # of a tensor of unknown rank, as far as it is tried
 # With a vector of unknown length for an input, or with none, these give a result of unknown rank.

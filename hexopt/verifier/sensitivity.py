@@ -14,9 +14,9 @@ from hexopt.graph.edit import Editor, nodes_in
 from hexopt.graph.load import Source, load
 from hexopt.graph.shapes import Analysis
 from hexopt.passes.compression import imitate_compression
-from hexopt.passes.fusion.strictness import nodes_that_decide_sizes
 from hexopt.passes.precision.dataflow import Dataflow
 from hexopt.passes.precision.operators import factors, is_product
+from hexopt.passes.strictness import nodes_that_decide_sizes
 from hexopt.verifier.runner import RunError, Runner
 
 # Of float32's 24. In fp32 the last one stands for another order of summation.

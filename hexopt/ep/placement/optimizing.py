@@ -15,10 +15,10 @@ from hexopt.graph.edit import nodes_in, reads
 from hexopt.graph.load import load
 from hexopt.graph.shapes import Analysis
 from hexopt.passes import pipelines
+from hexopt.passes.families import CONTROL_FLOW
 from hexopt.passes.freezing import freeze_dimensions
-from hexopt.passes.fusion.strictness import nodes_that_decide_sizes
-from hexopt.passes.placement import CONTROL_FLOW
 from hexopt.passes.precision.pinning import matching
+from hexopt.passes.strictness import nodes_that_decide_sizes
 from hexopt.rewrite.rule import Rule
 
 

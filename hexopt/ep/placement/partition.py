@@ -9,7 +9,8 @@ import onnx_ir as ir
 
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import reads
-from hexopt.passes.placement import MEASURING, size_arithmetic
+from hexopt.passes.families import MEASURING
+from hexopt.passes.placement import size_arithmetic
 
 
 class Wiring:

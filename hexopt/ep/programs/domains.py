@@ -16,7 +16,8 @@ from hexopt.graph.edit import is_standard, label
 from hexopt.ops.deciding import deciding_inputs, is_counted
 from hexopt.ops.registry import COUNTING_DOMAIN
 from hexopt.ops.tensor import is_short
-from hexopt.passes.placement import MEASURING, Rehearsal
+from hexopt.passes.families import MEASURING
+from hexopt.passes.placement import Rehearsal
 
 _IS_READ = "hexopt.is_read"
 

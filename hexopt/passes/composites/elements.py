@@ -12,7 +12,7 @@ from hexopt.expr.folding import as_size
 from hexopt.expr.scalar import Apply, Constant, Scalar
 from hexopt.ops import Tensor, Unsupported, lower
 from hexopt.passes.composites.formulas import number, source
-from hexopt.passes.composites.views import RESHAPES
+from hexopt.passes.families import RESHAPES
 from hexopt.rewrite import Builder
 
 _STEPS = (

@@ -16,7 +16,8 @@ from hexopt.graph.edit import is_unshared
 from hexopt.passes.composites.elements import as_number, written_out
 from hexopt.passes.composites.formulas import is_filled_with, number, operands, source
 from hexopt.passes.composites.heads import expanded
-from hexopt.passes.composites.views import RESHAPES, Views, any_index, scaling
+from hexopt.passes.composites.views import Views, any_index, scaling
+from hexopt.passes.families import RESHAPES
 from hexopt.rewrite import Builder
 
 # In float32, a key with this much taken off its score has no weight beside any key whose score still has a fraction.

@@ -18,7 +18,8 @@ from hexopt.ops import Tensor
 from hexopt.passes.composites.elements import written_out
 from hexopt.passes.composites.formulas import FLOATS, operands, source
 from hexopt.passes.composites.heads import expanded, joined_heads, split_heads
-from hexopt.passes.composites.views import RESHAPES, Views, any_index
+from hexopt.passes.composites.views import Views, any_index
+from hexopt.passes.families import RESHAPES
 from hexopt.passes.reshaping import reshaped
 from hexopt.rewrite import Builder, Maybe, op, rule
 

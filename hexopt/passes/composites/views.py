@@ -16,10 +16,10 @@ from hexopt.expr.scalar import Load
 from hexopt.expr.size import Size, Sum, Symbol, substitute
 from hexopt.ops import Tensor, TensorInfo, Unsupported, lower
 from hexopt.passes.composites.formulas import number, operands, source
+from hexopt.passes.families import RESHAPES
 from hexopt.passes.reshaping import constant_target, reshaped
 from hexopt.rewrite import Builder
 
-RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _MOVES = ("Expand", "Gather", "Slice", "Split", "Tile", "Transpose")
 
 # The same variables for every layer, so that what was proved for one is remembered for the next.

@@ -13,8 +13,8 @@ from hexopt.graph.pins import is_pinned
 from hexopt.graph.shapes import Analysis
 from hexopt.passes.compression.roles import FLOATS, Role, roles_of
 from hexopt.passes.compression.rounding import Rounded, to_int4, to_int8
-from hexopt.passes.fusion.strictness import nodes_that_decide_sizes
 from hexopt.passes.simplify.constants import lift_constants
+from hexopt.passes.strictness import nodes_that_decide_sizes
 from hexopt.rewrite.builder import Builder
 from hexopt.rewrite.context import Context
 

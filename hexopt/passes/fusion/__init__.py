@@ -7,15 +7,15 @@ import onnx_ir as ir
 from hexopt.graph import fused
 from hexopt.graph.edit import is_standard, nodes_in, subgraphs
 from hexopt.ops.kind import Kind
+from hexopt.passes.families import CONTROL_FLOW, PRODUCTS
 from hexopt.passes.fusion.extraction import Extractor
 from hexopt.passes.fusion.grouping import form_groups
 from hexopt.passes.fusion.groups import Group, GroupGraph
-from hexopt.passes.fusion.legality import is_attention
+from hexopt.passes.fusion.legality import has_convolution, is_attention
 from hexopt.passes.fusion.profit import Profit
 from hexopt.passes.fusion.refusals import Refusal, refusals
-from hexopt.passes.fusion.strictness import nodes_that_decide_sizes
 from hexopt.passes.fusion.survey import Survey
-from hexopt.passes.precision.operators import PRODUCTS
+from hexopt.passes.strictness import nodes_that_decide_sizes
 from hexopt.rewrite.context import Context
 
 __all__ = ["Refusal", "fuse", "refusals"]
@@ -33,7 +33,7 @@ def _bodies_to_fuse(context: Context, strict: set[ir.Node]) -> Iterator[ir.Graph
     """The provider fuses the other bodies itself, and packs their weights. But it cannot see whether their results
     decide a size, so it must multiply in strict float32."""
     for owner in nodes_in(context.model.graph):
-        for body in subgraphs(owner) if is_standard(owner, "If", "Loop", "Scan") else ():
+        for body in subgraphs(owner) if is_standard(owner, *CONTROL_FLOW) else ():
             products = [node for node in body if is_standard(node, *PRODUCTS)]
             if all(context.analysis.get(node.outputs[0]) for node in products) and not strict.issuperset(products):
                 yield body
@@ -62,6 +62,6 @@ def _op_type(group: Group, survey: Survey) -> str:
     kinds = {survey.members[node].kind for node in group.nodes}
     if is_attention(group):
         return "FusedAttention"
-    if any(node.op_type in ("Conv", "ConvInteger", "ConvTranspose") for node in group.nodes):
+    if has_convolution(group):
         return "FusedConv"
     return "FusedMatMul" if Kind.CONTRACTION in kinds else "FusedReduce" if Kind.REDUCTION in kinds else "FusedMap"

@@ -18,7 +18,6 @@ _MOST_TAPS = 100  # of nested windows, which even an estimate has to write out
 # Paths through a group, by the Reductions, Contractions, Opaque operators and wide Joins on them.
 _ATTENTION = "CRC"
 _SCHEDULABLE = ("", "R", "C", "RC", _ATTENTION, "O")
-_CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose")  # which are no part of attention
 _OBSTACLES = {
     "J": "a reduction or a product is not computed inside a join of many tensors",  # trying each takes quadratic time
     "O": "a scan, a sort or a scatter shares its kernels with no reduction or product",
@@ -40,12 +39,16 @@ def is_attention(group: Group) -> bool:
     return _ATTENTION in group.paths or any(node.op_type == "Attention" for node in group.nodes)
 
 
+def has_convolution(group: Group) -> bool:
+    return any(node.op_type in ("Conv", "ConvInteger", "ConvTranspose") for node in group.nodes)
+
+
 def _faults(group: Group) -> Iterator[str]:
     if not group.needs.isdisjoint(group.outputs):
         yield "the sizes of one are computed from the shape of the other's result"
     for path in sorted(group.paths.difference(_SCHEDULABLE)):
         yield next(reason for part, reason in _OBSTACLES.items() if part in path)
-    if _ATTENTION in group.paths and any(node.op_type in _CONVOLUTIONS for node in group.nodes):
+    if _ATTENTION in group.paths and has_convolution(group):
         yield _OBSTACLES["CR"]
     if "RC" in group.paths and any(node.op_type == "DynamicQuantizeLinear" for node in group.nodes):
         yield "the levels are stored by the launch that finds their range, which a product has to wait for"

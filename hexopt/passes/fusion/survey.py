@@ -19,7 +19,7 @@ from hexopt.ops.registry import settings_of
 from hexopt.passes.fusion.feeders import feeders_among
 from hexopt.passes.fusion.parameters import is_all_zeros, is_parameter
 from hexopt.passes.fusion.sizes import can_spell
-from hexopt.passes.fusion.strictness import nodes_that_decide_sizes
+from hexopt.passes.strictness import nodes_that_decide_sizes
 
 MOST_OPERANDS = 256  # a kernel's parameters must fit in 4 KB
 

@@ -15,7 +15,8 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from hexopt.graph import fused
-from hexopt.passes.precision.operators import MEASURING, PRODUCTS, RESHAPES, factor_count
+from hexopt.passes.families import MEASURING, PRODUCTS
+from hexopt.passes.precision.operators import ALIASING, factor_count
 
 Halves: TypeAlias = tuple[DataType | None, ...]  # None for what stays as it is
 
@@ -58,7 +59,7 @@ def aliases(body: fused.Body) -> list[tuple[int, int]]:
     """The positions of each input and output that are one buffer, as long as they have one type."""
     sources = {name: position for position, name in enumerate(body.function.input)}
     for node in body.function.node:
-        if node.op_type in RESHAPES and node.input[0] in sources:
+        if node.op_type in ALIASING and node.input[0] in sources:
             sources[node.output[0]] = sources[node.input[0]]
     return [(sources[name], position) for position, name in enumerate(body.function.output) if name in sources]
 

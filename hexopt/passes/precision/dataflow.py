@@ -9,7 +9,8 @@ import onnx_ir as ir
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import subgraphs
 from hexopt.graph.shapes import Analysis
-from hexopt.passes.precision.operators import MEASURING, op_of
+from hexopt.passes.families import MEASURING
+from hexopt.passes.precision.operators import op_of
 
 
 @dataclass(frozen=True)

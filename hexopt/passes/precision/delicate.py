@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from hexopt.graph.constants import constant_of
+from hexopt.passes.families import PRODUCTS
 from hexopt.passes.precision.dataflow import Dataflow, Step
-from hexopt.passes.precision.operators import AMPLIFYING, BOUNDED, MOVES, NORMS, PRODUCTS, is_product, op_of
+from hexopt.passes.precision.operators import AMPLIFYING, BOUNDED, MOVES, NORMS, is_product, op_of
 
 # The inputs in which an error counts by its absolute size, however large the value is.
 _POSITIONS = {

@@ -2,11 +2,12 @@
 
 import onnx_ir as ir
 
-PRODUCTS = frozenset(["Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"])
+from hexopt.passes.families import PRODUCTS, RESHAPES
+
 RECURRENT = frozenset(["GRU", "LSTM", "RNN"])
-RESHAPES = frozenset(["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"])
+ALIASING = frozenset([*RESHAPES, "Identity"])
 # Each element of a result is one of an operand.
-MOVES = RESHAPES | {
+MOVES = ALIASING | {
     *("CenterCropPad", "Compress", "Concat", "DepthToSpace", "Expand", "Gather", "GatherElements", "GatherND", "Pad"),
     *("ReverseSequence", "Slice", "SpaceToDepth", "Split", "Tile", "Transpose", "Trilu", "Where"),
 }
@@ -31,7 +32,6 @@ HARMLESS = frozenset(
         *("RotaryEmbedding", "ScatterElements", "ScatterND", "TensorScatter"),
     ]
 )
-MEASURING = frozenset(["Shape", "Size"])
 
 
 def op_of(node: ir.Node | None) -> str:

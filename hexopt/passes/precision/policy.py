@@ -8,11 +8,11 @@ import onnx_ir as ir
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import nodes_in
 from hexopt.graph.pins import is_pinned
-from hexopt.passes.fusion.strictness import nodes_that_decide_sizes
 from hexopt.passes.precision import delicate
 from hexopt.passes.precision.dataflow import Dataflow
 from hexopt.passes.precision.operators import MOVES, factors, is_product, op_of
 from hexopt.passes.precision.ranges import ORDINARY, Range, out_of_range, peak_of
+from hexopt.passes.strictness import nodes_that_decide_sizes
 
 _SAMPLE_HEADROOM = 2  # for inputs a little larger than the samples
 

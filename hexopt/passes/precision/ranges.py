@@ -10,8 +10,9 @@ import numpy as np
 import onnx_ir as ir
 
 from hexopt.graph.constants import constant_of
+from hexopt.passes.families import PRODUCTS
 from hexopt.passes.precision.dataflow import Dataflow, Step
-from hexopt.passes.precision.operators import BOUNDED, PRODUCTS, STASHING_NORMS, factor_count
+from hexopt.passes.precision.operators import BOUNDED, STASHING_NORMS, factor_count
 
 ORDINARY = 256  # factors within this much of 1 are usual in trained weights, and even out over the layers
 _HEADROOM = 8  # for the data that a scale multiplies

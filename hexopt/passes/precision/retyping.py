@@ -7,15 +7,9 @@ import onnx_ir as ir
 
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import Editor, subgraphs
+from hexopt.passes.families import MEASURING
 from hexopt.passes.precision.dataflow import formal
-from hexopt.passes.precision.operators import (
-    HARMLESS,
-    MEASURING,
-    MOVES,
-    RECURRENT,
-    STASHING_NORMS,
-    op_of,
-)
+from hexopt.passes.precision.operators import HARMLESS, MOVES, RECURRENT, STASHING_NORMS, op_of
 from hexopt.passes.precision.policy import Policy
 from hexopt.passes.precision.weights import FEWEST_ELEMENTS, narrowed
 

@@ -12,9 +12,10 @@ from hexopt.graph import fused
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import nodes_in
 from hexopt.graph.wrapping import redefine, remove_unused_functions
+from hexopt.passes.families import MEASURING, PRODUCTS
 from hexopt.passes.precision.bodies import Halves, aliases, with_halves
 from hexopt.passes.precision.dataflow import Dataflow
-from hexopt.passes.precision.operators import MEASURING, MOVES, PRODUCTS, factors, is_product, op_of
+from hexopt.passes.precision.operators import MOVES, factors, is_product, op_of
 from hexopt.passes.precision.policy import Policy, moved_into
 from hexopt.passes.precision.weights import FEWEST_ELEMENTS, narrowed
 from hexopt.rewrite.context import Context

@@ -12,8 +12,8 @@ from onnx_ir import DataType, Value
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import is_standard
 from hexopt.ops.levels import BYTES
+from hexopt.passes.families import one_of
 from hexopt.passes.quantized.scheme import PER_AXIS_OPSET, Scheme, dequantized
-from hexopt.passes.simplify.families import one_of
 from hexopt.rewrite import Builder, Const, Maybe, rule
 
 _SAME_SCALE = 2.0**-22  # a bias's scale is a product, which its writer may have rounded otherwise

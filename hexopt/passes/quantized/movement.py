@@ -13,8 +13,8 @@ from onnx_ir import Value
 from hexopt.expr.index import Shape, count
 from hexopt.graph.edit import is_standard
 from hexopt.ops.levels import BYTES
+from hexopt.passes.families import RESHAPES, one_of
 from hexopt.passes.quantized.scheme import PER_AXIS_OPSET, Scheme, dequantized, quantized
-from hexopt.passes.simplify.families import RESHAPES, one_of
 from hexopt.rewrite import Builder, Exactly, Maybe, Rest, op, rule
 
 _REARRANGING = (*RESHAPES, "Transpose")

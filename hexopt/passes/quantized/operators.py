@@ -10,8 +10,8 @@ from onnx_ir import DataType, Value
 
 from hexopt.expr.index import count
 from hexopt.ops.levels import BYTES
+from hexopt.passes.families import one_of
 from hexopt.passes.quantized.scheme import PER_AXIS_OPSET
-from hexopt.passes.simplify.families import one_of
 from hexopt.rewrite import AnyOf, Builder, Rest, op, rule
 
 _MICROSOFT = "com.microsoft"

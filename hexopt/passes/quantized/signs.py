@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import is_standard, nodes_in
+from hexopt.passes.families import MEASURING
 from hexopt.passes.quantized.movement import CHOOSING, copies_elements
 from hexopt.rewrite.context import Context
 
@@ -55,7 +56,7 @@ def _activation(source: ir.Node) -> _Activation | None:
                 ends.append(reader)
             elif position == 0 and moves:
                 found.values += reader.outputs[:1] if reader.op_type == "MaxPool" else reader.outputs
-            elif not is_standard(reader, "Shape", "Size"):
+            elif not is_standard(reader, *MEASURING):
                 return None
     for node in ends:
         zero = node.inputs[_ZERO_POINT] if len(node.inputs) > _ZERO_POINT else None

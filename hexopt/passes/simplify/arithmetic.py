@@ -6,7 +6,7 @@ import numpy as np
 from onnx_ir import DataType, Value
 
 from hexopt.graph.edit import is_used_once
-from hexopt.passes.simplify.families import one_of
+from hexopt.passes.families import one_of
 from hexopt.rewrite import AnyOf, Builder, Const, Maybe, Var, op, rule
 
 _FLOATS = (DataType.FLOAT, DataType.DOUBLE)

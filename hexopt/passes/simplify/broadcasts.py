@@ -5,7 +5,7 @@ from onnx_ir import DataType, TensorProtocol, Value
 from hexopt.expr.scalar import TYPES
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import is_used_once
-from hexopt.passes.simplify.families import BINARY, UNARY, one_of, with_operand
+from hexopt.passes.families import BINARY, UNARY, one_of, with_operand
 from hexopt.rewrite import AnyOf, Builder, Const, op, rule
 
 _WIDE = AnyOf(op.Expand("x", "shape").named("wide"), op.ConstantOfShape("shape", value="fill").named("wide"))

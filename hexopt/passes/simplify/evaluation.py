@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from hexopt.graph.constants import operation_key
 from hexopt.graph.parameters import parameter
+from hexopt.passes.families import MEASURING, RESHAPES
 
 # Quantized weights must stay quantized, in the form that runtimes look for.
 _QUANTIZING = ("DequantizeLinear", "QuantizeLinear")
@@ -24,7 +25,6 @@ _LARGEST_EXACT_INTEGER = 2**24  # in the floats that a runtime may compute with
 _FLATTENING_UNTIL = dict.fromkeys(["Hardmax", "LogSoftmax", "Softmax"], 13)
 
 _HALVES = (np.dtype(np.float16), ir.DataType.BFLOAT16.numpy())
-_RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
 def can_evaluate(node: ir.Node, opset: int) -> bool:
@@ -34,7 +34,7 @@ def can_evaluate(node: ir.Node, opset: int) -> bool:
 
 def rearrangement(node: ir.Node, shape: Sequence[int], opset: int) -> Callable[..., np.ndarray] | None:
     """For a node that only moves elements into the given shape, and so cannot fail, a function that does it."""
-    if node.op_type in _RESHAPES:
+    if node.op_type in (*RESHAPES, "Identity"):
         return lambda x, *_: x.reshape(shape)
     if node.op_type == "Transpose":
         return functools.partial(np.transpose, axes=parameter(node, "perm", opset))
@@ -47,7 +47,7 @@ def rearrangement(node: ir.Node, shape: Sequence[int], opset: int) -> Callable[.
 def _is_disputed(node: ir.Node, arrays: Sequence[np.ndarray], opset: int) -> bool:
     """Whether these are operands on which runtimes differ from the evaluator."""
     if any(array.dtype.kind in "OSU" for array in arrays):
-        return node.op_type not in ("Equal", "Shape", "Size")
+        return node.op_type not in ("Equal", *MEASURING)
     if node.op_type in _NEED_MODEST_NUMBERS or node.op_type.startswith("Reduce"):
         limit = _LARGEST_EXACT_INTEGER if arrays[0].dtype.kind in "iu" else np.inf
         if not np.all(np.abs(arrays[0].astype(np.float64)) < limit):

@@ -5,7 +5,7 @@ import math
 from onnx_ir import Value
 
 from hexopt.graph.edit import is_standard
-from hexopt.passes.simplify.families import PLAIN_REDUCTIONS, RESHAPES, VARIADIC, one_of
+from hexopt.passes.families import PLAIN_REDUCTIONS, RESHAPES, VARIADIC, one_of
 from hexopt.rewrite import Builder, Const, Exactly, Maybe, Rest, op, rule
 
 

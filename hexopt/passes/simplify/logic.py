@@ -2,7 +2,7 @@
 
 from onnx_ir import DataType, Value
 
-from hexopt.passes.simplify.families import one_of
+from hexopt.passes.families import one_of
 from hexopt.passes.simplify.identities import unbroadcast
 from hexopt.rewrite import Builder, Const, Exactly, Var, op, rule
 

@@ -10,8 +10,8 @@ from hexopt.expr.size import Size, clamp, is_nonnegative
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import is_standard
 from hexopt.graph.parameters import UNKNOWN, parameter
+from hexopt.passes.families import RESHAPES, one_of
 from hexopt.passes.reshaping import reshaped
-from hexopt.passes.simplify.families import RESHAPES, one_of
 from hexopt.rewrite import Builder, Const, Maybe, Rest, Siblings, op, rule
 
 

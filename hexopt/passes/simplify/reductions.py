@@ -5,7 +5,7 @@ import math
 from onnx_ir import DataType, Value
 
 from hexopt.graph.edit import is_used_once
-from hexopt.passes.simplify.families import PLAIN_REDUCTIONS, REDUCTIONS, RESHAPES, one_of
+from hexopt.passes.families import PLAIN_REDUCTIONS, REDUCTIONS, RESHAPES, one_of
 from hexopt.rewrite import Builder, Const, Maybe, Var, op, rule
 from hexopt.rewrite.pattern import Op
 

@@ -10,8 +10,8 @@ from onnx_ir import Value
 
 from hexopt.expr.index import Shape
 from hexopt.expr.size import OPERATIONS, Call, Size, Sum
+from hexopt.passes.families import RESHAPES, one_of
 from hexopt.passes.reshaping import reshaped
-from hexopt.passes.simplify.families import RESHAPES, one_of
 from hexopt.rewrite import Builder, Maybe, op, rule
 
 _RESHAPED = one_of(RESHAPES, "x", Maybe("first"), name="inner", is_unshared=True)

@@ -4,8 +4,8 @@ from onnx_ir import Value
 
 from hexopt.expr.index import count
 from hexopt.expr.size import is_nonzero
+from hexopt.passes.families import BINARY, PLAIN_REDUCTIONS, RESHAPES, UNARY, one_of, with_operand
 from hexopt.passes.reshaping import reshaped
-from hexopt.passes.simplify.families import BINARY, PLAIN_REDUCTIONS, RESHAPES, UNARY, one_of, with_operand
 from hexopt.rewrite import AnyOf, Builder, Const, Maybe, op, rule
 
 _RESHAPED = one_of(RESHAPES, "x", Maybe("first"))

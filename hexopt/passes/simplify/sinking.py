@@ -14,7 +14,7 @@ import onnx_ir as ir
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import is_standard, is_used_once, nodes_in
 from hexopt.graph.parameters import UNKNOWN, parameter
-from hexopt.passes.simplify.families import BINARY, REDUCTIONS, UNARY, VARIADIC
+from hexopt.passes.families import BINARY, REDUCTIONS, UNARY, VARIADIC
 from hexopt.rewrite import Builder
 from hexopt.rewrite.context import Context
 

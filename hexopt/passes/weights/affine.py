@@ -11,11 +11,11 @@ from onnx_ir import Value
 from hexopt.expr.index import Shape, count
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import is_standard
+from hexopt.passes.families import RESHAPES
 from hexopt.passes.weights.storage import FLOATS
 from hexopt.rewrite import Builder
 
-_RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
-PASSABLE = (*_RESHAPES, "Transpose", "Relu")  # by some maps; `Affine.across` decides
+PASSABLE = (*RESHAPES, "Transpose", "Relu")  # by some maps; `Affine.across` decides
 
 _MOST_ELEMENTS = 2**17  # a larger constant is hardly one number a channel, and is not worth reading to find out
 
@@ -40,7 +40,7 @@ class Affine:
         assert node.inputs[0] is not None
         shapes = build.shape(node.inputs[0]), build.shape(node.outputs[0])
         here, there = shapes[::-1] if backward else shapes
-        if node.op_type in _RESHAPES:
+        if node.op_type in RESHAPES:
             return self._map(lambda array: _reshaped(build, array, here, there))
         if node.op_type == "Transpose":
             perm = node.attributes.get_ints("perm") or range(len(here))[::-1]

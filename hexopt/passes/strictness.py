@@ -7,6 +7,7 @@ import onnx_ir as ir
 from hexopt.graph.edit import is_standard, nodes_in, reads, subgraphs
 from hexopt.graph.shapes import Analysis
 from hexopt.ops.deciding import deciding_inputs
+from hexopt.passes.families import MEASURING
 
 Sources = Sequence[ir.Value | None]
 
@@ -26,7 +27,7 @@ def nodes_that_decide_sizes(graph: ir.Graph, analysis: Analysis) -> set[ir.Node]
         pending += handed.get(value, ())
         if (node := value.producer()) is not None and node not in found:
             found.add(node)
-            if value not in handed and node.op_type not in ("Shape", "Size"):
+            if value not in handed and node.op_type not in MEASURING:
                 pending += node.inputs
     return found
 

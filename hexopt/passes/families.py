@@ -1,4 +1,4 @@
-"""Families of operators that one rule treats alike."""
+"""Families of operators that passes and rules treat alike."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -25,6 +25,11 @@ RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 # Over a single element, these give that element.
 PLAIN_REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
 REDUCTIONS = (*PLAIN_REDUCTIONS, "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare")
+# Those that a GPU may multiply in less than float32.
+PRODUCTS = ("Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
+# These read the shape of their operand, and not its elements.
+MEASURING = ("Shape", "Size")
+CONTROL_FLOW = ("If", "Loop", "Scan")
 
 
 def one_of(op_types: Iterable[str], *operands: Pattern, **fields: Any) -> AnyOf:
