@@ -1,7 +1,8 @@
-"""What counts as a constant, and when two nodes compute the same thing."""
+"""What counts as a constant, how one is derived from others, and when two nodes compute the same thing."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from hexopt.ops import TensorInfo
@@ -27,6 +28,23 @@ def constant_info(tensor: ir.TensorProtocol) -> TensorInfo:
     shape = tuple(tensor.shape.numpy())
     values = tuple(map(int, tensor.numpy().flat)) if may_hold_sizes(tensor.dtype, shape) else None
     return TensorInfo(tensor.dtype, shape, values)
+
+
+def constants_in(graph: ir.Graph) -> list[tuple[ir.Value, ir.TensorProtocol]]:
+    """The initializers that a pass may replace: those that are neither an input nor an output."""
+    found = ((value, constant_of(value)) for value in graph.initializers.values() if not value.is_graph_output())
+    return [(value, tensor) for value, tensor in found if tensor is not None]
+
+
+def lazily(
+    compute: Callable[..., np.ndarray], tensors: Sequence[ir.TensorProtocol], dtype: ir.DataType, shape: Sequence[int]
+) -> ir.TensorProtocol:
+    """A tensor that is computed whenever it is read, so that changed weights never pile up in memory."""
+
+    def tensor() -> ir.TensorProtocol:
+        return ir.Tensor(np.asarray(compute(*(each.numpy() for each in tensors)), order="C"), dtype)
+
+    return ir.LazyTensor(tensor, dtype, ir.Shape(shape))
 
 
 def contents_key(tensor: ir.TensorProtocol) -> Hashable:

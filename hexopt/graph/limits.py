@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 import onnx
 
 from hexopt.base.errors import ModelError
+from hexopt.graph.skeleton import graphs_in
 
 HIGHEST_RANK = 64  # NumPy's
 DEEPEST_SUBGRAPH = 30  # about what protobuf can read
@@ -55,6 +56,5 @@ def _nodes(body: Iterable[onnx.NodeProto], depth: int) -> Iterator[tuple[Name, i
         raise ModelError(TOO_DEEP)
     for node in body:
         yield (node.domain, node.op_type, node.overload), depth
-        for attribute in node.attribute:
-            for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                yield from _nodes(graph.node, depth + 1)
+        for graph in graphs_in(node):
+            yield from _nodes(graph.node, depth + 1)

@@ -77,6 +77,12 @@ def replace_tensors(model: ir.Model, replace: Callable[[ir.TensorProtocol], ir.T
                     node.attributes[name] = ir.AttrTensors(name, tensors, attribute.doc_string)
 
 
+def graphs_in(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    """As `subgraphs`, for a protobuf."""
+    for attribute in node.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
 def graphs(model: ir.Model) -> Iterator[ir.Graph]:
     """The main graph, the bodies of the functions, and all their subgraphs."""
     pending = [model.graph, *(function.graph for function in model.functions.values())]

@@ -12,6 +12,7 @@ import onnx
 
 from hexopt.base.errors import ModelError
 from hexopt.graph.limits import check_nesting, check_rank
+from hexopt.graph.skeleton import graphs_in
 
 _CURE = "export the model again"
 _STANDARD = ("", "ai.onnx")
@@ -52,9 +53,8 @@ def _check_nodes(nodes: Iterable[onnx.NodeProto], outputs: Iterable[str], given:
     for node in nodes:
         if fault := _fault(node, defined, opset):
             raise ModelError(f"{node.op_type!r} node {node.name or ''.join(node.output[:1])!r} {fault}; {_CURE}")
-        for attribute in node.attribute:
-            for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                _check_graph(graph, defined, opset)
+        for graph in graphs_in(node):
+            _check_graph(graph, defined, opset)
     for name in outputs:
         if name not in defined or not name:
             raise ModelError(f"nothing defines the output {name!r}; {_CURE}")

@@ -4,7 +4,7 @@ Lowering composes such a rearrangement into index arithmetic, and a stock runtim
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,7 +13,7 @@ import onnx
 import onnx_ir as ir
 
 from hexopt.graph import fused
-from hexopt.graph.edit import nodes_in
+from hexopt.graph.edit import Editor, nodes_in
 
 
 @dataclass(frozen=True)
@@ -67,11 +67,34 @@ def wrapped(body: fused.Body, before: tuple[Steps, ...], after: tuple[Steps, ...
     return fused.Body(function)
 
 
+def insert_call(
+    model: ir.Model, editor: Editor, before: ir.Node, body: fused.Body, inputs: Sequence[ir.Value], precision: str
+) -> ir.Node:
+    """A new fused node."""
+    attributes = {"body": body.encode(), "precision": precision}
+    node = editor.insert(before, body.function.name, inputs, attributes, len(body.function.output))
+    node.domain = fused.DOMAIN
+    _call(model, node, body)
+    return node
+
+
 def redefine(model: ir.Model, node: ir.Node, body: fused.Body) -> None:
-    node.overload = body.function.overload
     node.attributes["body"] = ir.AttrString("body", body.encode())
+    _call(model, node, body)
+
+
+def _call(model: ir.Model, node: ir.Node, body: fused.Body) -> None:
+    node.overload = body.function.overload
     if node.op_identifier() not in model.functions:
         model.functions[node.op_identifier()] = ir.serde.deserialize_function(body.function)
+
+
+def restore_operands(model: ir.Model, back: Mapping[ir.Value, Steps]) -> None:
+    """Each fused node that reads one of these values begins by taking its steps back to what the body expects."""
+    for node in nodes_in(model.graph):
+        if any(before := tuple(back.get(value, ()) if value else () for value in node.inputs)):
+            redefine(model, node, wrapped(fused.body_of(node), before, ((),) * len(node.outputs)))
+    remove_unused_functions(model)
 
 
 def remove_unused_functions(model: ir.Model) -> None:

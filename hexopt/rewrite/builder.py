@@ -30,7 +30,7 @@ class Builder:
         self.editor, self.analysis = editor, analysis
         self.anchor = min([node for value in results if (node := value.producer()) is not None], key=editor.place)
         self.nodes: list[ir.Node] = []
-        self.constants: list[ir.Value] = []
+        self._constants: list[ir.Value] = []
         self.domains: dict[str, int] = {}
 
     def decline(self, reason: str) -> NoReturn:
@@ -69,8 +69,12 @@ class Builder:
         array = np.array(contents, None if dtype is None else dtype.numpy(), order="C")
         if dtype is None and not isinstance(contents, np.ndarray | np.generic) and array.dtype == np.float64:
             array = array.astype(np.float32 if array.size else np.int64)
-        self.constants.append(self.editor.constant(array))
-        return self.constants[-1]
+        return self.stored(array)
+
+    def stored(self, tensor: np.ndarray | ir.TensorProtocol) -> ir.Value:
+        """A constant that is neither copied nor read, so it may be lazy."""
+        self._constants.append(self.editor.constant(tensor))
+        return self._constants[-1]
 
     def node(
         self, op_type: str, *inputs: Any, domain: str = "", version: int = 1, outputs: int = 1, **parameters: Any
@@ -96,8 +100,8 @@ class Builder:
         self.analysis.visit([node])
 
     def discard_unused(self) -> None:
-        if self.nodes or self.constants:
-            self.editor.discard([*(node.outputs[0] for node in self.nodes), *self.constants])
+        if self.nodes or self._constants:
+            self.editor.discard([*(node.outputs[0] for node in self.nodes), *self._constants])
 
     def like(self, value: ir.Value, *inputs: Any, **changes: Any) -> ir.Value:
         """A node like the one that computes `value`, with other inputs and with some attributes changed."""

@@ -122,7 +122,7 @@ def _weight(build: Builder, products: Sequence[_Product]) -> ir.Value:
                 return ir.PackedTensor(array, dtype, shape=shape)
             return ir.Tensor(np.ascontiguousarray(array).view(dtype.numpy()).reshape(shape), dtype)
 
-        return build.editor.constant(ir.LazyTensor(contents, dtype, ir.Shape(shape)))
+        return build.stored(ir.LazyTensor(contents, dtype, ir.Shape(shape)))
 
     def without_padding(zeros: np.ndarray) -> np.ndarray:
         """A row of an odd number of 4-bit zero points ends with a spare one."""

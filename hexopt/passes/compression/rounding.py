@@ -1,13 +1,12 @@
 """From a float weight to levels, scales and zero points. The levels are computed whenever they are read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
-from hexopt.ops import TensorInfo
-from hexopt.passes.simplify.constants import lazily
+from hexopt.graph.constants import lazily
 
 BLOCK = 32  # of 4-bit levels: one 128-bit load
 
@@ -39,7 +38,7 @@ class Rounded:
             distances = levels.astype(np.float32) - (0 if self.zero is None else spread(self.zero))
             return np.asarray(distances * spread(self.scale), dtype.numpy())
 
-        return lazily(expand, [self.levels], TensorInfo(dtype, shape))
+        return lazily(expand, [self.levels], dtype, shape)
 
 
 def to_int8(weight: ir.TensorProtocol, across: tuple[int, ...], scale_type: ir.DataType) -> Rounded | None:
@@ -61,7 +60,7 @@ def to_int8(weight: ir.TensorProtocol, across: tuple[int, ...], scale_type: ir.D
             result[rows] = np.clip(np.rint(array[rows].astype(np.float32) / steps[rows]), -127, 127)
         return result
 
-    return Rounded(_lazy(levels, weight, ir.DataType.INT8), scale, None, None)
+    return Rounded(lazily(levels, [weight], ir.DataType.INT8, array.shape), scale, None, None)
 
 
 def to_int4(weight: ir.TensorProtocol, depth: int, scale_type: ir.DataType) -> Rounded | None:
@@ -92,7 +91,7 @@ def to_int4(weight: ir.TensorProtocol, depth: int, scale_type: ir.DataType) -> R
             result[rows, columns] = np.clip(distances + zero[number, columns], -8, 7)
         return _as_int4(restored(result))
 
-    return Rounded(_lazy(levels, weight, ir.DataType.INT4), restored(scale), _as_int4(restored(zero)), BLOCK)
+    return Rounded(lazily(levels, [weight], ir.DataType.INT4, shape), restored(scale), _as_int4(restored(zero)), BLOCK)
 
 
 def _best_grids(blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -137,10 +136,6 @@ def _stored(steps: np.ndarray, of_channels: np.ndarray, dtype: ir.DataType) -> n
 
 def _as_int4(levels: np.ndarray) -> np.ndarray:
     return np.asarray(levels & 0xF).view(ir.DataType.INT4.numpy())
-
-
-def _lazy(levels: Callable[..., np.ndarray], weight: ir.TensorProtocol, dtype: ir.DataType) -> ir.TensorProtocol:
-    return lazily(levels, [weight], TensorInfo(dtype, tuple(weight.shape.numpy())))
 
 
 def _runs(length: int, most: int) -> Iterator[slice]:

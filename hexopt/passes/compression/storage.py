@@ -4,19 +4,17 @@ ONNX Runtime's CPU provider can transpose 4-bit integers, but not reshape or sli
 """
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 import onnx_ir as ir
 
 from hexopt.graph import fused
-from hexopt.graph.constants import constant_of
-from hexopt.graph.edit import is_standard, nodes_in
-from hexopt.graph.wrapping import Step, Steps, inverted, redefine, remove_unused_functions, transposing, wrapped
+from hexopt.graph.constants import constants_in, lazily
+from hexopt.graph.edit import is_standard
+from hexopt.graph.wrapping import Step, Steps, inverted, restore_operands, transposing
 from hexopt.kernels.products.compressed import LEVELS
-from hexopt.ops import TensorInfo
 from hexopt.passes.compression.roles import roles_of
-from hexopt.passes.simplify.constants import lazily
 from hexopt.rewrite.context import Context
 
 _FEWEST_SCALES = 16
@@ -24,7 +22,7 @@ _FEWEST_SCALES = 16
 
 def order_levels(context: Context) -> int:
     """Compressed weights that have no tiles are stored with the depth as their last axis."""
-    back = {}
+    back: dict[ir.Value, Steps] = {}
     for value, tensor in _constants(context.model):
         if tensor.dtype not in LEVELS:
             continue
@@ -32,23 +30,24 @@ def order_levels(context: Context) -> int:
         depths = set(_depths(value, len(shape)))
         if len(depths) == 1 and (depth := depths.pop()) is not None and depth != len(shape) - 1:
             perm = (*(axis for axis in range(len(shape)) if axis != depth), depth)
-            info = TensorInfo(tensor.dtype, tuple(shape[axis] for axis in perm))
-            stored = _store(context, value, functools.partial(np.transpose, axes=perm), info)
-            back[stored] = transposing(inverted(perm))
-    return _restore_in_functions(context.model, back)
+            moved = lazily(functools.partial(np.transpose, axes=perm), [tensor], tensor.dtype, [shape[a] for a in perm])
+            back[_store(context, value, moved)] = transposing(inverted(perm))
+    restore_operands(context.model, back)
+    return len(back)
 
 
 def narrow_scales(context: Context) -> int:
     """The float32 scales of compressed weights are stored in float16, where that holds them exactly."""
-    back = {}
+    back: dict[ir.Value, Steps] = {}
     for value, tensor in _constants(context.model):
         if tensor.dtype != ir.DataType.FLOAT or tensor.size < _FEWEST_SCALES:
             continue
         is_scale = all(_is_input_of_dequantize(node, slot, 1) for node, slot in _readers(value))
         if is_scale and np.array_equal(_to_half(array := tensor.numpy()), array):
-            info = TensorInfo(ir.DataType.FLOAT16, tuple(tensor.shape.numpy()))
-            back[_store(context, value, _to_half, info)] = (Step("Cast", to=int(ir.DataType.FLOAT)),)
-    return _restore_in_functions(context.model, back)
+            halves = lazily(_to_half, [tensor], ir.DataType.FLOAT16, array.shape)
+            back[_store(context, value, halves)] = (Step("Cast", to=int(ir.DataType.FLOAT)),)
+    restore_operands(context.model, back)
+    return len(back)
 
 
 def holds_narrowed_scales(value: ir.Value) -> bool:
@@ -66,8 +65,7 @@ def _constants(model: ir.Model) -> list[tuple[ir.Value, ir.TensorProtocol]]:
     """Those that only fused nodes read, in whichever graph."""
     return [
         (value, tensor)
-        for value in model.graph.initializers.values()
-        if (tensor := constant_of(value)) is not None and not value.is_graph_output()
+        for value, tensor in constants_in(model.graph)
         if {node.domain for node in value.consumers()} == {fused.DOMAIN}
     ]
 
@@ -95,16 +93,7 @@ def _to_half(array: np.ndarray) -> np.ndarray:
         return array.astype(np.float16)
 
 
-def _store(context: Context, value: ir.Value, change: Callable[..., np.ndarray], info: TensorInfo) -> ir.Value:
-    assert value.const_value is not None
-    stored = context.editor.constant(lazily(change, [value.const_value], info))
+def _store(context: Context, value: ir.Value, tensor: ir.TensorProtocol) -> ir.Value:
+    stored = context.editor.constant(tensor)
     context.replace(value, stored)
     return stored
-
-
-def _restore_in_functions(model: ir.Model, back: Mapping[ir.Value, Steps]) -> int:
-    for node in nodes_in(model.graph):
-        if any(before := tuple(back.get(value, ()) if value else () for value in node.inputs)):
-            redefine(model, node, wrapped(fused.body_of(node), before, ((),) * len(node.outputs)))
-    remove_unused_functions(model)
-    return len(back)

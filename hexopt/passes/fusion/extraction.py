@@ -9,8 +9,9 @@ import onnx_ir as ir
 from hexopt.expr.size import Size, Symbol
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import Editor
-from hexopt.graph.fused import DOMAIN, STORAGE_PREFIX, Body
+from hexopt.graph.fused import STORAGE_PREFIX, Body
 from hexopt.graph.shapes import Analysis
+from hexopt.graph.wrapping import insert_call
 from hexopt.ops.functions import implied_attributes
 from hexopt.ops.registry import settings_of
 from hexopt.passes.fusion.groups import Group
@@ -105,16 +106,11 @@ class Extractor:
     def extract(self, group: Group, op_type: str, precision: str) -> ir.Node:
         self._root = root = group.nodes[-1]
         function = _Function(group, op_type, self._analysis)
-        definition = function.body.function
         inputs = [self._speller.vector(tuple(function.sizes)), *function.operands]
-        attributes = {"body": function.body.encode(), "precision": precision}
-        call = self._editor.insert(root, definition.name, inputs, attributes, len(group.outputs))
-        call.domain, call.overload = DOMAIN, definition.overload
+        call = insert_call(self._model, self._editor, root, function.body, inputs, precision)
         if root.name and root.name not in self._names:
             call.name = root.name
             self._names.add(root.name)
-        if call.op_identifier() not in self._model.functions:
-            self._model.functions[call.op_identifier()] = ir.serde.deserialize_function(definition)
         self._calls.append((group, call))
         return call
 

@@ -6,12 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from hexopt.graph import fused
-from hexopt.graph.constants import constant_of
-from hexopt.graph.wrapping import inverted, redefine, remove_unused_functions
+from hexopt.graph.constants import constant_of, lazily
+from hexopt.graph.wrapping import insert_call, inverted, redefine, remove_unused_functions
 from hexopt.passes.layout.freedom import is_private, near_convolutions
-from hexopt.passes.layout.prices import Prices, channels_last, conversion, laid_out, moved
+from hexopt.passes.layout.prices import Prices, channels_last, conversion, laid_out
 from hexopt.passes.layout.search import Choice, Site, cheapest
-from hexopt.passes.simplify.constants import lazily
 from hexopt.rewrite.context import Context
 
 __all__ = ["assign_layouts"]
@@ -72,12 +71,12 @@ class _Rewiring:
     def _converted(self, value: ir.Value, reader: ir.Node) -> ir.Value:
         editor, info, to_last = self._context.editor, self._context.analysis[value], value not in self._stored_last
         if (tensor := constant_of(value)) is not None:
-            return editor.constant(lazily(lambda array: np.moveaxis(array, 1, -1), [tensor], moved(info)))
+            shape = [tensor.shape.numpy()[axis] for axis in channels_last(len(tensor.shape))]
+            return editor.constant(lazily(lambda array: np.moveaxis(array, 1, -1), [tensor], tensor.dtype, shape))
         body, sizes = conversion(len(info.shape), self._context.analysis.opset, to_last=to_last), np.zeros(0, np.int64)
-        node = editor.insert(reader, body.function.name, [editor.constant(sizes), value], {"precision": "fp32"})
-        node.domain = fused.DOMAIN
-        redefine(self._context.model, node, body)
-        (copy,) = node.outputs
+        (copy,) = insert_call(
+            self._context.model, editor, reader, body, [editor.constant(sizes), value], "fp32"
+        ).outputs
         copy.dtype, copy.shape = info.dtype, _permuted(value.shape, to_last=to_last)
         return copy
 

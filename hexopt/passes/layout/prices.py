@@ -28,7 +28,7 @@ def moving(rank: int, *, to_last: bool) -> Steps:
     return transposing(channels_last(rank) if to_last else inverted(channels_last(rank)))
 
 
-def moved(info: TensorInfo) -> TensorInfo:
+def _moved(info: TensorInfo) -> TensorInfo:
     return TensorInfo(info.dtype, tuple(info.shape[axis] for axis in channels_last(len(info.shape))))
 
 
@@ -55,7 +55,7 @@ class Prices:
                 [len(self._analysis[value].shape) if value in last else 0 for value in values]
                 for values in (node.inputs, node.outputs)
             )
-            infos = (moved(self._analysis[v]) if v in last else self._analysis[v] for v in filter(None, node.inputs))
+            infos = (_moved(self._analysis[v]) if v in last else self._analysis[v] for v in filter(None, node.inputs))
             seconds = self._seconds(laid_out(body, before, after), precision, tuple(infos))
             if seconds is not None:
                 costs[choice] = seconds * _RELUCTANCE ** len(last)

@@ -1,6 +1,5 @@
 """What an adapter works with: one node, what is known of its operands, and the means to edit around it."""
 
-import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,8 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from hexopt.base.errors import ModelError
-from hexopt.graph.skeleton import graphs, skeleton
+from hexopt.graph.edit import Editor, label
+from hexopt.graph.skeleton import graphs_in, skeleton
 
 
 class ConversionError(ModelError):
@@ -24,9 +24,7 @@ class Conversion:
         self.model = model
         self.target = target
         self.inferred: dict[ir.Value, ir.Value] = {}
-        taken = {value.name for graph in graphs(model) for value in (*graph.inputs, *graph.initializers.values())}
-        taken |= {value.name for node in model.graph.all_nodes() for value in node.outputs}
-        self.fresh_names = (name for number in itertools.count() if (name := f"converted_{number}") not in taken)
+        self.editor = Editor(model)
 
     def infer(self) -> None:
         """Finds the types and shapes of all operands, without trusting the shapes that the file gives to results."""
@@ -50,8 +48,7 @@ class Site:
     node: ir.Node
 
     def refusal(self, reason: str) -> ConversionError:
-        name = self.node.name or next((value.name for value in self.node.outputs), "")
-        return ConversionError(f"{self.node.op_type} node {name!r}: {reason}")
+        return ConversionError(f"{self.node.op_type} node {label(self.node)!r}: {reason}")
 
     def input(self, index: int) -> ir.Value:
         value = self.node.inputs[index] if index < len(self.node.inputs) else None
@@ -84,11 +81,10 @@ class Site:
 
     def emit(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
         """Puts a new node before this one."""
-        output = ir.Value(name=next(self.conversion.fresh_names))
-        self.node.prepend(ir.node(op_type, inputs, attributes, outputs=[output], name=output.name))
-        return output
+        return self.conversion.editor.insert(self.node, op_type, inputs, attributes).outputs[0]
 
     def constant(self, value: ArrayLike, dtype: DTypeLike) -> ir.Value:
+        """A node, since ONNX's inference of a subgraph does not read the initializers of the main graph."""
         with np.errstate(over="ignore"):  # a float32 bound is infinite in float16
             return self.emit("Constant", value=ir.tensor(np.array(value, dtype)))
 
@@ -107,6 +103,6 @@ def _forget_shapes(graph: onnx.GraphProto) -> None:
     for value in (*graph.value_info, *graph.output):
         if value.type.HasField("tensor_type") and value.name not in given:
             value.type.tensor_type.ClearField("shape")
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        for inner in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+    for node in graph.node:
+        for inner in graphs_in(node):
             _forget_shapes(inner)

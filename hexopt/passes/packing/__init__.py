@@ -5,13 +5,11 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from hexopt.graph import fused
-from hexopt.graph.constants import constant_of
-from hexopt.graph.wrapping import Steps, redefine, remove_unused_functions, wrapped
-from hexopt.ops import TensorInfo
+from hexopt.graph.constants import constants_in, lazily
+from hexopt.graph.wrapping import Steps, restore_operands
 from hexopt.passes.layout.freedom import is_private
 from hexopt.passes.packing.tiles import Packing
 from hexopt.passes.packing.uses import packing_for
-from hexopt.passes.simplify.constants import lazily
 from hexopt.rewrite.context import Context
 
 __all__ = ["pack_weights"]
@@ -26,25 +24,21 @@ def pack_weights(context: Context) -> int:
     model, editor = context.model, context.editor
     if context.analysis.opset < _FIRST_OPSET:
         return 0
-    unpacking: dict[ir.Value | None, Steps] = {}
+    unpacking: dict[ir.Value, Steps] = {}
     for weight, tensor, packing in sorted(_free_weights(model.graph), key=lambda each: each[2].padding_bytes):
         if packing.padding_bytes <= context.spare_bytes:
             context.spare_bytes -= packing.padding_bytes
-            packed = editor.constant(lazily(packing.pack, [tensor], TensorInfo(tensor.dtype, packing.stored_shape)))
+            packed = editor.constant(lazily(packing.pack, [tensor], tensor.dtype, packing.stored_shape))
             context.replace(weight, packed)
             unpacking[packed] = packing.unpacking()
-    for node in model.graph:
-        if any(before := tuple(unpacking.get(value, ()) for value in node.inputs)):
-            redefine(model, node, wrapped(fused.body_of(node), before, ((),) * len(node.outputs)))
-    remove_unused_functions(model)
+    restore_operands(model, unpacking)
     return len(unpacking)
 
 
 def _free_weights(graph: ir.Graph) -> Iterator[tuple[ir.Value, ir.TensorProtocol, Packing]]:
     """Those that all of their readers want in one order, so that one copy serves."""
-    for value in graph.initializers.values():
-        tensor = constant_of(value)
-        if tensor is None or tensor.dtype not in _TYPES or not tensor.size or not is_private(value):
+    for value, tensor in constants_in(graph):
+        if tensor.dtype not in _TYPES or not tensor.size or not is_private(value):
             continue
         shape, itemsize = tuple(tensor.shape.numpy()), int(tensor.dtype.itemsize)
         wishes = {packing_for(fused.body_of(node), position, shape, itemsize) for node, position in value.uses()}

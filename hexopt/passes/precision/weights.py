@@ -3,10 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from hexopt.graph.constants import SMALL_BYTES
+from hexopt.graph.constants import SMALL_BYTES, lazily
 from hexopt.graph.edit import Editor
-from hexopt.ops import TensorInfo
-from hexopt.passes.simplify.constants import lazily
 
 FEWEST_ELEMENTS = 32  # of a constant that is worth narrowing for its own sake
 
@@ -22,4 +20,4 @@ def narrowed(weight: ir.Value, half: ir.DataType, editor: Editor) -> ir.Value:
 
     if tensor.nbytes <= SMALL_BYTES:
         return editor.constant(ir.Tensor(convert(tensor.numpy()), half))
-    return editor.constant(lazily(convert, [tensor], TensorInfo(half, tuple(tensor.shape.numpy()))))
+    return editor.constant(lazily(convert, [tensor], half, tensor.shape.numpy()))

@@ -14,6 +14,7 @@ from hexopt.graph.edit import is_standard
 from hexopt.ops.levels import BYTES
 from hexopt.passes.families import one_of
 from hexopt.passes.quantized.scheme import PER_AXIS_OPSET, Scheme, dequantized
+from hexopt.passes.weights.layers import is_padded
 from hexopt.rewrite import Builder, Const, Maybe, rule
 
 _SAME_SCALE = 2.0**-22  # a bias's scale is a product, which its writer may have rounded otherwise
@@ -53,7 +54,7 @@ def subtract_zero_point_after(build: Builder, x: Value, weight: Value, zero: Val
     node = build.anchor
     build.require(build.shape(zero) in ((), (1,)), "the activation has several zero points")
     build.require((tensor := constant_of(zero)) is None or tensor.numpy().any(), "the zero point is 0")
-    build.require(not _is_padded(node), "the padding stands for the zero point")
+    build.require(not is_padded(node), "the padding stands for the zero point")
     channels, w_zeros = _channel_axis(build, node, weight), build.array(w_zero) if w_zero else np.zeros((), np.int8)
     build.require(w_zeros.ndim <= 1, "the weight's zero points have several axes")
     sums = _sums(build.array(weight), w_zeros, channels).astype(np.int32)  # may wrap, as the product then does
@@ -79,13 +80,9 @@ def _sums(weight: np.ndarray, zeros: np.ndarray, channels: int) -> np.ndarray:
     return np.asarray(sums - weight.size // max(sums.size, 1) * zeros.astype(np.int64))
 
 
-def _is_padded(node: ir.Node) -> bool:
-    return any(node.attributes.get_ints("pads", ())) or node.attributes.get_string("auto_pad", "").startswith("SAME")
-
-
 def _padded(build: Builder, levels: Value, zero: np.ndarray) -> tuple[Value, dict[str, None]]:
     """A convolution pads with real zeros, and the level 0 no longer stands for one. So the bytes are padded first."""
-    if not _is_padded(build.anchor):
+    if not is_padded(build.anchor):
         return levels, {}
     pads = list(build.anchor.attributes.get_ints("pads", ()))
     build.require(build.parameter(build.result, "auto_pad") == "NOTSET", "the padding depends on the sizes")

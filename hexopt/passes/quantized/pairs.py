@@ -4,12 +4,10 @@ import numpy as np
 from onnx_ir import DataType, Value
 
 from hexopt.expr.scalar import NIBBLES
-from hexopt.graph.constants import constant_of
+from hexopt.graph.constants import constant_of, lazily
 from hexopt.graph.edit import is_standard, is_used_once
-from hexopt.ops import TensorInfo
 from hexopt.ops.levels import BYTES
 from hexopt.passes.quantized.scheme import Scheme, dequantized, quantized
-from hexopt.passes.simplify.constants import lazily
 from hexopt.rewrite import Builder, Const, rule
 
 _LEVELS = (*BYTES, DataType.INT16, DataType.UINT16)
@@ -33,7 +31,7 @@ def drop_requantization(build: Builder, levels: Value, real: Value) -> Value:
 @rule(quantized(Const("weight", dtype=DataType.FLOAT)), target="cuda")
 def quantize_weight(build: Builder, weight: Value) -> Value:
     """A float weight that the model quantizes, as after quantization-aware training, is stored quantized."""
-    scheme, tensor, shape = Scheme.of(build, build.result), constant_of(weight), build.shape(weight)
+    scheme, tensor = Scheme.of(build, build.result), constant_of(weight)
     assert tensor is not None
     build.require(scheme.levels in (*_LEVELS, *NIBBLES), f"{scheme.levels} is no integer of 4, 8 or 16 bits")
     readers = (is_standard(reader, "QuantizeLinear") for reader in weight.consumers())
@@ -47,7 +45,4 @@ def quantize_weight(build: Builder, weight: Value) -> Value:
             levels = np.rint(array / scheme.spread(scales, array.shape)) + scheme.spread(zeros, array.shape)
         return np.asarray(np.clip(levels, scheme.levels.min, scheme.levels.max)).astype(scheme.levels.numpy())
 
-    if not shape:
-        return build.constant(compute(tensor.numpy()))
-    build.constants.append(build.editor.constant(lazily(compute, [tensor], TensorInfo(scheme.levels, shape))))
-    return build.constants[-1]
+    return build.stored(lazily(compute, [tensor], scheme.levels, tensor.shape.numpy()))

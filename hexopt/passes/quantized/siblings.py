@@ -8,11 +8,9 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType, Value
 
-from hexopt.graph.constants import constant_of, operation_key
+from hexopt.graph.constants import constant_of, lazily, operation_key
 from hexopt.graph.edit import is_standard, is_used_once
-from hexopt.ops import TensorInfo
 from hexopt.passes.quantized.scheme import PER_AXIS_OPSET, Scheme, dequantized
-from hexopt.passes.simplify.constants import lazily
 from hexopt.passes.weights.siblings import DEEP
 from hexopt.passes.weights.storage import require_room
 from hexopt.rewrite import AnyOf, Builder, Const, Maybe, Siblings, op, rule
@@ -160,9 +158,7 @@ def _joined(build: Builder, weights: Sequence[Value], axis: int) -> Value:
     require_room(build, sum(tensor.nbytes for tensor in tensors))
     shape = _extents(build, weights[0])
     shape[axis] = sum(_extents(build, weight)[axis] for weight in weights)
-    joined = lazily(lambda *parts: np.concatenate(parts, axis), tensors, TensorInfo(tensors[0].dtype, tuple(shape)))
-    build.constants.append(build.editor.constant(joined))
-    return build.constants[-1]
+    return build.stored(lazily(lambda *parts: np.concatenate(parts, axis), tensors, tensors[0].dtype, shape))
 
 
 def _spread(rows: Sequence[np.ndarray], widths: Sequence[int]) -> np.ndarray:

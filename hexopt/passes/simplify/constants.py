@@ -1,13 +1,13 @@
 """Constant evaluation, within a budget for how much the file may grow."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable
 
 import numpy as np
 import onnx_ir as ir
 
 from hexopt.expr.scalar import NIBBLES, TYPES, computed_as
-from hexopt.graph.constants import SMALL_BYTES, constant_of, contents_key
+from hexopt.graph.constants import SMALL_BYTES, constant_of, contents_key, lazily
 from hexopt.graph.edit import Editor, is_standard, is_unshared, nodes_in, subgraphs
 from hexopt.ops import TensorInfo
 from hexopt.passes.simplify.evaluation import can_evaluate, evaluate, rearrangement
@@ -47,17 +47,6 @@ def _unpacked(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
 def fold_constants(context: Context) -> int:
     """What depends only on weights and static sizes becomes a constant, unless that would swell the file."""
     return _Folder(context).run()
-
-
-def lazily(
-    compute: Callable[..., np.ndarray], tensors: Sequence[ir.TensorProtocol], info: TensorInfo
-) -> ir.TensorProtocol:
-    """A tensor that is computed whenever it is read, so that rearranged weights never pile up in memory."""
-
-    def tensor() -> ir.TensorProtocol:
-        return ir.Tensor(np.ascontiguousarray(compute(*(each.numpy() for each in tensors))), info.dtype)
-
-    return ir.LazyTensor(tensor, info.dtype, ir.Shape(_static(info)))
 
 
 def _static(info: TensorInfo) -> list[int]:
@@ -167,9 +156,9 @@ class _Folder:
             tensors = {value: self._tensor(value) for value in node.inputs if value is not None}
         except LookupError:
             return []
-        if move := rearrangement(node, _static(infos[0]), opset):
-            moved = lazily(move, [tensors[value] for value in node.inputs if value is not None], infos[0])
-            return [moved if moved.nbytes > SMALL_BYTES else ir.Tensor(moved.numpy().reshape(_static(infos[0])))]
+        if move := rearrangement(node, shape := _static(infos[0]), opset):
+            moved = lazily(move, [tensors[value] for value in node.inputs if value], infos[0].dtype, shape)
+            return [moved if moved.nbytes > SMALL_BYTES else ir.Tensor(moved.numpy())]
         arrays = evaluate(node, [None if value is None else tensors[value].numpy() for value in node.inputs], opset)
         results: list[ir.TensorProtocol] = []
         for array, info in zip(arrays or (), infos, strict=False):

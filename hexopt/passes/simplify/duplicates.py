@@ -6,7 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 import onnx_ir as ir
 
-from hexopt.graph.constants import SMALL_BYTES, constant_of, contents_key, operation_key
+from hexopt.graph.constants import SMALL_BYTES, constants_in, contents_key, operation_key
 from hexopt.graph.edit import is_standard, subgraphs
 from hexopt.rewrite.context import Context
 
@@ -14,14 +14,9 @@ _SAMPLE = 16  # elements from each end of a weight
 _BIAS_BYTES = 1 << 16  # rules make equal biases and zero points, which are cheap enough to look at in every round
 
 
-def _constants(graph: ir.Graph) -> list[tuple[ir.Value, ir.TensorProtocol]]:
-    found = ((value, constant_of(value)) for value in graph.initializers.values() if not value.is_graph_output())
-    return [(value, tensor) for value, tensor in found if tensor is not None]
-
-
 def merge_weights(context: Context) -> int:
     """Weights with equal bits are stored once."""
-    return _merge_equal(context, _constants(context.model.graph))
+    return _merge_equal(context, constants_in(context.model.graph))
 
 
 def _merge_equal(context: Context, weights: list[tuple[ir.Value, ir.TensorProtocol]]) -> int:
@@ -43,11 +38,12 @@ def _merge_equal(context: Context, weights: list[tuple[ir.Value, ir.TensorProtoc
 def merge_duplicates(context: Context) -> int:
     """Equal small constants, equal nodes, and sizes that are proved equal are each computed once."""
     first: dict[Hashable, ir.Value] = {}
-    merged = _merge_equal(context, [each for each in _constants(context.model.graph) if each[1].nbytes <= _BIAS_BYTES])
-    for value, tensor in _constants(context.model.graph):
+    graph = context.model.graph
+    merged = _merge_equal(context, [each for each in constants_in(graph) if each[1].nbytes <= _BIAS_BYTES])
+    for value, tensor in constants_in(graph):
         if (original := first.setdefault(contents_key(tensor), value)) is not value:
             merged += context.replace(value, original)
-    return merged + _merge_nodes(context, context.model.graph, ChainMap())
+    return merged + _merge_nodes(context, graph, ChainMap())
 
 
 def _merge_nodes(context: Context, graph: ir.Graph, first: ChainMap[Hashable, ir.Value]) -> int:

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import is_standard, is_used_once, nodes_in
 from hexopt.graph.parameters import UNKNOWN, parameter
+from hexopt.graph.wrapping import inverted
 from hexopt.passes.families import BINARY, REDUCTIONS, UNARY, VARIADIC
 from hexopt.rewrite import Builder
 from hexopt.rewrite.context import Context
@@ -50,10 +51,6 @@ def _composed(first: Perm, second: Perm) -> Perm:
     return tuple(first[axis] for axis in second)
 
 
-def _inverse(perm: Perm) -> Perm:
-    return tuple(sorted(range(len(perm)), key=perm.__getitem__))
-
-
 def _moves(perm: Perm) -> bool:
     return perm != tuple(range(len(perm)))
 
@@ -77,7 +74,7 @@ class _Sinker:
         for step in steps:
             node = step.node
             build = Builder(node.outputs, context.editor, self._analysis)
-            data = [self._transposed(build, x, _inverse(step.before)) for x in node.inputs[: len(step.operands)] if x]
+            data = [self._transposed(build, x, inverted(step.before)) for x in node.inputs[: len(step.operands)] if x]
             inputs, parameters = [*data, *node.inputs[len(data) :]], {**node.attributes, **step.changes}
             news = build.node(node.op_type, *inputs, outputs=len(node.outputs), **parameters)
             for old, new in zip(node.outputs, news, strict=True):
@@ -126,7 +123,7 @@ class _Sinker:
             for value in step.node.outputs if _moves(step.after) else ():
                 readers = [self._perm(reader.outputs[0]) for reader in value.consumers() if reader not in moved]
                 added += value.is_graph_output() or None in readers
-                added -= readers.count(_inverse(step.after))
+                added -= readers.count(inverted(step.after))
         kept = (x.is_graph_output() or not moved.issuperset(x.consumers()) for x in sources)
         return added - sum(not each for each in kept)
 
@@ -163,7 +160,7 @@ class _Sinker:
         if op_type in (*REDUCTIONS, "Slice", "Squeeze") and (axes := given("axes")) and axes is not UNKNOWN:
             return {"axes": [perm[axis] for axis in axes]} if self._has_long_bounds(node) else None
         if op_type == "Pad" and (pads := given("pads")) is not UNKNOWN and pads and given("axes") is None:
-            return {"pads": [pads[side + axis] for side in (0, len(perm)) for axis in _inverse(perm)]}
+            return {"pads": [pads[side + axis] for side in (0, len(perm)) for axis in inverted(perm)]}
         return None
 
     def _has_long_bounds(self, node: ir.Node) -> bool:

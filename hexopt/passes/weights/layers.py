@@ -79,14 +79,13 @@ class Layer:
     def response(self, build: Builder, shift: np.ndarray) -> np.ndarray:
         """What a shift of the input's channels adds to each channel of the result, and a bias can add instead."""
         assert self.reads is not None
-        attributes = self.node.attributes
-        padded = any(attributes.get_ints("pads", ())) or attributes.get_string("auto_pad", "").startswith("SAME")
-        build.require(not padded and self.op_type != "ConvTranspose", "the zeros around its input are not shifted")
+        reads_zeros = is_padded(self.node) or self.op_type == "ConvTranspose"
+        build.require(not reads_zeros, "the zeros around its input are not shifted")
         build.require(self.has_room_for_bias, "a MatMul has no bias")
         weight = build.array(self.weight)
         build.require(self.op_type != "MatMul" or weight.ndim == 2, "the weight is a batch")
         require_room(build, weight.size * shift.itemsize)
-        terms = weight * self.spread(build, shift * attributes.get_float("alpha", 1.0), self.reads)
+        terms = weight * self.spread(build, shift * self.node.attributes.get_float("alpha", 1.0), self.reads)
         summed = tuple(axis for axis in range(weight.ndim) if axis != self.writes.weight_axis)
         response = np.asarray(terms.sum(summed))
         require_precision(build, np.abs(terms, out=terms).sum(summed), build.dtype(self.weight))
@@ -146,6 +145,10 @@ def along(build: Builder, array: np.ndarray, axis: int) -> np.ndarray:
         array.size == (array.shape[axis] if array.ndim >= -axis else 1), "a constant varies off the channels' axis"
     )
     return array.reshape(-1)
+
+
+def is_padded(node: ir.Node) -> bool:
+    return any(node.attributes.get_ints("pads", ())) or node.attributes.get_string("auto_pad", "").startswith("SAME")
 
 
 def require_unquantized(build: Builder, *operands: Value) -> None:

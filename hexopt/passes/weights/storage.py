@@ -71,8 +71,7 @@ def scaled(build: Builder, weight: Value, factor: np.ndarray) -> Value:
     build.require(np.isfinite(peak), f"a scaled weight would overflow {tensor.dtype}")
     harmless = peak * _NEGLIGIBLE >= float(np.finfo(array.dtype).tiny)
     build.require(harmless or not underflows, f"a scaled weight would underflow {tensor.dtype}")
-    build.constants.append(build.editor.constant(result))
-    return build.constants[-1]
+    return build.stored(result)
 
 
 def narrowed(build: Builder, vector: np.ndarray, dtype: ir.DataType) -> Value:
