@@ -30,6 +30,7 @@ class Feed:
 
     label: str
     arrays: dict[str, Any]
+    is_wide: bool = False  # so large that only a gross error counts
 
 
 def required_inputs(model: ir.Model) -> list[ir.Value]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 from onnx_ir.passes.common import InlinePass
 
 from hexopt.expr.scalar import HALVES
@@ -19,7 +20,8 @@ from hexopt.passes.precision.operators import factors, is_product
 from hexopt.passes.strictness import nodes_that_decide_sizes
 from hexopt.verifier.runner import RunError, Runner
 
-# Of float32's 24. In fp32 the last one stands for another order of summation.
+_BITS = 24  # of float32's significand
+# In fp32 the last one stands for another order of summation.
 _DROPPED_BITS = {"fp32": 1, "tf32": 13, "fp16": 13, "bf16": 16}
 
 
@@ -38,6 +40,10 @@ class Sensitivity:
         except RunError:
             return {}
 
+    def run_on_rounded_inputs(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        """That stands for the rounding of stored tensors too, which matters the more the larger they are."""
+        return self.run({name: _shortened(array, _BITS - self._dropped_bits) for name, array in arrays.items()})
+
     @functools.cached_property
     def _runner(self) -> Runner:
         model = InlinePass()(load(self._source)).model
@@ -53,6 +59,13 @@ def _nudged(array: Any) -> Any:
         return array
     towards = np.random.default_rng(0).choice(np.array([-np.inf, np.inf], array.dtype), array.shape)
     return np.nextafter(array, towards, out=array.copy(), where=array != np.rint(array))
+
+
+def _shortened(array: NDArray[Any], bits: int) -> NDArray[Any]:
+    if array.dtype.kind != "f":
+        return array
+    fractions, exponents = np.frexp(array.astype(np.float64))
+    return np.asarray(np.ldexp(np.rint(fractions * 2**bits), exponents - bits), array.dtype)
 
 
 def _round_operands(model: ir.Model, dropped_bits: int) -> None:

@@ -1,6 +1,7 @@
 """The runs that two models are compared on, each with what the first model makes of it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from hexopt.graph.shapes import name_in
 from hexopt.verifier.drawing import drawn_runs
 from hexopt.verifier.inputs import ASK_FOR_INPUTS, Feed
 from hexopt.verifier.runner import RunError, Runner
+from hexopt.verifier.wide import widened
 
 
 class Rejected(Exception):
@@ -33,16 +35,20 @@ def given_trials(reference: Runner, feeds: Sequence[Feed]) -> Iterator[Trial]:
 
 
 def drawn_trials(reference: Runner, a: ir.Model, b: ir.Model, notes: list[str]) -> Iterator[Trial]:
-    """A run is left out, with a note, if no guess at its inputs suits the reference."""
-    runs, refusals = drawn_runs(a, _narrowed(a, b, notes)), []
-    for attempts in runs:
+    """A run is left out, with a note, if no guess at its inputs suits the reference. The wide run is last."""
+    accepted, refusals = [], []
+    for attempts in drawn_runs(a, _narrowed(a, b, notes)):
         try:
-            yield from _first_accepted(reference, attempts)
+            yield from (trials := _first_accepted(reference, attempts))
+            accepted.append(trials[-1].feed)
         except Rejected as refusal:
             refusals.append(refusal)
-    if len(refusals) == len(runs):
+    if not accepted:
         raise Rejected(f"{refusals[0]}; {ASK_FOR_INPUTS}")
     notes += [f"a run was left out: the first model {refusal}" for refusal in refusals]
+    if wide := widened(accepted[0], a):
+        with suppress(Rejected):  # a model need not accept it
+            yield from given_trials(reference, [wide])
 
 
 def trial_at(reference: Runner, model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> Trial:

@@ -1,5 +1,6 @@
 """Runs two models on the same inputs and sums up how they compare."""
 
+import functools
 import tempfile
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from hexopt.verifier.randomness import is_random, pinned, varying_outputs
 from hexopt.verifier.runner import RunError, Runner
 from hexopt.verifier.sensitivity import Sensitivity
 from hexopt.verifier.trials import Rejected, Trial, drawn_trials, given_trials
+from hexopt.verifier.wide import grossly_wrong, may_overflow_float16
 
 DEVICES = ("cpu", "cuda", "sim")
 
@@ -159,7 +161,14 @@ class Comparison:
         wanted = {name: result for name, result in trial.wanted.items() if name not in loose}
         for name, result in wanted.items():
             self._has_had_values[name] = self._has_had_values.get(name) or not is_blank(result)
-        wrong = self._agreement.compare_run(feed.label, wanted, got, lambda: sensitivity.run(feed.arrays))
+        run_rounded = sensitivity.run_on_rounded_inputs if feed.is_wide else sensitivity.run
+        rounded = functools.cache(lambda: run_rounded(feed.arrays))
+        if feed.is_wide:
+            wanted = {name: wanted[name] for name in grossly_wrong(wanted, got, self._precision, rounded)}
+            if wanted and self._precision == "fp16" and may_overflow_float16(self.a, feed, got):
+                self._notes.append(f"{feed.label}: the results differ, but float16 may overflow on such inputs")
+                return
+        wrong = self._agreement.compare_run(feed.label, wanted, got, rounded)
         if wrong and self.failed is None:
             self.failed, self._wrong_outputs = feed, wrong
 

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+from hexopt.verifier import verify
+from hexopt.verifier.drawing import drawn_runs
+from hexopt.verifier.wide import widened
+from tests.harness import optimized, parse, random
+from tests.verifier.small import loaded, model
+
+LIMITS = "<float zero = {0}, float six = {6}, float eight = {8}>"
+
+
+@pytest.mark.parametrize("inputs", ["float[N,3,8,8] x", "float[N,4] x", "float x"])
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("y = Clip(x, zero, six)", "y = Relu(x)"),
+        ("y = Greater(x, six)", "y = Greater(x, huge)"),
+        ("y = Softplus(x)", "c = Min(x, eight)  y = Softplus(c)"),
+    ],
+)
+def test_a_threshold_that_a_standard_normal_never_reaches(inputs, right, wrong):
+    right, wrong = (model(body, inputs, weights=LIMITS[:-1] + ", float huge = {99}>") for body in (right, wrong))
+    assert verify(right, right).ok
+    (difference,) = verify(right, wrong).differences
+    assert "scaled up" in difference
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_a_lost_threshold_shows_in_half_precision(precision):
+    def layer(activation):
+        text = f"g (float[N,16] x) => (y) {LIMITS} {{ p = MatMul(x, w)  a = {activation}  y = MatMul(a, w) }}"
+        return parse(text, w=random(16, 16) / 4)
+
+    right = layer("Clip(p, zero, six)")
+    assert verify(right, optimized(right, precision=precision)).differences == ()
+    (difference,) = verify(right, optimized(layer("Relu(p)"), precision=precision)).differences
+    assert "scaled up" in difference
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("last", ["Sin(p)", "Softmax(p)", "Exp(p)", "Floor(p)"])
+def test_what_large_inputs_make_ill_conditioned_is_no_difference(precision, last):
+    original = parse(f"g (float[N,64] x) => (y) {{ p = MatMul(x, w)  y = {last} }}", w=random(64, 64) / 4)
+    found = verify(original, optimized(original, precision=precision))
+    assert found.differences == ()
+    assert found.runs[-1].endswith("scaled up")
+
+
+@pytest.mark.parametrize("last", ["Identity", "Reciprocal"])
+def test_an_overflow_of_float16_is_only_a_note(last):
+    """Its reciprocal is finite."""
+    first = "a = Abs(x)  s = Add(a, six)  square = Mul(s, s)  big = Mul(square, square)"
+    original = model(f"{first}  y = {last}(big)", "float x", weights=LIMITS)
+    narrow = model(f"{first}  h = Cast<to=10>(big)  f = Cast<to=1>(h)  y = {last}(f)", "float x", weights=LIMITS)
+    found = verify(original, narrow)
+    assert found.differences == ()
+    (note,) = found.notes
+    assert "float16 may overflow" in note
+
+
+def test_an_overflow_of_float32_is_a_difference():
+    stable = model("m = Mul(x, eight)  y = Softmax(m)", weights=LIMITS)
+    naive = model(
+        "m = Mul(x, eight)  e = Exp(m)  at = Constant<value_ints=[1]>()  s = ReduceSum(e, at)  y = Div(e, s)",
+        weights=LIMITS,
+    )
+    assert any("scaled up" in each and "nan" in each for each in verify(stable, naive).differences)
+
+
+def test_only_data_is_scaled():
+    of = loaded("float[N,S] x, float[N,S] mask, float[5] scales, int64[N,S] counts")
+    feed, _ = next(drawn_runs(of, {})[0])
+    wide = widened(feed, of).arrays
+    assert [name for name in wide if not np.array_equal(wide[name], feed.arrays[name])] == ["x"]
+    assert widened(next(drawn_runs(integers := loaded("int64[N] x"), {})[0])[0], integers) is None
