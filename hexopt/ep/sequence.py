@@ -1,6 +1,7 @@
 """A partition's domains and the tensors between them, as the structs of `native/sequence.h`."""
 
 import ctypes
+from collections.abc import Collection
 from ctypes import POINTER, c_bool, c_int64, c_size_t, c_uint64, c_void_p
 
 import onnx_ir as ir
@@ -52,8 +53,8 @@ class NativeSequence(ctypes.Structure):
 class Sequence:
     """All that the bridge needs to run a partition, or a single fused node. It keeps nothing of the model given."""
 
-    def __init__(self, model: ir.Model, device: Device, *, has_premises: bool = False) -> None:
-        """With `has_premises`, each run checks the shapes that the inputs declare."""
+    def __init__(self, model: ir.Model, device: Device, believed: Collection[ir.Value] = ()) -> None:
+        """Each run checks the shapes of the `believed` inputs, whose declarations the optimizer has relied on."""
         domains = domains_of(model)
         inputs, outputs = [value for value in model.graph.inputs if value.const_value is None], model.graph.outputs
         dtypes: dict[ir.Value, ir.DataType | None] = {value: value.dtype for value in (*inputs, *outputs)}
@@ -78,7 +79,7 @@ class Sequence:
             output_count=len(outputs),
             slot_count=len(slots),
             slots=array(NativeSlot, slots),
-            premises=premises_of(inputs) if has_premises else None,
+            premises=premises_of(inputs, believed) if believed else None,
             domain_count=len(stages),
             domains=array(NativeDomain, stages),
         )

@@ -41,6 +41,7 @@ class Session:
         # By their nodes' numbers, the partitions that have been through the pipeline and wait to be compiled.
         self._optimized: dict[frozenset[int], tuple[Decision, Optimized]] = {}
         self._is_in_body = False  # where those are
+        self._model_inputs: set[str | None] = set()
         self._declined: set[tuple[str | None, str | None]] = set()  # a graph, and a result of a fused node in it
 
     @rare_garbage_collection()
@@ -60,6 +61,7 @@ class Session:
             nodes = list(rebuilt.model.graph)
             declined = {node for node in nodes if node in rebuilt.taken or self._was_declined(node)}
             decision = Decision(rebuilt.model, self._options, architecture, is_body=is_body, declined=declined)
+        self._model_inputs = set() if is_body else {value.name for value in rebuilt.model.graph.inputs}
         verdict = decision.verdict
         left = {nodes[position]: reason for position, reason in verdict.left.items()}
         self._overrides.refuse(nodes[position] for claim in verdict.claims for position in claim.nodes)
@@ -82,9 +84,12 @@ class Session:
         # Only its nodes tell which constants a body reads from an outer scope.
         with OrtGraph(graph, fused_node, with_nodes=waiting is None or self._is_in_body) as rebuilt:
             if waiting is None:
-                return Sequence(rebuilt.model, self.device)
+                # `hexopt optimize` believed the model's own inputs. What an inner value declares may be stale.
+                believed = {value for value in rebuilt.model.graph.inputs if value.name in self._model_inputs}
+                return Sequence(rebuilt.model, self.device, believed)
             decision, optimized = waiting
-            return Sequence(decision.model_for(optimized, rebuilt.model), self.device, has_premises=True)
+            model = decision.model_for(optimized, rebuilt.model)
+            return Sequence(model, self.device, set(model.graph.inputs))
 
     def _was_declined(self, node: ir.Node) -> bool:
         """Whether a node is what ONNX Runtime has put in the place of a fused node that stayed behind."""

@@ -190,3 +190,16 @@ def test_sessions_share_a_weight_only_if_every_byte_is_equal():
     del sessions[0], weights[0]
     for session, weight in zip(sessions, weights, strict=True):
         assert_array_equal(session.run(None, {"x": np.zeros_like(weight)})[0], weight)
+
+
+def test_an_optimized_file_refuses_dimensions_of_one_name_that_differ():
+    """The optimizer has removed the Expand, so one row would come out where the original gives five."""
+    text = "g (float[{0},4] x, float[{0},4] u) => (y, z) {{ s = Shape(u)  e = Expand(x, s)  y = Neg(e)  z = Abs(u) }}"
+    feed = {"x": random(1, 4), "u": random(5, 4)}
+    session = device_session(optimized(parse(text.format("n"))))
+    with pytest.raises(
+        Fail, match=r"dimension 0 of 'x' is 1 and dimension 0 of 'u' is 5, but the model names both 'n'"
+    ):
+        session.run(None, feed)
+    assert session.run(None, feed | {"u": random(1, 4)})[0].shape == (1, 4)
+    assert device_session(optimized(parse(text.format("?")))).run(None, feed)[0].shape == (5, 4)

@@ -5,7 +5,7 @@ that dimensions of one name are equal, nor the rank of an inner value, which a f
 """
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from ctypes import POINTER, c_char_p, c_int64, c_size_t
 from typing import Any
 
@@ -25,8 +25,8 @@ class NativePremise(ctypes.Structure):
     _fields_ = (("input", c_char_p), ("rank", c_size_t), ("axes", POINTER(NativeAxisPremise)))
 
 
-def premises_of(inputs: Sequence[ir.Value]) -> Any:
-    """An array with one for each input."""
+def premises_of(inputs: Sequence[ir.Value], believed: Collection[ir.Value]) -> Any:
+    """An array with one for each input. Those that are not `believed` may have any shape."""
     firsts: dict[str, tuple[int, int]] = {}
 
     def of_axis(place: tuple[int, int], size: int | ir.SymbolicDim) -> NativeAxisPremise:
@@ -35,7 +35,7 @@ def premises_of(inputs: Sequence[ir.Value]) -> Any:
         return NativeAxisPremise(size if isinstance(size, int) else _ANY_SIZE)
 
     def of_input(position: int, value: ir.Value) -> NativePremise:
-        if value.shape is None:
+        if value.shape is None or value not in believed:
             return NativePremise()
         axes = array(NativeAxisPremise, (of_axis((position, axis), size) for axis, size in enumerate(value.shape)))
         return NativePremise(repr(value.name).encode(), len(axes), axes)
