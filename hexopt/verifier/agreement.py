@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from hexopt.graph.edit import nodes_in
 from hexopt.graph.fused import DOMAIN
 from hexopt.passes.compression import holds_narrowed_scales
+from hexopt.passes.precision.operators import PRODUCTS, RECURRENT
 
 # The largest relative error of an output that counts as agreement, in rising order.
 BOUNDS = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2}
@@ -24,15 +25,27 @@ _HIGHEST_FILL = -9e3
 _FILL_GAP = 100
 
 _HALF_TYPES = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
+_MULTIPLYING = PRODUCTS | RECURRENT  # as many a contrib operator is too
 
 
 def precision_of(model: ir.Model, *, on_device: bool, halves: bool = True) -> str:
-    """The coarsest precision that `model` computes in. A fused node's TF32 takes effect only on a device."""
+    """The coarsest precision that `model` computes in. TF32 takes effect only on a device."""
     found = {"fp32", *(_HALF_TYPES[dtype] for dtype in _types(model) if halves and dtype in _HALF_TYPES)}
-    fused = (node for node in model.graph.all_nodes() if node.domain == DOMAIN)
-    if on_device and any(node.attributes.get_string("precision") == "tf32" for node in fused):
+    if on_device and _uses_tf32(model):
         found.add("tf32")
     return max(found, key=BOUNDS.__getitem__)
+
+
+def _uses_tf32(model: ir.Model) -> bool:
+    """The provider optimizes a plain model itself, and TF32 is its default."""
+    if fused := [node for node in nodes_in(model.graph) if node.domain == DOMAIN]:
+        return any(node.attributes.get_string("precision") == "tf32" for node in fused)
+    return any(node.op_type in _MULTIPLYING or node.domain == "com.microsoft" for node in all_nodes(model))
+
+
+def all_nodes(model: ir.Model) -> list[ir.Node]:
+    """With those of its subgraphs and functions."""
+    return [node for graph in (model.graph, *model.functions.values()) for node in nodes_in(graph)]
 
 
 def _types(model: ir.Model) -> Iterator[ir.DataType | None]:
@@ -40,7 +53,7 @@ def _types(model: ir.Model) -> Iterator[ir.DataType | None]:
     for graph in model.graphs():
         halves = (value for value in graph.initializers.values() if value.dtype in _HALF_TYPES)
         yield from (value.dtype for value in halves if not holds_narrowed_scales(value))
-    for node in (node for graph in (model.graph, *model.functions.values()) for node in nodes_in(graph)):
+    for node in all_nodes(model):
         if node.op_type == "Cast" and (to := node.attributes.get("to")) is not None and not to.is_ref():
             yield ir.DataType(to.as_int())
 

@@ -10,6 +10,7 @@ from hexopt.graph.constants import RANDOM
 from hexopt.graph.edit import nodes_in
 from hexopt.graph.load import load
 from hexopt.graph.wrapping import redefine, remove_unused_functions
+from hexopt.verifier.agreement import all_nodes
 from hexopt.verifier.inputs import Feed
 from hexopt.verifier.runner import RunError, Runner
 
@@ -21,7 +22,7 @@ _REPEATS = 8
 
 def is_random(model: ir.Model) -> bool:
     """A Dropout is random only if it can be put in training mode."""
-    nodes = (node for node in _all_nodes(model) if node.domain == "" and node.op_type in RANDOM)
+    nodes = (node for node in all_nodes(model) if node.domain == "" and node.op_type in RANDOM)
     return any(node.op_type != "Dropout" or any(node.inputs[2:]) for node in nodes)
 
 
@@ -45,10 +46,6 @@ def varying_outputs(runner: Runner, feed: Feed) -> list[str]:
     except RunError:
         return []
     return [name for name in first if any(pickle.dumps(first[name]) != pickle.dumps(each[name]) for each in others)]
-
-
-def _all_nodes(model: ir.Model) -> list[ir.Node]:
-    return [node for graph in (model.graph, *model.functions.values()) for node in nodes_in(graph)]
 
 
 def _pinned_body(body: fused.Body) -> fused.Body:

@@ -5,7 +5,7 @@ import pytest
 from hexopt.optimizer import optimize
 from hexopt.verifier import verify
 from models.synthetic import TINY
-from tests.harness import parse
+from tests.harness import parse, random
 
 pytestmark = pytest.mark.device
 
@@ -27,3 +27,10 @@ def test_nodes_left_to_the_cpu_are_named(monkeypatch):
     model = parse("g (float[N,4,4] x) => (float[N] y) { t = Tanh(x)  [determinant] y = Det(t) }")
     found = verify(model, optimize(model).model, device=os.environ["HEXOPT_DEVICE"])
     assert (found.differences, found.host_nodes) == ((), ("determinant",))
+
+
+@pytest.mark.parametrize(("operator", "precision"), [("MatMul", "tf32"), ("Add", "fp32")])
+def test_the_provider_multiplies_a_plain_model_in_tf32(operator, precision):
+    model = parse(f"g (float[64,64] x) => (y) {{ y = {operator}(x, w) }}", w=random(64, 64))
+    found = verify(model, model, device=os.environ["HEXOPT_DEVICE"])
+    assert (found.differences, found.precision) == ((), precision)
