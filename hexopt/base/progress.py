@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
+from typing import TextIO
 
 _LOG = logging.getLogger("hexopt.progress")
 _USUAL_COLUMNS = 80
@@ -25,7 +26,7 @@ def status_line() -> Iterator[Callable[[str], None]]:
     def show(text: str) -> None:
         nonlocal shown
         if terminal and (text or shown):
-            text = text[: (os.get_terminal_size(terminal.fileno()).columns or _USUAL_COLUMNS) - 1]
+            text = text[: _columns_of(terminal) - 1]
             print(f"\r{text:{shown}}\r", end="", file=terminal, flush=True)
             shown = len(text)
 
@@ -33,6 +34,13 @@ def status_line() -> Iterator[Callable[[str], None]]:
         yield show
     finally:
         show("")
+
+
+def _columns_of(terminal: TextIO) -> int:
+    try:
+        return os.get_terminal_size(terminal.fileno()).columns or _USUAL_COLUMNS
+    except OSError:  # the console of an IDE may pose as a terminal, and have no file
+        return _USUAL_COLUMNS
 
 
 class _Display(logging.Handler):

@@ -139,11 +139,10 @@ def test_no_cache_and_one_that_cannot_be_written(folder, monkeypatch):
 
 
 class Terminal(io.StringIO):
+    """As in IDLE, it has no file."""
+
     def isatty(self):
         return True
-
-    def fileno(self):
-        return 2
 
 
 def test_kernels_compile_side_by_side_with_progress_and_once_for_each_compiler(monkeypatch):
@@ -156,7 +155,6 @@ def test_kernels_compile_side_by_side_with_progress_and_once_for_each_compiler(m
 
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
     monkeypatch.setattr(nvrtc, "compile_source", compile_source)
-    monkeypatch.setattr(os, "get_terminal_size", lambda _: os.terminal_size((80, 24)))
     monkeypatch.setattr(sys, "stderr", Terminal())
     kernels = [("one ", "a"), ("two ", "b")]
     for architecture in ("sm_80", "sm_80", "sm_90"):
