@@ -126,7 +126,7 @@ class _Tuner:
                 return
             announce(f"node {done + 1} of {len(sites)}")
             try:
-                if (example := next(examples)) is None:
+                if (example := next(examples, None)) is None:  # there are no more after a failure
                     raise RunError("it cannot run by itself")
                 contest = Contest(example, workload.saved(example.model), site, self._kind, self._device, profiler)
                 usual, *others = contest.attempts(site.offered)

@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 from hexopt import sim
+from hexopt.bisection import excerpts
 from hexopt.ep import winners
 from hexopt.ep.caching import stored
 from hexopt.ep.device import open_device
@@ -15,6 +16,7 @@ from hexopt.kernels.maps.map import Map
 from hexopt.kernels.products.matmul import Matmul
 from hexopt.measuring import tuning
 from hexopt.measuring.judging import difference
+from hexopt.verifier.runner import RunError
 from tests.harness import device_session, parse, random
 
 pytestmark = pytest.mark.usefixtures("layers")
@@ -136,6 +138,16 @@ def test_bfloat16_operands_and_a_time_limit(hexopt, planted):
     ((slow,),) = (node["candidates"] for node in found["nodes"])
     assert (slow["rejection"], found["nodes"][0]["usual"]["rejection"]) == (None, None)
     assert any("time ran out" in note for note in found["notes"])
+
+
+def test_operands_that_cannot_be_recorded_leave_notes(hexopt, planted, monkeypatch):
+    def refuse(*_):
+        raise RunError("planted")
+
+    monkeypatch.setattr(excerpts, "tensors_of", refuse)
+    found = hexopt("tune layers.onnx --dim rows=40 --device sim --json")
+    assert found["nodes"] == []
+    assert [note.partition(" was not tuned: ")[2] for note in found["notes"]] == ["planted", "it cannot run by itself"]
 
 
 def test_one_wrong_element_in_a_million_is_a_difference():
