@@ -13,6 +13,7 @@ from hexopt.base.options import Options
 from hexopt.base.progress import announce
 from hexopt.bisection.excerpts import Example, Excerpts
 from hexopt.bisection.history import History
+from hexopt.ep.placement.optimizing import is_plain
 from hexopt.graph import fused
 from hexopt.graph.edit import is_standard, label, nodes_in
 from hexopt.graph.load import Source, load
@@ -47,7 +48,7 @@ def bisect(
     itself = Comparison(source, original, "cpu")
     itself.run(feeds)  # raises if the original cannot run, so that any later failure is hexopt's
     result = original
-    if device == "cpu" or all(node.domain != fused.DOMAIN for node in nodes_in(original.graph)):
+    if device == "cpu" or is_plain(original):
         history = History(original, request)
         result = history.result
         if failure := _failure(original, result, "cpu", feeds, request.options):

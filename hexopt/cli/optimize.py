@@ -15,7 +15,7 @@ from hexopt.base.progress import announce, showing_progress
 from hexopt.base.wording import first_few, in_bytes, printable, shapes_in_words
 from hexopt.cli import verify
 from hexopt.cli.arguments import add_device, add_repeatable, add_request, request_in
-from hexopt.cli.output import Status, print_summary
+from hexopt.cli.output import Status, print_summary, print_table
 
 if TYPE_CHECKING:
     from hexopt.optimizer import Result
@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> Status:
         print(json.dumps(_as_json(result, planned) | {"seconds": seconds}))
     else:
         print(printable(f"Wrote {arguments.destination} in {seconds:.1f} s"))
-        _print_table(_table(result, planned))
+        print_table(_table(result, planned), "<>>", indent="  ")
         print_summary("", [(label, text) for label, text in _remarks(result, planned) if text])
     return Status.DONE
 
@@ -100,13 +100,6 @@ def _table(result: Result, planned: Report | None) -> list[tuple[str, object, ob
         rows.append(("launches", planned.unfused.launches, planned.launches))
         rows.append(("bytes moved", in_bytes(planned.unfused.dram_bytes), in_bytes(planned.dram_bytes)))
     return rows
-
-
-def _print_table(rows: list[tuple[str, object, object]]) -> None:
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    label, before, after = (max(map(len, column)) for column in zip(*cells, strict=True))
-    for row in cells:
-        print(f"  {row[0]:{label}}  {row[1]:>{before}}  {row[2]:>{after}}")
 
 
 def _remarks(result: Result, planned: Report | None) -> list[tuple[str, str]]:

@@ -21,9 +21,10 @@ def print_summary(headline: str, rows: Iterable[tuple[str, str]]) -> None:
         print(printable(line))
 
 
-def print_table(rows: Sequence[Sequence[str]], sides: str, indent: str = "") -> None:
-    """`sides` aligns each column but the last."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for *cells, last in rows:
-        aligned = (f"{cell:{side}{width}}" for cell, side, width in zip(cells, sides, widths, strict=False))
-        print(printable(indent + "  ".join([*aligned, last])).rstrip())
+def print_table(rows: Sequence[Sequence[object]], sides: str, indent: str = "") -> None:
+    """`sides` aligns the first columns, and any others are aligned left."""
+    texts = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    for row in texts:
+        cells = zip(row, sides.ljust(len(row), "<"), widths, strict=True)
+        print(indent + "  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip())

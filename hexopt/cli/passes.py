@@ -3,11 +3,12 @@
 import argparse
 import json
 
+from hexopt.cli.arguments import add_repeatable
 from hexopt.cli.output import Status, print_summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--rules", action="append", default=[], metavar="FILE", help="list this file's rules too")
+    add_repeatable(parser, "--rules", "list this file's rules too")
 
 
 def run(arguments: argparse.Namespace) -> Status:

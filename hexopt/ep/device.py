@@ -80,7 +80,6 @@ class Device(ABC):
     def _start_without_kernels(self) -> None:
         self._modules: OrderedDict[tuple[str, str], _Module] = OrderedDict()  # the last used at the end
         self._held: weakref.WeakValueDictionary[tuple[str, str], LoadedKernel] = weakref.WeakValueDictionary()
-        self._pinned: set[LoadedKernel] = set()
         self._lock = threading.Lock()
 
     def for_schedules(self) -> gpu.Gpu:
@@ -98,6 +97,11 @@ class Device(ABC):
         )
 
     @property
+    def sm(self) -> str:
+        """Its architecture, as `--gpu` names it."""
+        return "sm_{}{}".format(*self.compute_capability)
+
+    @property
     def kernel_names(self) -> set[str]:
         """Of the kernels that are loaded."""
         with self._lock:
@@ -105,11 +109,6 @@ class Device(ABC):
 
     def upload(self, array: np.ndarray) -> DeviceBuffer:
         return DeviceBuffer(self, array)
-
-    def load(self, source: str, name: str, shared_bytes: int) -> int:
-        """The CUfunction of a kernel that stays loaded until the process ends."""
-        self._pinned.add(kernel := self.load_all([(source, name, shared_bytes)])[0])
-        return kernel.function
 
     def load_all(self, kernels: Sequence[tuple[str, str, int]]) -> list[LoadedKernel]:
         """Each is a source, the name of an extern "C" kernel in it, and the dynamic shared memory that it needs."""

@@ -110,10 +110,7 @@ def compile_source(source: str, architecture: str, name: str = "kernel") -> Comp
         cubin = nvrtc.getCUBIN(program) + b"\0" if is_real else b""
         return Compiled(nvrtc.getPTX(program).decode(), cubin, nvrtc.getProgramLog(program))
     except nvrtc.NVRTCError as error:
-        raise compile_error(name, nvrtc.getProgramLog(program) or str(error)) from error
+        log = nvrtc.getProgramLog(program) or str(error)
+        raise DeviceError(f"kernel {name} does not compile:\n{log.strip()}") from error
     finally:
         nvrtc.destroyProgram(program)
-
-
-def compile_error(name: str, log: str) -> DeviceError:
-    return DeviceError(f"kernel {name} does not compile:\n{log.strip()}")

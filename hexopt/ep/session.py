@@ -54,13 +54,12 @@ class Session:
         is_body = bool(parent := ort_api.get_handle("Graph_GetParentNode", graph))
         if is_body and ort_api.get_text("Node_GetOperatorType", parent) not in CONTROL_FLOW:
             return  # the body of a contrib operator, such as BeamSearch
-        architecture = "sm_{}{}".format(*self.device.compute_capability)
         self._optimized.clear()
         self._is_in_body = is_body
         with OrtGraph(graph) as rebuilt:
             nodes = list(rebuilt.model.graph)
             declined = {node for node in nodes if node in rebuilt.taken or self._was_declined(node)}
-            decision = Decision(rebuilt.model, self._options, architecture, is_body=is_body, declined=declined)
+            decision = Decision(rebuilt.model, self._options, self.device.sm, is_body=is_body, declined=declined)
         self._model_inputs = set() if is_body else {value.name for value in rebuilt.model.graph.inputs}
         verdict = decision.verdict
         left = {nodes[position]: reason for position, reason in verdict.left.items()}

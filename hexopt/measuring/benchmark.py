@@ -78,7 +78,7 @@ def bench(
     if resident and opened and kind != default_kind():
         raise UsageError(f"--resident puts the inputs where HEXOPT_DEVICE says, so set that to {kind}")
     rated = model_named(gpu) if gpu or not opened else profile.model_like(opened)
-    architecture = "sm_{}{}".format(*opened.compute_capability) if opened else gpu
+    architecture = opened.sm if opened else gpu
 
     with workload_of(source, architecture, **keywords) as workload:
         timer = _Timer(workload, opened, Budget(runs, runs) if runs else None, resident)

@@ -37,9 +37,9 @@ class KernelProfile:
 
 def model_like(device: Device) -> str:
     """The model of GPU whose nominal rates stand for a device's: by its name, or else by its architecture."""
-    squashed = re.sub(r"rtx ", "rtx", device.name.lower())
+    squashed = device.name.lower().replace("rtx ", "rtx")
     named = (name for name in GPUS if re.search(rf"{name}(?!\d)", squashed))
-    return next(named, None) or model_named("sm_{}{}".format(*device.compute_capability))
+    return next(named, None) or model_named(device.sm)
 
 
 def modelled(programs: Sequence[Program], rated: Gpu) -> Iterator[KernelProfile]:

@@ -69,7 +69,7 @@ def tune(
     names = [name for name in NAMES if any(fnmatchcase(name, pattern) for pattern in candidates or ["*"])]
     opened = _open(device)
     path = winners.check_storable(opened)
-    with workload_of(source, "sm_{}{}".format(*opened.compute_capability), **keywords) as workload:
+    with workload_of(source, opened.sm, **keywords) as workload:
         tuner = _Tuner(workload, device, opened)
         nodes = dict(tuner.nodes(names, deadline))
         found = {replace(key, schedules=(n.winner.schedule,) if n.winner else ()): n for key, n in nodes.items()}
@@ -141,7 +141,7 @@ class _Tuner:
         """The costliest first, by the cost model."""
         announce("listing the candidates")
         gpu = replace(self._device.for_schedules(), preferred=())
-        placing = gpu_named(f"sm_{gpu.architecture}")
+        placing = gpu_named(self._device.sm)
         programs = programs_of(self._workload.model, self._workload.feed, placing, lambda _: gpu)
         sites = [replace(site, offered=[n for n in site.offered if n in names]) for site in sites_in(programs)]
         calls = (call for program in programs for call in program.calls)

@@ -16,7 +16,7 @@ from hexopt.graph import fused
 from hexopt.graph.load import Source, describe, load
 from hexopt.graph.save import save
 from hexopt.passes.compression import compression_of
-from hexopt.planner.sizes import shapes_from_feed, shapes_from_options
+from hexopt.planner.sizes import shapes_of_a_run
 from hexopt.request import Request
 from hexopt.verifier.agreement import BOUNDS, Agreement, precision_of
 from hexopt.verifier.inputs import Inputs, given_feeds
@@ -45,11 +45,9 @@ class Workload:
         self.folder, self.notes = folder, list[str]()
         sizes, model = Options(dim=dim or {}, input_shape=input_shape or {}), load(source)
         feeds = given_feeds(inputs, model)
-        if feeds and (dim or input_shape):
-            raise UsageError("--inputs gives every size, so leave out --dim and --input-shape")
         if len(feeds) > 1:
             self.notes.append(f"only the first of the {len(feeds)} sets of inputs is used")
-        self.shapes = shapes_from_feed(model, feeds[0]) if feeds else shapes_from_options(model, sizes, self.notes)
+        self.shapes = shapes_of_a_run(model, next(iter(feeds), None), sizes, self.notes)
 
         sources = {"original": original, "optimized": source}
         if is_plain(model):

@@ -3,11 +3,10 @@
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 
-import onnx_ir as ir
-
 from hexopt.base.collecting import rare_garbage_collection
 from hexopt.base.errors import ModelError, UsageError
-from hexopt.base.options import PRODUCT_PRECISIONS, Options
+from hexopt.base.options import Options
+from hexopt.ep.placement.optimizing import is_plain, precision_of
 from hexopt.ep.placement.placing import chosen_placement
 from hexopt.ep.programs.calls import Call
 from hexopt.ep.programs.trace import Trace
@@ -25,7 +24,7 @@ from hexopt.planner.programs import Stage, stages_of
 from hexopt.planner.quantization import FloatProducts, SlowWeights
 from hexopt.planner.regions import transfers_between
 from hexopt.planner.report import Launch, Listing, Report, Totals
-from hexopt.planner.sizes import shapes_from_feed, shapes_from_options
+from hexopt.planner.sizes import shapes_of_a_run
 from hexopt.planner.unfused import Unfused
 from hexopt.request import Keywords, Request
 from hexopt.verifier.inputs import Inputs, given_feeds
@@ -57,12 +56,10 @@ def plan(
     placement = chosen_placement(placement)
     model, notes = load(source), list[str]()
     feed = next(iter(given_feeds(inputs, model)), None)
-    if feed and (dim or input_shape):
-        raise UsageError("--inputs gives every size, so leave out --dim and --input-shape")
-    shapes = shapes_from_options(model, options, notes) if feed is None else shapes_from_feed(model, feed)
+    shapes = shapes_of_a_run(model, feed, options, notes)
     assumptions = list(notes)
     asked = Keywords(precision=precision, weights=weights, keep_fp32=keep_fp32, opset=opset, rules=rules, skip=skip)
-    if not any(node.domain == fused.DOMAIN for node in nodes_in(model.graph)):
+    if is_plain(model):
         request = Request.of(**asked).changed(gpu=gpu, samples=() if feed is None else (feed.arrays,))
         model = request.run(model, notes).model
     elif flags := [f"--{name.replace('_', '-')}" for name, value in asked.items() if value]:
@@ -75,7 +72,7 @@ def plan(
     except ModelError as error:
         raise ModelError("; ".join([f"{describe(source)}: {error}", *assumptions])) from error
 
-    host_nodes = placed.left
+    host_nodes, made_with = placed.left, Options(precision=precision_of(model) or Options.precision, gpu=gpu)
     if any(node.domain == fused.DOMAIN for node in nodes_in(filter(subgraphs, model.graph))):
         notes.append("the fused nodes inside control flow are not counted")
     return Report(
@@ -89,7 +86,7 @@ def plan(
         host_nodes=tuple(label(node) for node in host_nodes),
         host_reasons=tuple(host_nodes.values()),
         programs=tuple(tally.listings) if program else None,
-        refusals=tuple(refusals(model, Options(precision=_precision_of(model), gpu=gpu))) if why else None,
+        refusals=tuple(refusals(model, made_with)) if why else None,
         gpu=model_named(gpu),
         input_shapes=shapes,
         notes=(*notes, *tally.float_products.notes(), *tally.slow_weights.notes()),
@@ -125,12 +122,6 @@ class _Tally:
         geometry = number(kernel.blocks), kernel.threads, kernel.shared_bytes
         self.launches.append(Launch(*what, *geometry, cost.dram_bytes, cost.flops, cost.seconds, kernel.source))
         self.cost += cost
-
-
-def _precision_of(model: ir.Model) -> str:
-    """The one that the model was optimized for. Nodes without products are marked as strict under any."""
-    used = {node.attributes.get_string("precision") for node in model.graph if node.domain == fused.DOMAIN}
-    return next((precision for precision in PRODUCT_PRECISIONS if precision in used), Options.precision)
 
 
 def _totals(cost: Cost) -> Totals:

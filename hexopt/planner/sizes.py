@@ -1,8 +1,6 @@
 """The sizes of one run: of the model's inputs, and from those, of what each domain is given."""
 
-import tempfile
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
@@ -21,12 +19,18 @@ from hexopt.ops.deciding import counted_axis
 from hexopt.passes.freezing import freeze_dimensions
 from hexopt.verifier.dimensions import usual_shapes
 from hexopt.verifier.inputs import ASK_FOR_INPUTS, Feed
-from hexopt.verifier.runner import RunError, Runner
+from hexopt.verifier.runner import RunError, run_once
 
 Shapes = dict[str, tuple[int, ...]]
 
 
-def shapes_from_options(model: ir.Model, options: Options, notes: list[str]) -> Shapes:
+def shapes_of_a_run(model: ir.Model, feed: Feed | None, options: Options, notes: list[str]) -> Shapes:
+    if feed and (options.dim or options.input_shape):
+        raise UsageError("--inputs gives every size, so leave out --dim and --input-shape")
+    return shapes_from_feed(model, feed) if feed else _shapes_from_options(model, options, notes)
+
+
+def _shapes_from_options(model: ir.Model, options: Options, notes: list[str]) -> Shapes:
     """A dimension that the options leave open has the size that `verify` first draws, and a note says so."""
     tensors = [value for value in model.graph.inputs if isinstance(value.type, ir.TensorType)]
     declared = {value: value.shape for value in model.graph.inputs}
@@ -144,11 +148,10 @@ def _measure(
     for value in values:
         probed.graph.append(probe := ir.node("Identity" if value in read else "Shape", [by_name[value.name or ""]]))
         probed.graph.outputs.append(probe.outputs[0])
-    with tempfile.TemporaryDirectory(prefix="hexopt-") as folder:
-        try:
-            found = Runner(probed, probed, "cpu", Path(folder, "probed")).run(feed.arrays)
-        except RunError as error:
-            raise ModelError(f"the model rejects {feed.label} ({error}); check their shapes and values") from error
+    try:
+        found = run_once(probed, "cpu", feed.arrays)
+    except RunError as error:
+        raise ModelError(f"the model rejects {feed.label} ({error}); check their shapes and values") from error
     infos = {}
     for value, array in zip(values, found.values(), strict=True):
         if value in read:  # as the bridge reads it: a float is its bits

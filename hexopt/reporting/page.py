@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from hexopt.base import wording
 from hexopt.base.errors import UsageError
+from hexopt.ep.placement.optimizing import is_plain
 from hexopt.graph import fused
 from hexopt.graph.edit import is_standard, label
 from hexopt.graph.load import load
@@ -36,7 +37,7 @@ class _Row:
 
 def page_of(model: ir.Model, title: str, feeds: Sequence[Feed], gpu: str | None) -> str:
     """The page is of the first of `feeds`, or else of usual sizes. A plain model is shown as the provider fuses it."""
-    if all(node.domain != fused.DOMAIN for node in model.graph):
+    if is_plain(model):
         model = Request.of(gpu=gpu).run(load(model), []).model
     report = _plan(model, feeds, gpu)
     free = size_arithmetic(model)

@@ -95,8 +95,12 @@ def tensors_of(model: ir.Model, names: Collection[str], device: str, arrays: Map
             value.name = f"{name} as stored"
             graph.append(ir.node("Cast", [value], {"to": ir.DataType.FLOAT}, outputs=[value := ir.Value(name=name)]))
         graph.outputs.append(value)
+    return run_once(probed, device, arrays)
+
+
+def run_once(model: ir.Model, device: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="hexopt-") as folder:
-        return Runner(probed, probed, device, Path(folder, "probed")).run(arrays)
+        return Runner(model, model, device, Path(folder, "model")).run(arrays)
 
 
 def is_foreign(dtype: ir.DataType | None) -> bool:

@@ -76,8 +76,8 @@ def test_an_array_is_uploaded_in_row_major_order():
 @pytest.mark.usefixtures("toy_compiler")
 def test_a_kernel_keeps_the_most_shared_memory_that_it_was_loaded_with(monkeypatch):
     gpu = open_device(default_kind())
-    functions = {gpu.load(LAST_WORD, "last_word", size) for size in (4, gpu.shared_bytes, 8)}
-    assert len(functions) == 1
+    held = [gpu.load_all([(LAST_WORD, "last_word", size)])[0] for size in (4, gpu.shared_bytes, 8)]
+    assert len({kernel.function for kernel in held}) == 1
     words = gpu.shared_bytes // 4
     arguments = (Argument(Space.OUTPUT, 0), Argument(Space.IMMEDIATE, words))
     plan = toy.Plan(
@@ -86,7 +86,7 @@ def test_a_kernel_keeps_the_most_shared_memory_that_it_was_loaded_with(monkeypat
     monkeypatch.setattr(toy.Executable, "plan", lambda *_: plan)
     assert toy.open_session(toy.DOUBLE).run(None, {"x": toy.ramp(1)}) == [words]
     with pytest.raises(DeviceError, match=f"last_word needs {gpu.shared_bytes + 1} bytes of shared memory"):
-        gpu.load(LAST_WORD, "last_word", gpu.shared_bytes + 1)
+        gpu.load_all([(LAST_WORD, "last_word", gpu.shared_bytes + 1)])
 
 
 @pytest.mark.usefixtures("toy_compiler", "simulator")
