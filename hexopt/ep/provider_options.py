@@ -1,10 +1,7 @@
 """The provider's options, which ONNX Runtime hands over as text."""
 
-import dataclasses
 import difflib
 import re
-import types
-import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,10 +16,7 @@ from hexopt.rewrite.rule import Rule
 from hexopt.rewrite.rule_files import load_rules
 
 OF_THE_PROVIDER = (*device_options.NAMES, "placement")
-# The other fields of `Options` are provider options of the same name. These have no meaning in a session, or no text.
-_NOT_OFFERED = ("target", "explain", "samples")
 _ONLY_FOR_FILES = ("target", "explain", "inputs")  # as the command line calls them
-OF_THE_PIPELINE = (*(field.name for field in dataclasses.fields(Options) if field.name not in _NOT_OFFERED), "rules")
 
 SEPARATOR = ";"  # between the values of a flag that the command line would repeat
 
@@ -43,8 +37,7 @@ class ProviderOptions:
             nearest = "".join(f"did you mean {each!r}? " for each in difflib.get_close_matches(name, names, n=1))
             raise UsageError(f"{PROVIDER_NAME} has no option {name!r}; {nearest}all options: {', '.join(names)}")
         placement = chosen_placement(given.get("placement"))
-        hints = typing.get_type_hints(Options)
-        pipeline = Options(**{name: _parse(name, hints[name], text) for name, text in given.items() if name in hints})
+        pipeline = Options(**{name: _parse(name, text) for name, text in given.items() if name in _PARSERS})
         request = Request(pipeline, load_rules(_items(given.get("rules", ""))))
         return cls(placement, {name: given[name] for name in OF_THE_PIPELINE if name in given}, pipeline, request.rules)
 
@@ -53,26 +46,11 @@ class ProviderOptions:
         return bool(self.of_the_pipeline)
 
 
-def _parse(name: str, hint: Any, text: str) -> Any:
+def _parse(name: str, text: str) -> Any:
     try:
-        return _parser(hint)(text)
+        return _PARSERS[name](text)
     except ValueError as error:
         raise UsageError(f"the option {name!r} of {PROVIDER_NAME} is {text!r}, but {error}") from None
-
-
-def _parser(hint: Any) -> Callable[[str], Any]:
-    """How the text of a field of this type is read."""
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin is types.UnionType:
-        return _parser(arguments[0])  # None is given by leaving the option out
-    if origin is Mapping:
-        return lambda text: _mapping(text, _parser(arguments[1]))
-    if origin is Sequence:
-        return lambda text: tuple(map(_parser(arguments[0]), _items(text, ",")))
-    if origin in (tuple, frozenset):
-        return lambda text: origin(map(_parser(arguments[0]), _items(text)))
-    scalars: dict[type, Callable[[str], Any]] = {str: str, int: _whole_number, float: float, bool: _truth}
-    return scalars[hint]
 
 
 def _items(text: str, separator: str = SEPARATOR) -> list[str]:
@@ -96,7 +74,19 @@ def _whole_number(text: str) -> int:
     return int(text)
 
 
-def _truth(text: str) -> bool:
-    if text.lower() not in ("0", "1", "false", "true"):
-        raise ValueError("it takes 0 or 1")
-    return text.lower() in ("1", "true")
+def _shape(text: str) -> tuple[int, ...]:
+    return tuple(map(_whole_number, _items(text, ",")))
+
+
+# The fields of `Options` that are provider options too, and how the text of each is read.
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "precision": str,
+    "opset": _whole_number,
+    "dim": lambda text: _mapping(text, _whole_number),
+    "input_shape": lambda text: _mapping(text, _shape),
+    "skip": lambda text: frozenset(_items(text)),
+    "gpu": str,
+    "weights": str,
+    "keep_fp32": lambda text: tuple(_items(text)),
+}
+OF_THE_PIPELINE = (*_PARSERS, "rules")
