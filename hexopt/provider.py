@@ -41,13 +41,13 @@ def _prepare_library() -> str:
     return path
 
 
-def import_onnxruntime() -> ModuleType:
+def import_onnxruntime(*, of_any_version: bool = False) -> ModuleType:
     cure = "pip install --upgrade onnxruntime (or onnxruntime-gpu, but never both)"
     try:
         ort = import_module("onnxruntime")
     except ImportError as error:
         raise DeviceError(f"running a model needs ONNX Runtime ({error}). Install it with: {cure}") from error
-    if tuple(map(int, re.findall(r"\d+", ort.__version__)[:2])) < OLDEST_ONNXRUNTIME:
+    if not of_any_version and tuple(map(int, re.findall(r"\d+", ort.__version__)[:2])) < OLDEST_ONNXRUNTIME:
         oldest = ".".join(map(str, OLDEST_ONNXRUNTIME))
         raise DeviceError(f"hexopt needs ONNX Runtime {oldest} or later, and this is {ort.__version__}. Run: {cure}")
     return ort

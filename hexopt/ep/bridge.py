@@ -9,6 +9,8 @@ from typing import TypeVar
 from hexopt.base.errors import DeviceError
 
 PROVIDER_NAME = "HexoptExecutionProvider"
+# No exception can pass through ONNX Runtime, so Ctrl-C comes out of it as an error that says this.
+INTERRUPTED = "hexopt was interrupted"
 
 Result = TypeVar("Result")
 

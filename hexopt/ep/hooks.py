@@ -38,6 +38,8 @@ def hook(result: Any, *parameters: Any) -> Callable[[Callable[..., object]], Any
 def _describe(error: BaseException) -> str:
     if isinstance(error, HexoptError):
         return str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return f"{bridge.INTERRUPTED}: {error!r}"
     # The cause comes first, since a long message loses its end.
     return f"{type(error).__name__}: {error}\n" + "".join(traceback.format_tb(error.__traceback__))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from hexopt.ep.bridge import PROVIDER_NAME
 from hexopt.provider import import_onnxruntime, register
-from hexopt.verifier.runner import FATAL_ONLY, RunError, one_line
+from hexopt.verifier.runner import FATAL_ONLY, RunError, raising_run_errors
 
 CPU = "CPUExecutionProvider"
 _CUDA, _TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
@@ -35,41 +35,33 @@ def peer(name: str, precision: str) -> Providers:
 
 
 class Session:
-    """Every failure is a `RunError`. ONNX Runtime's errors have no common base class."""
+    """Every failure is a `RunError`."""
 
     def __init__(self, path: str, providers: Providers, arrays: Mapping[str, Any]) -> None:
         self._ort, self._arrays = import_onnxruntime(), arrays
         options = self._ort.SessionOptions()
         options.log_severity_level = FATAL_ONLY
-        try:
+        with raising_run_errors():
             self._session = self._ort.InferenceSession(path, options, providers, enable_fallback=False)
-        except Exception as error:
-            raise RunError(one_line(error)) from error
         if providers[0][0] not in self._session.get_providers():
             raise RunError("ONNX Runtime could not start this provider")
         self._names = [output.name for output in self._session.get_outputs()]
 
     def run(self) -> dict[str, Any]:
-        try:
+        with raising_run_errors():
             return dict(zip(self._names, self._session.run(self._names, self._arrays), strict=True))
-        except Exception as error:
-            raise RunError(one_line(error)) from error
 
     def resident(self) -> Callable[[], None]:
         """A run whose inputs are on the GPU already, and whose outputs stay there."""
-        try:
+        with raising_run_errors():
             binding = self._session.io_binding()
             for name, array in self._arrays.items():
                 binding.bind_ortvalue_input(name, self._ort.OrtValue.ortvalue_from_numpy(array, "cuda"))
             for name in self._names:
                 binding.bind_output(name, "cuda")
-        except Exception as error:
-            raise RunError(one_line(error)) from error
 
         def run() -> None:
-            try:
+            with raising_run_errors():
                 self._session.run_with_iobinding(binding)
-            except Exception as error:
-                raise RunError(one_line(error)) from error
 
         return run

@@ -3,18 +3,21 @@
 import json
 import os
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
 from hexopt.base.errors import DeviceError, ModelError
-from hexopt.ep.bridge import PROVIDER_NAME
+from hexopt.ep.bridge import INTERRUPTED, PROVIDER_NAME
+from hexopt.ep.placement.optimizing import is_plain
 from hexopt.graph.load import Source, describe, load, text_format
 from hexopt.graph.mapped import Origin
 from hexopt.graph.save import save
 from hexopt.graph.shapes import Analysis
+from hexopt.provider import import_onnxruntime, register
 
 _CPU_PROVIDER = "CPUExecutionProvider"
 FATAL_ONLY = 4  # ONNX Runtime would log each error as well as raise it
@@ -26,15 +29,21 @@ class RunError(Exception):
     """ONNX Runtime failed to run the model on some inputs."""
 
 
+@contextmanager
+def raising_run_errors() -> Iterator[None]:
+    """ONNX Runtime's errors have no common base class. Ctrl-C must not pass for a model that fails."""
+    try:
+        yield
+    except Exception as error:
+        if INTERRUPTED in str(error):
+            raise KeyboardInterrupt from None
+        raise RunError(" ".join(str(error).split())) from error
+
+
 class Runner:
     def __init__(self, source: Source, model: ir.Model, device: str, scratch: Path, name: str | None = None) -> None:
         """`model` is `source`, loaded. `scratch` is the start of the names of any files that the session needs."""
-        name = name or describe(source)
-        try:
-            import onnxruntime as ort
-        except ImportError as error:
-            raise DeviceError("running a model needs ONNX Runtime: pip install 'hexopt[ort]'") from error
-
+        name, ort = name or describe(source), import_onnxruntime(of_any_version=is_plain(model))
         for value in (*model.graph.inputs, *model.graph.outputs):
             if is_foreign(value.dtype):
                 raise ModelError(
@@ -48,18 +57,17 @@ class Runner:
             # ONNX Runtime's own rewrites would be a third party to the comparison.
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         else:
-            from hexopt.provider import register
-
             register()
             provider = (PROVIDER_NAME, {"device": device})
             options.enable_profiling = True
             options.profile_file_prefix = os.fspath(scratch)
         path = file_for_runtime(source, model, scratch.with_suffix(".onnx"))
         try:
-            self._session = ort.InferenceSession(path, options, [provider], enable_fallback=False)
-        except Exception as error:  # ONNX Runtime's errors have no common base class
+            with raising_run_errors():
+                self._session = ort.InferenceSession(path, options, [provider], enable_fallback=False)
+        except RunError as error:
             kind = ModelError if device == "cpu" else DeviceError
-            raise kind(f"{name}: ONNX Runtime cannot load it on {device}: {one_line(error)}") from error
+            raise kind(f"{name}: ONNX Runtime cannot load it on {device}: {error}") from error
 
     def interface(self) -> dict[str, list[str]]:
         """The names and types of the inputs and outputs, in order."""
@@ -72,10 +80,8 @@ class Runner:
 
     def run(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
         names = [output.name for output in self._session.get_outputs()]
-        try:
+        with raising_run_errors():
             return dict(zip(names, self._session.run(names, arrays), strict=True))
-        except Exception as error:
-            raise RunError(one_line(error)) from error
 
     def host_nodes(self) -> tuple[str, ...]:
         """The nodes that a device's session has run on the CPU provider. This ends the profile that records them."""
@@ -115,7 +121,3 @@ def file_for_runtime(source: Source, model: ir.Model, spare: Path) -> str:
         return os.fspath(source)
     save(model, spare)
     return os.fspath(spare)
-
-
-def one_line(error: Exception) -> str:
-    return " ".join(str(error).split())

@@ -34,3 +34,14 @@ def test_the_provider_multiplies_a_plain_model_in_tf32(operator, precision):
     model = parse(f"g (float[64,64] x) => (y) {{ y = {operator}(x, w) }}", w=random(64, 64))
     found = verify(model, model, device=os.environ["HEXOPT_DEVICE"])
     assert (found.differences, found.precision) == ((), precision)
+
+
+@pytest.mark.parametrize("step", ["hexopt.ep.session.Session.claim", "hexopt.ep.replay.Replayable.specialize"])
+def test_ctrl_c_in_the_provider_is_no_difference(step, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(step, interrupt)
+    model = parse("g (float[N,4] x) => (y) { y = Tanh(x) }")
+    with pytest.raises(KeyboardInterrupt):
+        verify(model, model, device=os.environ["HEXOPT_DEVICE"])

@@ -4,9 +4,10 @@ import numpy as np
 import onnx
 import pytest
 
-from hexopt.base.errors import ModelError, UsageError
+from hexopt.base.errors import DeviceError, ModelError, UsageError
 from hexopt.verifier import verify
 from tests.graph.weighty import weighty, write
+from tests.harness import optimized
 from tests.verifier.small import model
 
 
@@ -129,3 +130,10 @@ def test_a_reference_that_cannot_run(a, message, capfd):
 def test_unknown_device():
     with pytest.raises(UsageError, match="cpu, cuda, sim"):
         verify(constant("1"), constant("1"), device="gpu")
+
+
+def test_an_old_onnxruntime_is_given_no_fused_node(monkeypatch):
+    monkeypatch.setattr("onnxruntime.__version__", "1.24.1")
+    assert verify(scaled(2.0), optimized(scaled(2.0), target="onnx")).ok
+    with pytest.raises(DeviceError, match=r"1\.27 or later, and this is 1\.24\.1"):
+        verify(scaled(2.0), optimized(scaled(2.0)))
