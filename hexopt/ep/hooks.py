@@ -3,7 +3,7 @@
 import ctypes
 import traceback
 from collections.abc import Callable
-from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p, py_object
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p, py_object
 from importlib import metadata
 from typing import Any
 
@@ -18,19 +18,21 @@ from hexopt.ep.replay import Replayable
 from hexopt.ep.sequence import NativeSequence
 from hexopt.ep.session import Session
 
+_SUCCESS = 1  # the answer of a hook that has no address to give
 
-def hook(result: Any, *parameters: Any) -> Callable[[Callable[..., object]], Any]:
-    """Makes a function callable from C. An exception becomes a failure of the bridge: false, and a message."""
 
-    def decorate(function: Callable[..., object]) -> Any:
-        def guarded(*arguments: object) -> object:
+def hook(*parameters: Any) -> Callable[[Callable[..., int | None]], Any]:
+    """Makes a function callable from C. An exception becomes a failure of the bridge: a null answer, and a message."""
+
+    def decorate(function: Callable[..., int | None]) -> Any:
+        def guarded(answer: Any, *arguments: object) -> None:
             try:
-                return function(*arguments)
+                answer[0] = function(*arguments) or _SUCCESS
             except BaseException as error:
                 bridge.library().hexopt_set_failure(_describe(error).encode(errors="backslashreplace"))
-                return None
+                answer[0] = None
 
-        return CFUNCTYPE(result, *parameters)(guarded)
+        return CFUNCTYPE(None, POINTER(c_void_p), *parameters)(guarded)
 
     return decorate
 
@@ -49,68 +51,64 @@ def _hand_over(native: NativeVariant | NativeSequence, owner: object) -> int:
     return ctypes.addressof(native)
 
 
-@hook(c_void_p, c_int)
+@hook(c_int)
 def default_device(ordinal: int) -> int:
     return open_device(default_kind(), ordinal).handle
 
 
-@hook(c_void_p, c_void_p, c_void_p, c_int, POINTER(c_void_p), POINTER(c_void_p))
+@hook(c_void_p, c_void_p, c_int, POINTER(c_void_p), POINTER(c_void_p))
 def open_session(options: Handle, logger: Handle, ordinal: int, device: Any, users_stream: Any) -> int:
     session = Session(options, logger, ordinal)
     device[0], users_stream[0] = session.device.handle, session.users_stream
     return bridge.retain(session)
 
 
-@hook(c_bool, py_object, c_void_p, c_void_p)
-def claim(session: Session, graph: Handle, support: Handle) -> bool:
+@hook(py_object, c_void_p, c_void_p)
+def claim(session: Session, graph: Handle, support: Handle) -> None:
     session.claim(graph, support)
-    return True
 
 
-@hook(c_void_p, py_object, c_void_p, c_void_p)
+@hook(py_object, c_void_p, c_void_p)
 def compile_partition(session: Session, graph: Handle, fused_node: Handle) -> int:
     sequence = session.compile(graph, fused_node)
     return _hand_over(sequence.native, sequence)
 
 
-@hook(c_bool, py_object, c_void_p)
-def write_log(session: Session, logger: Handle | None) -> bool:
+@hook(py_object, c_void_p)
+def write_log(session: Session, logger: Handle | None) -> None:
     session.log.write(logger)
-    return True
 
 
-@hook(c_void_p, c_void_p, c_char_p)
+@hook(c_void_p, c_char_p)
 def compile_node(info: Handle, device_kind: bytes) -> int:
     sequence = KernelNode(info).compile(device_kind.decode())
     return _hand_over(sequence.native, sequence)
 
 
-@hook(c_void_p, py_object, POINTER(c_int64), c_size_t)
+@hook(py_object, POINTER(c_int64), c_size_t)
 def specialize(program: Replayable, key: Any, key_length: int) -> int:
     variant = program.specialize(key[:key_length])
     return _hand_over(variant.native, variant)
 
 
-@hook(c_bool, c_void_p)
-def infer_outputs(context: Handle) -> bool:
+@hook(c_void_p)
+def infer_outputs(context: Handle) -> None:
     output_types.infer(context)
-    return True
 
 
-@hook(c_void_p, c_void_p)
+@hook(c_void_p)
 def open_function(info: Handle) -> int:
     return bridge.retain(CpuFunction(KernelNode(info)))
 
 
-@hook(c_bool, py_object, c_void_p)
-def run_function(function: CpuFunction, context: Handle) -> bool:
+@hook(py_object, c_void_p)
+def run_function(function: CpuFunction, context: Handle) -> None:
     function.run(context)
-    return True
 
 
 # In the order of the struct.
 CALLBACKS = {
-    "release": hook(None, py_object)(bridge.release),
+    "release": hook(py_object)(bridge.release),
     "default_device": default_device,
     "open_session": open_session,
     "claim": claim,
@@ -127,6 +125,7 @@ CALLBACKS = {
 class Hooks(ctypes.Structure):
     _fields_ = (
         ("version", c_char_p),
+        ("interrupted", c_char_p),
         ("is_running", c_void_p),
         *((name, type(callback)) for name, callback in CALLBACKS.items()),
     )
@@ -143,7 +142,7 @@ def install() -> None:
     """Connects the bridge to this interpreter. Call it once."""
     # Py_IsInitialized turns false after the exit handlers and before any module is torn down, and needs no lock.
     is_running = ctypes.cast(ctypes.pythonapi.Py_IsInitialized, c_void_p)
-    hooks = Hooks(_version().encode(), is_running, *CALLBACKS.values())
+    hooks = Hooks(_version().encode(), bridge.INTERRUPTED.encode(), is_running, *CALLBACKS.values())
     bridge.retain(hooks)
     bridge.library().hexopt_set_hooks(ctypes.byref(hooks))
     for provider, device_kind in custom_op.PROVIDERS.items():

@@ -14,6 +14,7 @@ from hexopt.ep import device
 from hexopt.ep.placement import claims
 from hexopt.ep.programs.plan import Argument, Space
 from tests.ep import toy
+from tests.ep.processes import run_python
 from tests.ep.toy import DOUBLE, PROVIDER, open_session, parse, ramp
 
 pytestmark = pytest.mark.usefixtures("toy_compiler")
@@ -98,6 +99,26 @@ def test_an_exception_while_planning(monkeypatch, error):
         patch.setattr(toy.Executable, "plan", raising(error))
         double.run(None, {"x": ramp(4)})
     assert_usable(double)
+
+
+@pytest.mark.device
+def test_ctrl_c_that_is_due_as_a_hook_begins():
+    """It is raised before the hook's first line. Between two calls that `map` makes, Python handles no signal."""
+    printed = run_python("""
+        import _thread, functools, operator, signal, sys
+        from tests.harness import device_session, parse, random
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.unraisablehook = lambda _: None
+        session, feed = device_session(parse("g (float[N] x) => (y) { y = Neg(x) }")), {"x": random(4)}
+        run = functools.partial(session._sess.run, ["y"], feed, None)
+        for _ in range(2):  # a first run also calls the hook that writes the log
+            try:
+                list(map(operator.call, [_thread.interrupt_main, run]))
+            except Exception as error:
+                print("hexopt was interrupted" in str(error))
+        print((run()[0] == -feed["x"]).all())
+    """)
+    assert printed.split() == ["True"] * 3
 
 
 @pytest.mark.device

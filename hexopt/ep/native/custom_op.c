@@ -25,7 +25,7 @@ static OrtCustomOpDomain* domain;
 static OrtStatus* create_device_kernel(const OrtCustomOp* op, const OrtApi* api UNUSED, const OrtKernelInfo* info,
                                        void** kernel) {
   const char* device_kind = ((const CustomOp*)op)->device_kind;
-  return to_status(require_python() && (*kernel = replayer_create(python.compile_node(info, device_kind))));
+  return to_status((*kernel = replayer_create(PYTHON(compile_node, info, device_kind))) != NULL);
 }
 
 static OrtStatus* run_device_kernel(void* kernel, OrtKernelContext* context) {
@@ -36,17 +36,17 @@ static void destroy_device_kernel(void* kernel) { replayer_destroy(kernel); }
 
 static OrtStatus* create_cpu_kernel(const OrtCustomOp* op UNUSED, const OrtApi* api UNUSED, const OrtKernelInfo* info,
                                     void** kernel) {
-  return to_status(require_python() && (*kernel = python.open_function(info)));
+  return to_status((*kernel = PYTHON(open_function, info)) != NULL);
 }
 
 static OrtStatus* run_cpu_kernel(void* kernel, OrtKernelContext* context) {
-  return to_status(require_python() && python.run_function(kernel, context));
+  return to_status(PYTHON(run_function, kernel, context));
 }
 
 static void destroy_cpu_kernel(void* kernel) { python_release(kernel); }
 
 static OrtStatus* infer_outputs(const OrtCustomOp* op UNUSED, OrtShapeInferContext* context) {
-  return to_status(require_python() && python.infer_outputs(context));
+  return to_status(PYTHON(infer_outputs, context));
 }
 
 static const char* op_type(const OrtCustomOp* op) { return ((const CustomOp*)op)->op_type; }

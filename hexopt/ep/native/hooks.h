@@ -17,24 +17,30 @@ struct Program {
   const size_t* value_inputs;  // the positions of the inputs whose values belong to the plan's key
 };
 
-// Mirrored in hexopt/ep/hooks.py. A hook that fails sets the thread's failure.
+// Where a hook puts its result. It does not return it: Ctrl-C can end a hook before its first line, and ctypes then
+// returns whatever was on the stack.
+typedef void** Answer;
+
+// Mirrored in hexopt/ep/hooks.py. A comment says what a hook answers with, unless that is only whether it succeeded.
 typedef struct {
   const char* version;
+  const char* interrupted;  // the failure of a hook that gives no answer
   int (*is_running)(void);
-  void (*release)(PythonObject*);
-  Device* (*default_device)(int ordinal);
+  void (*release)(Answer, PythonObject*);
+  void (*default_device)(Answer, int ordinal);  // a Device
 
-  PythonObject* (*open_session)(const OrtSessionOptions*, const OrtLogger*, int ordinal, Device**,
-                                CUstream* users_stream);
-  bool (*claim)(PythonObject* session, const OrtGraph*, OrtEpGraphSupportInfo*);
-  const Sequence* (*compile_partition)(PythonObject* session, const OrtGraph*, const OrtNode* fused_node);
-  bool (*write_log)(PythonObject* session, const OrtLogger*);
-  const Sequence* (*compile_node)(const OrtKernelInfo*, const char* device_kind);
-  const Variant* (*specialize)(PythonObject* program, const int64_t* key, size_t key_length);
+  // A PythonObject: the session.
+  void (*open_session)(Answer, const OrtSessionOptions*, const OrtLogger*, int ordinal, Device**,
+                       CUstream* users_stream);
+  void (*claim)(Answer, PythonObject* session, const OrtGraph*, OrtEpGraphSupportInfo*);
+  void (*compile_partition)(Answer, PythonObject* session, const OrtGraph*, const OrtNode* fused_node);  // a Sequence
+  void (*write_log)(Answer, PythonObject* session, const OrtLogger*);
+  void (*compile_node)(Answer, const OrtKernelInfo*, const char* device_kind);               // a Sequence
+  void (*specialize)(Answer, PythonObject* program, const int64_t* key, size_t key_length);  // a Variant
 
-  bool (*infer_outputs)(OrtShapeInferContext*);
-  PythonObject* (*open_function)(const OrtKernelInfo*);
-  bool (*run_function)(PythonObject* function, OrtKernelContext*);
+  void (*infer_outputs)(Answer, OrtShapeInferContext*);
+  void (*open_function)(Answer, const OrtKernelInfo*);  // a PythonObject: the function
+  void (*run_function)(Answer, PythonObject* function, OrtKernelContext*);
 } Hooks;
 
 extern Hooks python;
@@ -45,8 +51,14 @@ EXPORT void hexopt_set_hooks(const Hooks* hooks);
 // after that, as late as its static destructors, when the driver too may be gone. Those are left alone.
 bool python_is_running(void);
 
-// Succeeds if hooks may be called.
-bool require_python(void);
+// Calls a hook and gives its answer, which is NULL after a failure. An answer that is still its own address is none.
+#define PYTHON(hook, ...)                                       \
+  ({                                                            \
+    void* answer = &answer;                                     \
+    if (python_is_running()) python.hook(&answer, __VA_ARGS__); \
+    answer != &answer ? answer : fail_without_answer();         \
+  })
+void* fail_without_answer(void);
 
 void python_release(PythonObject* object);
 

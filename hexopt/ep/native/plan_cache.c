@@ -123,7 +123,7 @@ static Verdict try_known_variants(PlanCache* cache, Key key, CachedPlan* entry) 
 
 static Verdict try_new_variant(const Program* program, Key key, CachedPlan* entry) {
   CachedVariant* fresh = allocate(sizeof *fresh);
-  if (!fresh || !require_python() || !(fresh->variant = python.specialize(program->owner, key.words, key.length))) {
+  if (!fresh || !(fresh->variant = PYTHON(specialize, program->owner, key.words, key.length))) {
     free(fresh);
     return SHAPES_FAILED;
   }

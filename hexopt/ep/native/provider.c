@@ -65,7 +65,7 @@ static bool provoke_compile(const OrtGraph* graph, OrtEpGraphSupportInfo* suppor
 static OrtStatus* get_capability(OrtEp* base, const OrtGraph* graph, OrtEpGraphSupportInfo* support) {
   Provider* self = (Provider*)base;
   const OrtNode* parent = NULL;
-  if (!is_healthy(self) || !ORT(Graph_GetParentNode, graph, &parent) || !python.claim(self->session, graph, support)) {
+  if (!is_healthy(self) || !ORT(Graph_GetParentNode, graph, &parent) || !PYTHON(claim, self->session, graph, support)) {
     keep_failure(self);
     return to_status(provoke_compile(graph, support));
   }
@@ -75,7 +75,7 @@ static OrtStatus* get_capability(OrtEp* base, const OrtGraph* graph, OrtEpGraphS
 
 // Says where the nodes went, at the first chance after that is final.
 static bool write_log(Provider* self, const OrtLogger* logger) {
-  return atomic_exchange(&self->has_logged, true) || !python_is_running() || python.write_log(self->session, logger);
+  return atomic_exchange(&self->has_logged, true) || !python_is_running() || PYTHON(write_log, self->session, logger);
 }
 
 bool log_placement(const OrtKernelInfo* info) {
@@ -108,7 +108,7 @@ static bool compile_partition(Provider* self, const OrtGraph* graph, const OrtNo
   if (!partition) return false;
   partition->provider = self;
   self->has_partitions = true;
-  partition->replayer = replayer_create(python.compile_partition(self->session, graph, node));
+  partition->replayer = replayer_create(PYTHON(compile_partition, self->session, graph, node));
   if (!partition->replayer) {
     free(partition);
     return false;
@@ -166,7 +166,7 @@ static OrtStatus* get_kernel_registry(OrtEp* base, const OrtKernelRegistry** ker
 
 static bool open_session(Provider* self, const OrtSessionOptions* options, const OrtLogger* logger, int ordinal) {
   CUstream handle = NULL;
-  return require_python() && (self->session = python.open_session(options, logger, ordinal, &self->device, &handle)) &&
+  return (self->session = PYTHON(open_session, options, logger, ordinal, &self->device, &handle)) &&
          (!handle || (self->users_stream = borrow_stream(self->device, handle)));
 }
 
