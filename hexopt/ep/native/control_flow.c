@@ -6,9 +6,6 @@
 #include "allocator.h"
 #include "ort.h"
 
-// A range that ends at INT_MAX would match only the version at which it starts.
-enum { LAST_OPSET = 1000 };
-
 static OrtStatus* create_if(void* state UNUSED, const OrtKernelInfo* info, OrtKernelImpl** kernel) {
   return ort.CreateIfKernel(info, kernel);
 }
@@ -51,27 +48,8 @@ static OrtStatus* create_scan(void* state UNUSED, const OrtKernelInfo* info, Ort
   return ort.CreateScanKernel(info, &helper, kernel);
 }
 
-// Its first `host_inputs` inputs are in host memory.
-static bool add_kernel(OrtKernelRegistry* registry, const char* op_type, int since, size_t host_inputs,
-                       OrtKernelCreateFunc create) {
-  OrtKernelDefBuilder* builder;
-  if (!ORT(CreateKernelDefBuilder, &builder)) return false;
-  bool added = ORT(KernelDefBuilder_SetOperatorType, builder, op_type) &&
-               ORT(KernelDefBuilder_SetDomain, builder, "") &&
-               ORT(KernelDefBuilder_SetSinceVersion, builder, since, LAST_OPSET) &&
-               ORT(KernelDefBuilder_SetExecutionProvider, builder, PROVIDER_NAME);
-  for (size_t i = 0; added && i < host_inputs; i++) {
-    added = ORT(KernelDefBuilder_SetInputMemType, builder, i, OrtMemTypeCPUInput);
-  }
-  OrtKernelDef* definition = NULL;
-  added = added && ORT(KernelDefBuilder_Build, builder, &definition) &&
-          ORT(KernelRegistry_AddKernel, registry, definition, create, NULL);
-  ort.ReleaseKernelDef(definition);
-  ort.ReleaseKernelDefBuilder(builder);
-  return added;
-}
-
 bool add_control_flow_kernels(OrtKernelRegistry* registry) {
-  return add_kernel(registry, "If", 1, 1, create_if) && add_kernel(registry, "Loop", 1, 2, create_loop) &&
-         add_kernel(registry, "Scan", 9, 0, create_scan);
+  return add_kernel(registry, (KernelDefinition){"If", create_if, .since = 1, .host_inputs = 1}) &&
+         add_kernel(registry, (KernelDefinition){"Loop", create_loop, .since = 1, .host_inputs = 2}) &&
+         add_kernel(registry, (KernelDefinition){"Scan", create_scan, .since = 9});
 }

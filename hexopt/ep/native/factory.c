@@ -114,7 +114,8 @@ EXPORT OrtStatus* CreateEpFactories(const char* registered_name UNUSED, const Or
                               .CreateDataTransfer = create_data_transfer,
                               .IsStreamAware = is_stream_aware,
                               .CreateSyncStreamForDevice = create_user_stream};
-  if (!create_hardware(self) || !create_copy_kernels(&self->kernels) || !add_control_flow_kernels(self->kernels)) {
+  if (!create_hardware(self) || !ORT(CreateKernelRegistry, &self->kernels) || !add_copy_kernels(self->kernels) ||
+      !add_control_flow_kernels(self->kernels)) {
     ReleaseEpFactory(&self->base);
     return to_status(false);
   }

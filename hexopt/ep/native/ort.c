@@ -3,6 +3,9 @@
 #include "allocator.h"
 #include "hooks.h"
 
+// A range that ends at INT_MAX would match only the version at which it starts.
+enum { LAST_OPSET = 1000 };
+
 OrtFunctions ort;
 
 static const void* read_slot(const void* table, size_t slot) { return ((const void* const*)table)[slot]; }
@@ -77,3 +80,24 @@ bool make_output(OrtKernelContext* context, size_t position, const int64_t* dims
 }
 
 CUstream stream_handle(OrtSyncStream* stream) { return stream ? ort.SyncStream_GetHandle(stream) : NULL; }
+
+bool add_kernel(OrtKernelRegistry* registry, KernelDefinition kernel) {
+  OrtKernelDefBuilder* builder;
+  if (!ORT(CreateKernelDefBuilder, &builder)) return false;
+  bool added = ORT(KernelDefBuilder_SetOperatorType, builder, kernel.op_type) &&
+               ORT(KernelDefBuilder_SetDomain, builder, "") &&
+               ORT(KernelDefBuilder_SetSinceVersion, builder, kernel.since, LAST_OPSET) &&
+               ORT(KernelDefBuilder_SetExecutionProvider, builder, PROVIDER_NAME);
+  for (size_t i = 0; added && i < kernel.host_inputs; i++) {
+    added = ORT(KernelDefBuilder_SetInputMemType, builder, i, OrtMemTypeCPUInput);
+  }
+  for (size_t i = 0; added && i < kernel.host_outputs; i++) {
+    added = ORT(KernelDefBuilder_SetOutputMemType, builder, i, OrtMemTypeCPUOutput);
+  }
+  OrtKernelDef* definition = NULL;
+  added = added && ORT(KernelDefBuilder_Build, builder, &definition) &&
+          ORT(KernelRegistry_AddKernel, registry, definition, kernel.create, NULL);
+  ort.ReleaseKernelDef(definition);
+  ort.ReleaseKernelDefBuilder(builder);
+  return added;
+}

@@ -58,3 +58,13 @@ bool make_output(OrtKernelContext* context, size_t position, const int64_t* dims
 
 // The CUDA stream behind one of ONNX Runtime's, which may be NULL.
 CUstream stream_handle(OrtSyncStream* stream);
+
+// One of the provider's kernels for a standard operator.
+typedef struct {
+  const char* op_type;
+  OrtKernelCreateFunc create;
+  int since;                         // the first opset
+  size_t host_inputs, host_outputs;  // so many of the first ones are in host memory
+} KernelDefinition;
+
+bool add_kernel(OrtKernelRegistry* registry, KernelDefinition kernel);

@@ -236,8 +236,6 @@ struct OrtCustomOp {
   F(72, OrtStatus*, MemoryInfoGetId, (const OrtMemoryInfo*, int*)) \
   F(77, OrtStatus*, AllocatorGetInfo, (const OrtAllocator*, const OrtMemoryInfo**)) \
   F(87, OrtStatus*, KernelInfoGetAttribute_string, (const OrtKernelInfo*, const char*, char*, size_t*)) \
-  F(88, OrtStatus*, KernelContext_GetInputCount, (const OrtKernelContext*, size_t*)) \
-  F(89, OrtStatus*, KernelContext_GetOutputCount, (const OrtKernelContext*, size_t*)) \
   F(90, OrtStatus*, KernelContext_GetInput, (const OrtKernelContext*, size_t, const OrtValue**)) \
   F(91, OrtStatus*, KernelContext_GetOutput, (OrtKernelContext*, size_t, const int64_t*, size_t, OrtValue**)) \
   F(93, void, ReleaseStatus, (OrtStatus*)) \
@@ -249,7 +247,6 @@ struct OrtCustomOp {
   F(132, void, ReleaseAllocator, (OrtAllocator*)) \
   F(150, OrtStatus*, AddInitializer, (OrtSessionOptions*, const char*, const OrtValue*)) \
   F(193, OrtStatus*, KernelContext_GetGPUComputeStream, (const OrtKernelContext*, void**)) \
-  F(194, OrtStatus*, GetTensorMemoryInfo, (const OrtValue*, const OrtMemoryInfo**)) \
   F(230, OrtStatus*, KernelInfo_GetInputCount, (const OrtKernelInfo*, size_t*)) \
   F(231, OrtStatus*, KernelInfo_GetOutputCount, (const OrtKernelInfo*, size_t*)) \
   F(232, OrtStatus*, KernelInfo_GetInputName, (const OrtKernelInfo*, size_t, char*, size_t*)) \

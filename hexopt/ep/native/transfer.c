@@ -1,7 +1,5 @@
 #include "transfer.h"
 
-#include <limits.h>
-
 #include "hooks.h"
 #include "ort.h"
 #include "provider.h"
@@ -74,24 +72,7 @@ static OrtStatus* create_kernel(void* state UNUSED, const OrtKernelInfo* info, O
   return to_status(log_placement(info));
 }
 
-static bool add_kernel(OrtKernelRegistry* registry, const char* op_type, OrtMemType input, OrtMemType output) {
-  OrtKernelDefBuilder* builder;
-  if (!ORT(CreateKernelDefBuilder, &builder)) return false;
-  OrtKernelDef* definition = NULL;
-  bool added =
-      ORT(KernelDefBuilder_SetOperatorType, builder, op_type) && ORT(KernelDefBuilder_SetDomain, builder, "") &&
-      ORT(KernelDefBuilder_SetSinceVersion, builder, 1, INT_MAX) &&
-      ORT(KernelDefBuilder_SetExecutionProvider, builder, PROVIDER_NAME) &&
-      ORT(KernelDefBuilder_SetInputMemType, builder, 0, input) &&
-      ORT(KernelDefBuilder_SetOutputMemType, builder, 0, output) && ORT(KernelDefBuilder_Build, builder, &definition) &&
-      ORT(KernelRegistry_AddKernel, registry, definition, create_kernel, NULL);
-  ort.ReleaseKernelDef(definition);
-  ort.ReleaseKernelDefBuilder(builder);
-  return added;
-}
-
-bool create_copy_kernels(OrtKernelRegistry** registry) {
-  return ORT(CreateKernelRegistry, registry) &&
-         add_kernel(*registry, "MemcpyFromHost", OrtMemTypeCPUInput, OrtMemTypeDefault) &&
-         add_kernel(*registry, "MemcpyToHost", OrtMemTypeDefault, OrtMemTypeCPUOutput);
+bool add_copy_kernels(OrtKernelRegistry* registry) {
+  return add_kernel(registry, (KernelDefinition){"MemcpyFromHost", create_kernel, .since = 1, .host_inputs = 1}) &&
+         add_kernel(registry, (KernelDefinition){"MemcpyToHost", create_kernel, .since = 1, .host_outputs = 1});
 }

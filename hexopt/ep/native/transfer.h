@@ -7,4 +7,4 @@
 extern OrtDataTransferImpl data_transfer;
 
 // MemcpyFromHost and MemcpyToHost. Without them, ONNX Runtime would hand a partition host memory from a CPU node.
-bool create_copy_kernels(OrtKernelRegistry** registry);
+bool add_copy_kernels(OrtKernelRegistry* registry);
