@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from hexopt.graph.edit import nodes_in
 from hexopt.graph.fused import DOMAIN
 from hexopt.passes.compression import holds_narrowed_scales
-from hexopt.passes.precision.operators import PRODUCTS, RECURRENT
+from hexopt.passes.families import PRODUCTS
+from hexopt.passes.precision.operators import RECURRENT
 
 # The largest relative error of an output that counts as agreement, in rising order.
 BOUNDS = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2}
@@ -25,7 +26,7 @@ _HIGHEST_FILL = -9e3
 _FILL_GAP = 100
 
 _HALF_TYPES = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
-_MULTIPLYING = PRODUCTS | RECURRENT  # as many a contrib operator is too
+_MULTIPLYING = (*PRODUCTS, *RECURRENT)  # as many a contrib operator is too
 
 
 def precision_of(model: ir.Model, *, on_device: bool, halves: bool = True) -> str:
