@@ -12,6 +12,7 @@ from hexopt.expr.index import Shape
 from hexopt.graph.constants import constant_of
 from hexopt.graph.edit import Editor
 from hexopt.graph.parameters import UNKNOWN, input_positions, parameter
+from hexopt.graph.pins import is_pinned, pin
 from hexopt.graph.shapes import Analysis
 from hexopt.ops import TensorInfo
 
@@ -32,6 +33,7 @@ class Builder:
         self.nodes: list[ir.Node] = []
         self._constants: list[ir.Value] = []
         self.domains: dict[str, int] = {}
+        self._is_pinned = all(is_pinned(value.producer()) for value in results)
 
     def decline(self, reason: str) -> NoReturn:
         raise Declined(reason)
@@ -98,6 +100,8 @@ class Builder:
         self.nodes.append(node)
         self.domains[node.domain] = version
         self.analysis.visit([node])
+        if self._is_pinned:
+            pin(node)
 
     def discard_unused(self) -> None:
         if self.nodes or self._constants:

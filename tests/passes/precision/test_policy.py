@@ -112,6 +112,17 @@ def test_a_pin_survives_rewrites(target):
     assert weight_types(narrow(model, target=target, keep_fp32="mine")) == ["FLOAT", "FLOAT16"]
 
 
+def test_a_pin_survives_the_sinking_of_a_transpose():
+    model = parse(
+        """g (float[N,32] x) => (float[N,32] y) {
+            h = MatMul(x, w)  t = Transpose(h)  [mine] s = Sigmoid(t)  r = Tanh(s)  y = Transpose(r) }""",
+        w=weight(32, 32),
+    )
+    result = narrow(model, target="onnx", keep_fp32="mine")
+    assert result.fired["sink_transposes"]
+    assert operand_types(result, "Sigmoid") == ["FLOAT"]
+
+
 def test_a_pattern_that_matches_nothing():
     with pytest.raises(UsageError, match=r"matches no node; did you mean '\*tail\*'"):
         hexopt.optimize(parse(NAMED, **WEIGHTS), precision="fp16", keep_fp32="tail")
