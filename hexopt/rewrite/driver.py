@@ -1,7 +1,7 @@
 """Applies rules in one sweep over the model. What a rewrite builds is looked at next, before the sweep goes on."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import onnx_ir as ir
 
@@ -111,7 +111,7 @@ class RuleSet:
         pairs = [(old, new) for old, new in zip(match.results, news, strict=True) if new is not None and new is not old]
         build.require(pairs, "the rule returned nothing")
         if len(match.results) > 1:
-            self._order(build, {old for old, _ in pairs})
+            self._order(build, dict(pairs))
         roots = [node for old, _ in pairs if (node := old.producer())]
         lineage = context.lineage.get(build.anchor, ())
         pins_removed = context.editor.pins_removed
@@ -138,16 +138,25 @@ class RuleSet:
             culprits = ", ".join(dict.fromkeys(lineage[-_LONGEST_LINEAGE // 2 :]))
             raise RuleError(f"these rules rewrite their own results forever: {culprits}; fix one, or --skip it")
 
-    def _order(self, build: Builder, replaced: set[ir.Value]) -> None:
-        """New nodes stand before the first root. Move what they read there too, unless it needs a replaced value."""
-        editor, late, pending = self._context.editor, set[ir.Node](), list(build.nodes)
+    def _order(self, build: Builder, replacements: Mapping[ir.Value, ir.Value]) -> None:
+        """New nodes stand before the first root. Move what they read there too, unless it needs a replaced value.
+
+        The same goes for a replacement that the model already had, if it is computed after the value that it replaces.
+        """
+        editor, late = self._context.editor, set[ir.Node]()
+
+        def is_after(value: ir.Value, node: ir.Node | None) -> bool:
+            own = value.producer()
+            return bool(own and node and own.graph is node.graph and editor.place(own) >= editor.place(node))
+
+        pending = [value for node in build.nodes for value in reads(node)]
+        pending += [new for old, new in replacements.items() if new in replacements or is_after(new, old.producer())]
         while pending:
-            for value in reads(pending.pop()):
-                build.require(value not in replaced, "one root depends on another")
-                node = value.producer()
-                if node and node.graph is build.anchor.graph and editor.place(node) >= editor.place(build.anchor):
-                    pending += [] if node in late else [node]
-                    late.add(node)
+            value = pending.pop()
+            build.require(value not in replacements, "one root depends on another")
+            if (node := value.producer()) and node not in late and is_after(value, build.anchor):
+                late.add(node)
+                pending += reads(node)
         build.require(build.anchor not in late, "one root depends on another")
         for node in sorted(late, key=editor.place):
-            editor.move(node, before=build.nodes[0])
+            editor.move(node, before=build.nodes[0] if build.nodes else build.anchor)

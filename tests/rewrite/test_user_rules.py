@@ -60,6 +60,26 @@ def test_several_roots_fire_only_without_a_cycle(source, merged):
     assert ("Split" in rewritten(model, stack_sums)) == merged
 
 
+def test_a_root_may_be_replaced_by_a_later_one():
+    @rule(Together(op.Sum("x", "x"), op.Add("x", "x"), op.Sub("x", "other")))
+    def share_the_double(build):
+        return [build.results[1], None, None]
+
+    model = parse("""g (float[4] x, float[4] other) => (float[4] y) {
+        p = Sum(x, x)  t = Tanh(p)  q = Add(x, x)  d = Sub(x, other)  m = Mul(t, q)  y = Mul(m, d) }""")
+    assert rewritten(model, share_the_double) == ["Add", "Tanh", "Sub", "Mul", "Mul"]
+
+
+def test_a_root_is_not_replaced_by_one_that_needs_it():
+    @rule(Together(op.Relu("x"), op.Max("x", "other")))
+    def take_the_later(build):
+        return [build.results[1], None]
+
+    model = parse("g (float[4] x) => (float[4] y) { p = Relu(x)  q = Max(x, p)  y = Mul(p, q) }")
+    with pytest.raises(hexopt.HexoptError, match="makes a cycle"):
+        rewritten(model, take_the_later)
+
+
 @pytest.mark.parametrize(
     ("pattern", "fires"),
     [
