@@ -29,6 +29,7 @@ from hexopt.verifier.runner import RunError
 
 NOISE = 0.02  # a smaller share of a time is no gain, and no loss
 _COMPARED = Budget(10, 500, 1.0)
+_FOR_A_PLAIN_MODEL = "to get every winner, run the file from `hexopt optimize`, or this one with ORT_DISABLE_ALL"
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ def tune(
         is_kept = tuner.holds_as_a_whole(list(found)) if any(each.schedules for each in found) else bool(found)
     if is_kept:
         winners.store(opened, {winner: _remarks(node) for winner, node in found.items()})
+        workload.notes += [_FOR_A_PLAIN_MODEL] if workload.was_plain else []
     return Tuning(
         ok=tuner.is_right,
         device=device,

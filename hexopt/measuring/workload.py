@@ -50,7 +50,8 @@ class Workload:
         self.shapes = shapes_of_a_run(model, next(iter(feeds), None), sizes, self.notes)
 
         sources = {"original": original, "optimized": source}
-        if is_plain(model):
+        self.was_plain = is_plain(model)
+        if self.was_plain:
             request = Request.of(**pipeline).changed(gpu=gpu, samples=tuple(feed.arrays for feed in feeds))
             sources = {"original": original or source, "optimized": request.run(model, self.notes).model}
         elif flags := [f"--{name.replace('_', '-')}" for name, value in pipeline.items() if value]:

@@ -29,10 +29,12 @@ def has_function(op_type: str, opset: int) -> bool:
 
 
 def implied_attributes(node: ir.Node, opset: int) -> dict[str, ir.Attr]:
-    """The defaults that a node in a function must spell out: ONNX's inference through its own function ignores them."""
+    """The defaults, which a node in a function spells out.
+
+    ONNX's inference through an operator's own function ignores them. And ONNX Runtime fills them in before a provider
+    sees a plain model, whose functions must hash like those of the optimized file to find their tuned schedules.
+    """
     schema = onnx.defs.get_schema(node.op_type, opset)
-    if schema.has_type_and_shape_inference_function:
-        return {}
     return {name: ir.serde.deserialize_attribute(default) for name, default in declared_defaults(schema).items()}
 
 

@@ -140,12 +140,15 @@ def test_bfloat16_operands_and_a_time_limit(hexopt, planted):
     assert any("time ran out" in note for note in found["notes"])
 
 
-def test_operands_that_cannot_be_recorded_leave_notes(hexopt, planted, monkeypatch):
+def test_operands_that_cannot_be_recorded_leave_notes(hexopt, planted, monkeypatch, tmp_path):
     def refuse(*_):
         raise RunError("planted")
 
     monkeypatch.setattr(excerpts, "tensors_of", refuse)
-    found = hexopt("tune layers.onnx --dim rows=40 --device sim --json")
+    # Neither product reads an input of the model, which needs no recording.
+    text = "g (float[40,64] x) => (float[40,32] y) { a = Softmax(x)  b = MatMul(a, v)  c = Tanh(b)  y = MatMul(c, w) }"
+    onnx.save(parse(text, v=random(64, 64), w=random(64, 32)), tmp_path / "inner.onnx")
+    found = hexopt("tune inner.onnx --device sim --json")
     assert found["nodes"] == []
     assert [note.partition(" was not tuned: ")[2] for note in found["notes"]] == ["planted", "it cannot run by itself"]
 
@@ -163,3 +166,19 @@ def test_one_wrong_element_in_a_million_is_a_difference():
 
 def test_an_unknown_candidate_is_refused(hexopt):
     assert "no candidate matches 'x*'" in hexopt("tune layers.onnx --candidates x*", status=2)
+
+
+def test_an_attention_is_tuned_among_its_tiles_and_wgmma(hexopt, tmp_path, monkeypatch):
+    monkeypatch.setenv("HEXOPT_SIM_GPU", "h100")
+    heads = "float16[1,2,64,64]"
+    model = parse(f"g ({heads} q, {heads} k, {heads} v) => ({heads} y) {{ y = Attention(q, k, v) }}")
+    onnx.save(model, tmp_path / "attention.onnx")
+    found = hexopt("tune attention.onnx --device sim --candidates *attention_64x64 --json")
+    (node,) = found["nodes"]
+    assert "ORT_DISABLE_ALL" in found["notes"][-1]
+    tried = {each["schedule"]: each["rejection"] for each in node["candidates"]}
+    assert tried == {"attention_64x64": None, "wgmma_attention_64x64": None}
+    # The session sees the attributes that ONNX Runtime has filled in, which the file leaves out.
+    with sim.recording() as launches:
+        device_session(model).run(None, dict.fromkeys("qkv", random(1, 2, 64, 64, dtype=np.float16)))
+    assert [each.kernel for each in launches] == ["wgmma_attention_64x64"]
