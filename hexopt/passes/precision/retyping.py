@@ -67,7 +67,7 @@ class Retyping:
             is_weight = all(constant_of(value) is not None for value in node.inputs if value)
             readers = node.outputs[0].consumers()
             is_paired = any(reader in self._policy.strict for reader in readers)
-            return is_weight and not is_paired and "output_dtype" not in node.attributes
+            return is_weight and not is_paired and not node.attributes.get_int("output_dtype", 0)
         if op.startswith("Scatter") and node.attributes.get_string("reduction", "none") in ("add", "mul"):
             return False
         return op in _NARROWABLE and not any(op_of(each) == "QuantizeLinear" for each in node.successors())

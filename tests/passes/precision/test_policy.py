@@ -6,7 +6,7 @@ import pytest
 import hexopt
 from hexopt.base.errors import UsageError
 from hexopt.graph import fused
-from tests.harness import parse, random
+from tests.harness import optimized, parse, random
 from tests.passes.precision.narrowing import both_targets, narrow, operand_types, weight, weight_types
 
 WEIGHTS = {"small": weight(16, 16), "large": weight(16, 32)}
@@ -121,6 +121,12 @@ def test_a_pin_survives_the_sinking_of_a_transpose():
     result = narrow(model, target="onnx", keep_fp32="mine")
     assert result.fired["sink_transposes"]
     assert operand_types(result, "Sigmoid") == ["FLOAT"]
+
+
+def test_a_default_that_a_fused_node_spells_out_keeps_no_weight_wide():
+    text = "g (float[N,64] x) => (float[N,64] y) { w = DequantizeLinear(levels, steps)  y = MatMul(x, w) }"
+    model = parse(text, levels=random(64, 64, dtype=np.int8), steps=np.full(64, 1 / 16, np.float32))
+    assert weight_types(narrow(optimized(model), target="onnx")) == ["FLOAT16"]
 
 
 def test_a_pattern_that_matches_nothing():
