@@ -22,7 +22,7 @@ from hexopt.verifier.randomness import is_random, pinned, varying_outputs
 from hexopt.verifier.runner import RunError, Runner
 from hexopt.verifier.sensitivity import Sensitivity
 from hexopt.verifier.trials import Rejected, Trial, drawn_trials, given_trials
-from hexopt.verifier.wide import grossly_wrong, may_overflow_float16
+from hexopt.verifier.wide import grossly_wrong, may_hang_on_ties, may_overflow_float16
 
 DEVICES = ("cpu", "cuda", "sim")
 
@@ -165,6 +165,10 @@ class Comparison:
         rounded = functools.cache(lambda: run_rounded(feed.arrays))
         if feed.is_wide:
             wanted = {name: wanted[name] for name in grossly_wrong(wanted, got, self._precision, rounded)}
+            tied = may_hang_on_ties(self.a) if wanted else ()
+            for name in [name for name in wanted if name in tied]:
+                self._notes.append(f"{feed.label}: output {name!r} differs, but such inputs may tie what it ranks")
+                del wanted[name]
             if wanted and self._precision == "fp16" and may_overflow_float16(self.a, feed, got):
                 self._notes.append(f"{feed.label}: the results differ, but float16 may overflow on such inputs")
                 return

@@ -10,8 +10,11 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
 
 from hexopt.base.errors import HexoptError
+from hexopt.graph.edit import nodes_in, reads
+from hexopt.graph.load import load
 from hexopt.verifier.agreement import BOUNDS, Agreement
 from hexopt.verifier.inputs import Feed, required_inputs
 from hexopt.verifier.roles import Role, roles_of
@@ -21,6 +24,8 @@ _LARGEST = 33.3  # its Exp fits float32, and it has bits for a half type to roun
 _MOST_SETTINGS = 8  # so short a vector beside larger inputs may hold rates, or the scales of a Resize
 _LEAST_BOUND = 1e-2  # the CPU provider's own approximations are coarse in their tails
 _SENSITIVITY_FACTOR = 10
+_SATURATING = frozenset(("Erf", "Sigmoid", "Softmax", "Tanh"))
+_RANKING = frozenset(("ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK"))
 
 
 def widened(feed: Feed, model: ir.Model) -> Feed | None:
@@ -57,6 +62,24 @@ def may_overflow_float16(reference: ir.Model, feed: Feed, got: Mapping[str, Any]
     except (HexoptError, RunError):
         return True
     return any(np.any(abs(each) > np.finfo(np.float16).max) for each in tensors if _holds_floats(each))
+
+
+def may_hang_on_ties(reference: ir.Model) -> set[str | None]:
+    """The outputs that depend on the order of a saturating operator's results.
+
+    Large operands bring many of those to within a bit of the limit, where each implementation orders them in its own
+    way. The sensitivity misses that, since they no longer move with the operands.
+    """
+    graph, saturated, ranked = InlinePass()(load(reference)).model.graph, set[ir.Value](), set[ir.Value]()
+    for node in graph:
+        operators, operands = {each.op_type for each in nodes_in([node])}, reads(node)
+        if not ranked.isdisjoint(operands):
+            ranked.update(node.outputs)
+        elif operators & _SATURATING or not saturated.isdisjoint(operands):
+            saturated.update(node.outputs)
+            if operators & _RANKING:
+                ranked.update(node.outputs[1:] if node.op_type == "TopK" else node.outputs)
+    return {value.name for value in graph.outputs if value in ranked}
 
 
 def _distance(want: Any, got: Any) -> float:

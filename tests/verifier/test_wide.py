@@ -59,6 +59,30 @@ def test_an_overflow_of_float16_is_only_a_note(last):
     assert "float16 may overflow" in note
 
 
+@pytest.mark.parametrize("last", ["y = Identity(i)", "y = GatherElements<axis=1>(x, i)"])
+def test_ties_of_a_saturated_tanh_are_only_a_note(last):
+    """The second model differs in the last bits, as another Tanh would. The Min makes the ties exact in the first."""
+
+    def best(scores):
+        text = f"""g (float[8,64] x) => (v, y) {{
+            t = Tanh(x)  c = Min(t, top)  {scores}  v, i = TopK(s, five)  {last} }}"""
+        return parse(text, five=np.array([5]), top=np.float32(0.9999), tiny=np.float32(4e-9))
+
+    found = verify(best("s = Identity(c)"), best("bit = Mul(x, tiny)  s = Add(c, bit)"))
+    assert found.differences == ()
+    (note,) = found.notes
+    assert "output 'y' differs, but such inputs may tie" in note
+
+
+def test_a_lost_threshold_shows_in_a_ranking():
+    right, wrong = (
+        model(f"c = {first}  y = ArgMax<axis=1>(c)", "float[8,64] x", weights=LIMITS)
+        for first in ("Clip(x, zero, six)", "Relu(x)")
+    )
+    (difference,) = verify(right, wrong).differences
+    assert "scaled up" in difference
+
+
 def test_an_overflow_of_float32_is_a_difference():
     stable = model("m = Mul(x, eight)  y = Softmax(m)", weights=LIMITS)
     naive = model(
