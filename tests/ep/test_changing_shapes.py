@@ -194,7 +194,8 @@ def test_sessions_share_a_weight_only_if_every_byte_is_equal():
 
 def test_an_optimized_file_refuses_dimensions_of_one_name_that_differ():
     """The optimizer has removed the Expand, so one row would come out where the original gives five."""
-    text = "g (float[{0},4] x, float[{0},4] u) => (y, z) {{ s = Shape(u)  e = Expand(x, s)  y = Neg(e)  z = Abs(u) }}"
+    text = """g (float[{0},4] x, float[{0},4] u) => (float[{0},4] y, float[{0},4] z) {{
+        s = Shape(u)  e = Expand(x, s)  y = Neg(e)  z = Abs(u) }}"""
     feed = {"x": random(1, 4), "u": random(5, 4)}
     session = device_session(optimized(parse(text.format("n"))))
     with pytest.raises(

@@ -134,6 +134,7 @@ def test_unknown_device():
 
 def test_an_old_onnxruntime_is_given_no_fused_node(monkeypatch):
     monkeypatch.setattr("onnxruntime.__version__", "1.24.1")
-    assert verify(scaled(2.0), optimized(scaled(2.0), target="onnx")).ok
+    original = model("y = Tanh(x)", outputs="float[N,4] y")
+    assert verify(original, optimized(original, target="onnx")).ok
     with pytest.raises(DeviceError, match=r"1\.27 or later, and this is 1\.24\.1"):
-        verify(scaled(2.0), optimized(scaled(2.0)))
+        verify(original, optimized(original))

@@ -29,7 +29,8 @@ def test_a_threshold_that_a_standard_normal_never_reaches(inputs, right, wrong):
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_a_lost_threshold_shows_in_half_precision(precision):
     def layer(activation):
-        text = f"g (float[N,16] x) => (y) {LIMITS} {{ p = MatMul(x, w)  a = {activation}  y = MatMul(a, w) }}"
+        text = f"""g (float[N,16] x) => (float[N,16] y) {LIMITS} {{
+            p = MatMul(x, w)  a = {activation}  y = MatMul(a, w) }}"""
         return parse(text, w=random(16, 16) / 4)
 
     right = layer("Clip(p, zero, six)")
@@ -41,7 +42,8 @@ def test_a_lost_threshold_shows_in_half_precision(precision):
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 @pytest.mark.parametrize("last", ["Sin(p)", "Softmax(p)", "Exp(p)", "Floor(p)"])
 def test_what_large_inputs_make_ill_conditioned_is_no_difference(precision, last):
-    original = parse(f"g (float[N,64] x) => (y) {{ p = MatMul(x, w)  y = {last} }}", w=random(64, 64) / 4)
+    text = f"g (float[N,64] x) => (float[N,64] y) {{ p = MatMul(x, w)  y = {last} }}"
+    original = parse(text, w=random(64, 64) / 4)
     found = verify(original, optimized(original, precision=precision))
     assert found.differences == ()
     assert found.runs[-1].endswith("scaled up")
